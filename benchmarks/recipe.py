@@ -6,9 +6,7 @@ It takes its rows in the order given, so that it can be handed the same updates 
 import argparse
 import json
 import sys
-import time
 from contextlib import redirect_stdout
-from itertools import pairwise
 from pathlib import Path
 
 import datasets
@@ -17,24 +15,21 @@ import soxr
 import torch
 import transformers as hf
 
+from benchmarks.clock import Clock
 
-class Clock(hf.TrainerCallback):
-    def __init__(self):
-        self.ticks = []
 
-    def on_train_begin(self, *args, **kwargs):
-        self.on_step_end()
+class Timing(hf.TrainerCallback):
+    def on_train_begin(self, args, *more, **kwargs):
+        self.clock = Clock(Path(args.output_dir) / "metrics.jsonl")
 
     def on_step_end(self, *args, **kwargs):
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        self.ticks.append(time.perf_counter())
+        self.clock.tick()
 
 
 def speech(args):
     processor = hf.WhisperProcessor.from_pretrained(args.model)
     processor.tokenizer.set_prefix_tokens(language=args.language, task="transcribe")
-    model = hf.WhisperForConditionalGeneration.from_pretrained(args.model)
+    model = hf.WhisperForConditionalGeneration.from_pretrained(args.model, dtype="float32")
     model.generation_config.language, model.generation_config.task = args.language, "transcribe"
 
     def prepare(row):
@@ -74,7 +69,7 @@ def train(args):
     (args.output / "cache").mkdir(parents=True)
     cache = str(args.output / "cache" / "features.arrow")
     rows = rows.map(prepare, remove_columns=rows.column_names, cache_file_name=cache)
-    clock = Clock()
+    timing = Timing()
     hf.Seq2SeqTrainer(
         model,
         hf.Seq2SeqTrainingArguments(
@@ -83,6 +78,7 @@ def train(args):
             learning_rate=args.learning_rate,
             warmup_steps=0.1,
             num_train_epochs=1,
+            max_steps=args.updates,
             train_sampling_strategy="sequential",
             bf16=torch.cuda.is_available() and torch.cuda.is_bf16_supported(),
             save_strategy="no",
@@ -90,11 +86,11 @@ def train(args):
         ),
         collate,
         rows.with_format("torch") if args.language else rows,
-        callbacks=[clock],
+        callbacks=[timing],
     ).train()
     model.save_pretrained(args.output / "model")
     processor.save_pretrained(args.output / "model")
-    return {"step_seconds": [end - start for start, end in pairwise(clock.ticks)]}
+    return {"step_seconds": timing.clock.seconds}
 
 
 if __name__ == "__main__":
@@ -104,6 +100,7 @@ if __name__ == "__main__":
     parser.add_argument("output", type=Path)
     parser.add_argument("--batch-size", type=int, required=True)
     parser.add_argument("--learning-rate", type=float, required=True)
+    parser.add_argument("--updates", type=int, default=-1, help="in place of one epoch")
     parser.add_argument("--language", help="for Whisper")
     parser.add_argument("--max-tokens", type=int, help="for T5")
     with redirect_stdout(sys.stderr):

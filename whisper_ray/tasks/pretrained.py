@@ -18,7 +18,11 @@ def load_pretrained(model_class: Any, folder: Path, **options: Any) -> transform
     transformers.logging.disable_progress_bar()
     try:
         model, found = model_class.from_pretrained(
-            folder, dtype=_stored_dtype(folder), output_loading_info=True, **options
+            folder,
+            dtype=_stored_dtype(folder),
+            output_loading_info=True,
+            use_kernels=False,  # or on a GPU it fetches code from the Hub, and swaps layers for it
+            **options,
         )
     except SafetensorError as error:
         raise UserError(

@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 import time
+import traceback
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from whisper_ray.errors import WhisperRayError
 from whisper_ray.training.allocator import reuse_freed_memory
 from whisper_ray.training.cluster import Placement
 from whisper_ray.training.events import Began, Event, Failed, Report, Warned
-from whisper_ray.training.mailbox import Joined
+from whisper_ray.training.mailbox import Joined, Lost
 from whisper_ray.training.world import World
 
 _POLL_S = 0.25
@@ -65,6 +66,9 @@ class Worker:
             self._run(rank, group, report)
         except WhisperRayError as error:
             report(Failed(error))
+            raise
+        except Exception:  # Ray Train would tell the driver of it without its traceback
+            ray.get(self.mailbox.put.remote(Lost(traceback.format_exc()), group))
             raise
         finally:
             ray.get(sent)
