@@ -6,6 +6,9 @@ from pathlib import Path
 
 import torch
 
+# As whisper-ray does. With it, each new length would cost a peer 0.3 s on a Hopper card.
+torch.backends.cuda.enable_cudnn_sdp(False)
+
 
 class Clock:
     def __init__(self, journal: Path) -> None:

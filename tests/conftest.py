@@ -17,9 +17,15 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name != "test_end_to_end.py")
 
 
+def pytest_configure(config):
+    """DeepSpeed serves one kind of device in a process."""
+    on_gpu = config.option.markexpr == "gpu" and torch.cuda.is_available()
+    os.environ["DS_ACCELERATOR"] = "cuda" if on_gpu else "cpu"
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("gpu") and os.environ["DS_ACCELERATOR"] != "cuda":
+        pytest.skip("needs a CUDA device, and `pytest -m gpu`")
 
 
 @pytest.fixture(scope="session")

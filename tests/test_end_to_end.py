@@ -32,13 +32,12 @@ from whisper_ray import audio, memory
 from whisper_ray.config import load_config
 from whisper_ray.data import stream
 from whisper_ray.data.schedule import Schedule
-from whisper_ray.locations import locate
+from whisper_ray.locations import local_copy, locate
 from whisper_ray.storage import RunFolder, read_json, read_json_lines, write_json_lines
 from whisper_ray.terminal import Terminal
-from whisper_ray.training import bare, launch
+from whisper_ray.training import bare, crew
 from whisper_ray.training.cluster import start_private_ray
 from whisper_ray.training.events import ShardWritten, Stepped
-from whisper_ray.training.export import local_copy
 from whisper_ray.training.recorder import Recorder
 
 
@@ -96,12 +95,12 @@ def test_a_run_on_s3_outlives_a_stall_a_kill_and_a_sigterm(mt5, s3, tmp_path, mo
     def freeze():
         assert trainer().nice() == psutil.Process().nice()
         trainer().suspend()
-        monkeypatch.setattr(launch, "_PATIENCE_S", 2)
+        monkeypatch.setattr(crew, "_PATIENCE_S", 2)
 
     def kill_once_stalled(_, message):
         warnings.append(message)
         if "No progress" in message:
-            monkeypatch.setattr(launch, "_PATIENCE_S", 600)
+            monkeypatch.setattr(crew, "_PATIENCE_S", 600)
             trainer().kill()
 
     monkeypatch.setattr(Terminal, "warn", kill_once_stalled)
@@ -245,7 +244,7 @@ def test_retrieval_is_learnt_extended_and_evaluated_from_its_folder(mt5, tmp_pat
     # Something else holds both CPUs, until the wait has been explained.
     hog, warnings = placement_group([{"CPU": 2}]), []
     hog.wait(60)
-    monkeypatch.setattr(launch, "_PATIENCE_S", 1)
+    monkeypatch.setattr(crew, "_PATIENCE_S", 1)
     monkeypatch.setattr(
         Terminal, "warn", lambda _, message: (warnings.append(message), remove_placement_group(hog))
     )

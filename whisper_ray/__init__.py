@@ -1,6 +1,6 @@
 """Fine-tune Whisper and mT5 on Ray and DeepSpeed, without paying for padding."""
 
-from whisper_ray.api import check, demo, evaluate, plan, train
+from whisper_ray.api import check, demo, evaluate, plan, train, tune
 from whisper_ray.config import Config
 from whisper_ray.errors import Interrupted, RunError, UserError, WhisperRayError
 
@@ -15,4 +15,5 @@ __all__ = [
     "evaluate",
     "plan",
     "train",
+    "tune",
 ]

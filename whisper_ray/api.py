@@ -52,6 +52,15 @@ def train(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
         return driver.train(config, terminal)
 
 
+def tune(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
+    """Search for the best learning rate, batch size and accumulation, or any `tune.space`."""
+    config = load_config(*sources, settings)
+    from whisper_ray.tuning import sweep
+
+    with Terminal() as terminal:
+        return sweep.tune(config, terminal)
+
+
 def evaluate(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Score `model` on `data.eval`, by real generation."""
     config = load_config(*sources, settings)

@@ -25,6 +25,10 @@ class RunError(WhisperRayError):
     """The machine, the storage or the optimisation failed."""
 
 
+class Diverged(RunError):
+    """The loss has stopped being finite. Every worker sees that at the same update."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM stopped a run. The message says what was saved."""
 

@@ -8,8 +8,11 @@ import os
 import posixpath
 import re
 import shutil
+import tempfile
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
@@ -213,6 +216,22 @@ def copy_missing(folder: Location, names: Iterable[str], copy: Path) -> None:
         for name in names:
             if not (copy / name).exists():
                 copy_file(folder / name, copy / name)
+
+
+@contextmanager
+def local_copy(folder: Location, key: str | None = None) -> Iterator[Path]:
+    """The processes of a node that give one `key` share one copy, and must leave it together."""
+    if isinstance(folder, Path):
+        yield folder
+        return
+    copy = Path(tempfile.gettempdir(), f"whisper-ray-{key or uuid.uuid4().hex}")
+    copy.mkdir(mode=0o700, exist_ok=True)
+    try:
+        names = with_retries(lambda: [file.name for file in folder.iterdir()], folder)
+        copy_missing(folder, names, copy)
+        yield copy
+    finally:
+        remove_folder(copy)
 
 
 def remove_folder(folder: Location) -> None:

@@ -92,3 +92,11 @@ def ranking_scores(
         "hits_at_10": fmean(rank <= 10 for rank in ranks),
         "mrr": fmean(1 / rank for rank in ranks),
     }
+
+
+def show_score(name: str, value: float | None) -> str:
+    if value is None:
+        return "nan"
+    if name in ("bleu", "chrf"):
+        return f"{value:.1f}"
+    return f"{value:.3f}" if name in ("loss", "mrr") else f"{value:.1%}"

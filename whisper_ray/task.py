@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import torch
     from transformers import PreTrainedModel
 
+    from whisper_ray.config import Config
     from whisper_ray.data.index import Index
     from whisper_ray.hub import ModelFiles
     from whisper_ray.locations import Location
@@ -83,6 +84,9 @@ class Task(Protocol):
     def defaults(self) -> dict[str, Any]:
         """What `auto`, or no value, means for this model, by config key."""
 
+    def with_config(self, config: Config) -> Task:
+        """For settings under which its corpora read the same. It keeps what they taught it."""
+
     def index(self, path: Location, split: Split, on_rows: OnRows = None) -> Index:
         """Reads and measures a corpus. The training corpus, if there is one, comes first."""
 
@@ -93,6 +97,9 @@ class Task(Protocol):
         """One training pass over rows from `arrange`. No rows give a tiny pass of no weight."""
 
     def encode_for_evaluation(self, examples: list[Example]) -> list[Batch]: ...
+
+    def encode_inputs(self, inputs: Sequence[Any]) -> list[Batch]:
+        """For prediction, from texts or the bytes of audio files. `lines` count them from 0."""
 
     def score(self, targets: list[Any], predictions: list[Any]) -> dict[str, float]: ...
 

@@ -67,9 +67,9 @@ def test_half_precision_trains_resumes_and_saves_fp32(
     whisper, mt5, tmp_path, device, precision, stage
 ):
     settings = parity_settings(whisper if precision == "fp16" else mt5, tmp_path)
-    settings |= {"train.batch_size": 2, "checkpoint.every": 2}
+    settings |= {"train.batch_size": 2, "checkpoint.every": 2, "device": device}
     _, exact = run(settings, tmp_path / "fp32")
-    settings |= {"device": device, "train.precision": precision, "zero.stage": stage}
+    settings |= {"train.precision": precision, "zero.stage": stage}
     job, events = run(settings, tmp_path / "half")
     assert losses(events) == pytest.approx(losses(exact), rel=0.02)
     weights = saved_weights(job.folder.model)

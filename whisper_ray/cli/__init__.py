@@ -61,6 +61,7 @@ _add(api.demo, summaries.training)
 _add(api.check, summaries.check)
 _add(api.plan, summaries.plan)
 _add(api.train, summaries.training)
+_add(api.tune, summaries.sweep)
 _add(api.evaluate, summaries.evaluation)
 
 

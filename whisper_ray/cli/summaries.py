@@ -4,8 +4,10 @@ import shlex
 from typing import Any
 
 from whisper_ray.locations import locate
+from whisper_ray.metrics import show_score
 from whisper_ray.planner import wording
 from whisper_ray.terminal import duration
+from whisper_ray.tuning import ranking
 
 _REJECTS_SHOWN = 10
 
@@ -76,10 +78,9 @@ def training(result: dict[str, Any]) -> str:
         lines.append(f"{left_out:,} rows were left out; see {model.parent / 'rejected.jsonl'}.")
     if result["final"]:
         lines += ["", f"  {'':<12}{'before':>10}{'after':>10}"]
-        lines += [
-            f"  {name:<12}{_score(name, result['baseline'][name]):>10}{_score(name, value):>10}"
-            for name, value in result["final"].items()
-        ]
+        for name, value in result["final"].items():
+            before, after = show_score(name, result["baseline"][name]), show_score(name, value)
+            lines.append(f"  {name:<12}{before:>10}{after:>10}")
     else:
         lines.append("Without data.eval, nothing shows whether the model got better.")
     lines += [f"\nWARNING: {warning}" for warning in result["warnings"]]
@@ -89,11 +90,33 @@ def training(result: dict[str, Any]) -> str:
             "",
             f"The model is in {model}, as a plain Hugging Face folder. Next:",
             f"  whisper-ray evaluate {shlex.quote(f'model={model.parent}')} data.eval=TABLE",
-            f"  mlflow ui --backend-store-uri {shlex.quote(result['mlflow_uri'])}"
-            if not result["mlflow_uri"].startswith("http")
-            else f"  open {result['mlflow_uri']} for the curves",
+            _how_to_see(result["mlflow_uri"]),
         ]
     )
+
+
+def sweep(result: dict[str, Any]) -> str:
+    spent, whole = result["examples_seen"], result["examples_without_stopping"]
+    return "\n".join(
+        [
+            "",
+            ranking.table(result),
+            "",
+            f"The sweep trained on {spent:,} examples, {spent / whole:.0%} of running every trial "
+            f"out, in {duration(result['seconds'])}.",
+            *(f"WARNING: {warning}" for warning in result["warnings"]),
+            f"The curves are in {result['plot']}, and the best model in {result['model_dir']}.",
+            "To train with its settings, perhaps for longer:",
+            f"  whisper-ray train {shlex.quote(result['best_config'])}",
+            _how_to_see(result["mlflow_uri"]),
+        ]
+    )
+
+
+def _how_to_see(uri: str) -> str:
+    if uri.startswith("http"):
+        return f"  open {uri} for the curves"
+    return f"  mlflow ui --backend-store-uri {shlex.quote(uri)}"
 
 
 def evaluation(result: dict[str, Any]) -> str:
@@ -101,16 +124,8 @@ def evaluation(result: dict[str, Any]) -> str:
     return "\n".join(
         [
             f"{result['examples']:,} examples{left_out}",
-            *(f"  {name:<12}{_score(name, v):>10}" for name, v in result["metrics"].items()),
+            *(f"  {name:<12}{show_score(name, v):>10}" for name, v in result["metrics"].items()),
             *(f"WARNING: {warning}" for warning in result["warnings"]),
             f"Each prediction is in {result['predictions_file']}.",
         ]
     )
-
-
-def _score(name: str, value: float | None) -> str:
-    if value is None:
-        return "nan"
-    if name in ("bleu", "chrf"):
-        return f"{value:.1f}"
-    return f"{value:.3f}" if name in ("loss", "mrr") else f"{value:.1%}"

@@ -4,7 +4,7 @@ import codecs
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
@@ -153,12 +153,14 @@ class ZeroConfig(Section):
 class EvalConfig(Section):
     every: PositiveInt | None = None
     """Evaluate every so many updates, as well as before training and at its end."""
+    at: list[PositiveInt] | None = None
+    """Evaluate after these updates too, as in `[50, 200]`."""
     sample: PositiveInt | None = None
     """Evaluations between updates use this many rows, always the same. Unset: all."""
     metric: str | None = None
     """What makes one evaluation the best. Unset: `cer`, `chrf` or `hits_at_10`, by task."""
     keep_best: bool = True
-    """With `eval.every`, `model/` holds the best evaluation's weights, not the last update's."""
+    """After evaluations between updates, `model/` holds the best one's weights, not the last."""
     patience: PositiveInt | None = None
     """Stop after this many evaluations in a row with no gain. Unset: never."""
     max_tokens: PositiveInt | None = None
@@ -169,6 +171,10 @@ class EvalConfig(Section):
     """Generate on the CPU from a bf16 copy, for a model that the device cannot hold whole."""
     beams: PositiveInt | None = None
     """Beams in generation, which the saved model keeps. Unset: the model's own, or one."""
+
+    @property
+    def between_updates(self) -> bool:
+        return bool(self.every or self.at)
 
 
 class CheckpointConfig(Section):
@@ -196,6 +202,36 @@ class MlflowConfig(Section):
     """Unset: `MLFLOW_TRACKING_URI`, else `mlflow.db` beside `output`."""
     experiment: str = "whisper-ray"
     """The experiment that holds the run."""
+    log_model: bool = False
+    """Upload the tuned model too, in a form that `mlflow.pyfunc` serves. Of a sweep, the best."""
+    register_as: str | None = None
+    """Upload it, and add it to the model registry under this name."""
+
+
+class Range(Section):
+    min: float
+    max: float
+    log: bool = False
+    points: Annotated[int, Field(ge=2)] | None = None
+
+
+class TuneConfig(Section):
+    space: dict[str, list[Any] | Range] | None = None
+    """Config keys, each with a list or `{min, max, log}`. Unset: rate, batch and accumulation."""
+    trials: PositiveInt | None = None
+    """How many learning curves to try. Unset: 12, or all of a grid."""
+    minutes: PositiveFloat | None = None
+    """After this long, over all its commands, a sweep starts nothing more and winds up."""
+    search: Literal["optuna", "random", "grid"] = "optuna"
+    """How the next trial's settings are chosen."""
+    scheduler: Literal["asha", "none"] = "asha"
+    """`asha` stops the trials that lag; `none` runs each to its end."""
+    reduction: int = Field(default=3, ge=2)
+    """One in this many trials passes a rung, and each rung is this many times the one before."""
+    rank_on: Literal["loss", "metric"] = "loss"
+    """What rungs compare: the validation loss, or `eval.metric`, which always picks the winner."""
+    parallel: PositiveInt | Auto = "auto"
+    """Trials at once. `auto`: as many as fit, with a GPU or four CPUs for each worker."""
 
 
 class Config(Section):
@@ -220,3 +256,4 @@ class Config(Section):
     checkpoint: CheckpointConfig = CheckpointConfig()
     hardware: HardwareConfig = HardwareConfig()
     mlflow: MlflowConfig = MlflowConfig()
+    tune: TuneConfig = TuneConfig()

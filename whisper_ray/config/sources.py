@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 import yaml
 from pydantic import ValidationError
 
-from whisper_ray.config.schema import Config
+from whisper_ray.config.schema import Config, Range
 from whisper_ray.errors import UserError, did_you_mean
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str]
 
 _UNSET = ("", "~", "null")
+_SPACE = "tune.space"
+_LISTS = ("eval.at",)
+_DEEPEST = 4  # as in tune.space.train.learning_rate.min
 
 
 class _Setting(NamedTuple):
@@ -40,7 +43,19 @@ _SECTIONS = {key.partition(".")[0] for key in _KEYS if "." in key}
 
 def load_config(*sources: ConfigSource) -> Config:
     """Merges the sources in order. An unset value (`null`) restores the key's default."""
-    settings = {setting.key: setting for source in sources for setting in _read(source)}
+    settings: dict[str, _Setting] = {}
+    space: dict[str, _Setting] = {}
+    for setting in (setting for source in sources for setting in _read(source)):
+        if setting.key == _SPACE or setting.key.startswith(f"{_SPACE}."):
+            _add_to_space(space, setting)
+        else:
+            settings[setting.key] = _listed(setting) if setting.key in _LISTS else setting
+    if space:
+        settings[_SPACE] = _Setting(_SPACE, {key: _typed(s) for key, s in space.items()})
+    return _validate(settings)
+
+
+def _validate(settings: dict[str, _Setting]) -> Config:
     nested: dict[str, Any] = {}
     for key, value, origin in settings.values():
         if key not in _KEYS and not (key in _SECTIONS and value is None):
@@ -52,6 +67,63 @@ def load_config(*sources: ConfigSource) -> Config:
         return Config.model_validate(nested)
     except ValidationError as error:
         raise UserError(_explain_invalid(error, settings)) from None
+
+
+def _listed(setting: _Setting) -> _Setting:
+    """On the command line, a list is `[1, 2]` or just `1,2`, and a mapping is `{a: 1}`."""
+    key, value, origin = setting
+    if not isinstance(value, str):
+        return _Setting(key, [value] if isinstance(value, int | float) else value, origin)
+    try:
+        node = yaml.compose(value if value[:1] in "[{" else f"[{value}]", yaml.BaseLoader)
+    except yaml.YAMLError:
+        raise UserError(
+            f"{origin}{key}={value}: write a list as [1, 2], and quote it for the shell."
+        ) from None
+    return _Setting(key, node and _plain(node), origin)
+
+
+def _add_to_space(space: dict[str, _Setting], setting: _Setting) -> None:
+    """However it was nested, each searched key ends with a list, or with a range's fields."""
+    key, value, origin = setting
+    name = key.removeprefix(_SPACE).removeprefix(".")
+    searched, _, field = name.rpartition(".")
+    if field in Range.model_fields and searched:
+        earlier = space[searched].value if searched in space else {}
+        fields = (earlier if isinstance(earlier, dict) else {}) | {field: value}
+        space[searched] = _Setting(searched, fields, origin)
+    elif value is None:
+        for known in [known for known in space if name in ("", known)]:
+            del space[known]
+    elif isinstance(value := _listed(setting).value, dict):
+        space.pop(name, None)
+        for inner, item in flatten(value, f"{key}.").items():
+            _add_to_space(space, _Setting(inner, item, origin))
+    elif name:
+        space[name] = _Setting(name, value, origin)
+    else:
+        raise UserError(f"{origin}{_SPACE} maps keys to values, as in train.batch_size: [8, 16].")
+
+
+def _typed(dimension: _Setting) -> list[Any] | Range:
+    """Each value is checked as the key itself would check it."""
+    key, values, origin = dimension
+    origin = f"{origin}{_SPACE}: "
+    if key not in _KEYS:
+        raise UserError(origin + _explain_unknown(key))
+    if isinstance(values, dict):
+        try:
+            return Range.model_validate({k: v for k, v in values.items() if v is not None})
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise UserError(
+                f"{origin}{key}.{first['loc'][0]}: {first['msg'].lower()}. "
+                "Write a range as {min: 1e-6, max: 1e-3, log: true}."
+            ) from None
+    configs = [_validate({key: _Setting(key, value, origin)}) for value in values]
+    if not configs:
+        raise UserError(f"{origin}{key} has no values. Give it some, or remove it.")
+    return [flatten(config.model_dump())[key] for config in configs]
 
 
 def _read(source: ConfigSource) -> Iterator[_Setting]:
@@ -95,17 +167,27 @@ def _read_file(path: Path) -> Iterator[_Setting]:
 
 
 def _walk(node: yaml.MappingNode, path: Path, prefix: str) -> Iterator[_Setting]:
-    # Values stay text until the schema types them: to YAML, Norwegian (`no`) is false.
     for name, value in node.value:
         key, origin = f"{prefix}{name.value}", f"{path}, line {name.start_mark.line + 1}: "
-        if isinstance(value, yaml.MappingNode) and not prefix:
+        is_searched = key.startswith(_SPACE) and key.count(".") < _DEEPEST
+        if isinstance(value, yaml.MappingNode) and (is_searched or not prefix):
             yield from _walk(value, path, f"{key}.")
-        elif isinstance(value, yaml.ScalarNode):
-            unset = value.style is None and value.value in _UNSET
-            yield _Setting(key, None if unset else value.value, origin)
+        elif isinstance(value, yaml.ScalarNode) or is_searched or key in _LISTS:
+            yield _Setting(key, _plain(value), origin)
         else:
             problem = f"{key} takes one value." if key in _KEYS else _explain_unknown(key)
             raise UserError(origin + problem)
+
+
+def _plain(node: yaml.Node, depth: int = 0) -> Any:
+    """Values stay text until the schema types them: to YAML, Norwegian (`no`) is false."""
+    if isinstance(node, yaml.ScalarNode):
+        return None if node.style is None and node.value in _UNSET else node.value
+    if depth > _DEEPEST:  # an alias may lead back to itself
+        raise UserError(f"Line {node.start_mark.line + 1} of the config is nested too deeply.")
+    if isinstance(node, yaml.SequenceNode):
+        return [_plain(item, depth + 1) for item in node.value]
+    return {str(name.value): _plain(item, depth + 1) for name, item in node.value}
 
 
 def _explain_unknown(key: str) -> str:

@@ -59,10 +59,18 @@ class EvaluationFeed:
         return self.task.encode_for_evaluation(self.index.examples(positions))
 
 
+class Stream(Protocol[T_co]):
+    def __iter__(self) -> Iterator[T_co]: ...
+
+    def __next__(self) -> T_co: ...
+
+    def close(self) -> None: ...
+
+
 class Streams(Protocol):
-    def __call__(self, feed: Feed[T], numbers: range, rank: int, ranks: int) -> Iterator[T]: ...
+    def __call__(self, feed: Feed[T], numbers: range, rank: int, ranks: int) -> Stream[T]: ...
 
 
-def in_process(feed: Feed[T], numbers: range, rank: int, ranks: int) -> Iterator[T]:
+def in_process(feed: Feed[T], numbers: range, rank: int, ranks: int) -> Stream[T]:
     """The stream without Ray, for tests and profiling."""
     return (feed.make(number, rank, ranks) for number in numbers)

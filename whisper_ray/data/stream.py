@@ -8,7 +8,7 @@ import pickle
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
@@ -18,7 +18,7 @@ import ray
 import ray.data
 
 from whisper_ray import private
-from whisper_ray.data.feed import Feed
+from whisper_ray.data.feed import Feed, Stream
 from whisper_ray.errors import WhisperRayError
 
 BUFFER_BYTES = 128 * 2**20  # of Ray's object store, for each stream
@@ -36,11 +36,13 @@ class RayStreams:
     tasks: int
     warn: Callable[[str], None]
 
-    def __call__(self, feed: Feed[T], numbers: range, rank: int, ranks: int) -> Iterator[T]:
+    def __call__(self, feed: Feed[T], numbers: range, rank: int, ranks: int) -> Stream[T]:
         private.pace_ray_data()
         return _Prefetched(self._items(feed, numbers, rank, ranks), self._report_wait)
 
-    def _items(self, feed: Feed[T], numbers: range, rank: int, ranks: int) -> Iterator[T]:
+    def _items(
+        self, feed: Feed[T], numbers: range, rank: int, ranks: int
+    ) -> Generator[T, None, None]:
         make = _Make(ray.put(feed), rank, ranks)
         for start in range(0, len(numbers), _ITEMS_PER_DATASET):
             dataset = self._dataset(make, numbers[start : start + _ITEMS_PER_DATASET])
@@ -102,18 +104,25 @@ def _fetch(feed: ray.ObjectRef) -> Any:
 class _Prefetched(Generic[T]):
     """Starts at once, so that the first item is made while the model loads."""
 
-    def __init__(self, items: Iterator[T], on_wait: Callable[[float], None]) -> None:
+    def __init__(self, items: Generator[T, None, None], on_wait: Callable[[float], None]) -> None:
         self._ready: queue.Queue[T | BaseException] = queue.Queue(_READY_ITEMS)
-        self._on_wait = on_wait
+        self._on_wait, self._closed = on_wait, False
         threading.Thread(target=self._fill, args=(items,), daemon=True).start()
 
-    def _fill(self, items: Iterator[T]) -> None:
+    def _fill(self, items: Generator[T, None, None]) -> None:
         try:
             for item in items:
                 self._ready.put(item)
+                if self._closed:
+                    items.close()  # which stops its dataset
             self._ready.put(StopIteration())
         except BaseException as error:
             self._ready.put(error)
+
+    def close(self) -> None:
+        self._closed = True
+        while not self._ready.empty():
+            self._ready.get()
 
     def __iter__(self) -> Iterator[T]:
         return self

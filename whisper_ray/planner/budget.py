@@ -155,7 +155,7 @@ class Accountant:
     def disk(self) -> Parts:
         """A new checkpoint is whole before the oldest goes, and the best may be older still."""
         config, anatomy = self.config, self.anatomy
-        best = bool(config.eval.every and config.eval.keep_best)
+        best = bool(config.eval.between_updates and config.eval.keep_best)
         count = config.checkpoint.keep and config.checkpoint.keep + 1 + best
         one = 12 * anatomy.trained * bool(count)
         return {"checkpoint": one, "checkpoints": count * one, "model": 4 * anatomy.parameters}

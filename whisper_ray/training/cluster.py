@@ -73,6 +73,11 @@ class Placement:
     data_task_cpus: float
     data_tasks: int
 
+    @property
+    def resources(self) -> dict[str, float]:
+        """Of one trainer."""
+        return {"CPU": self.trainer_cpus} | ({"GPU": 1} if self.device == "cuda" else {})
+
 
 def place(cluster: Cluster, workers: int, device: Literal["cpu", "cuda"]) -> Placement:
     """Trainers never take every CPU: Ray would wait for a data task for ever, and say nothing."""

@@ -1,5 +1,6 @@
 """Indexes the corpora that a command needs, and says what was found."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -44,6 +45,28 @@ def load_corpus(config: Config, task: Task, split: Split, terminal: Terminal) ->
     for note in index.notes:
         terminal.warn(note)
     return index
+
+
+@dataclass(frozen=True)
+class Material:
+    """What a run learns from and is scored on, as its task has read it."""
+
+    task: Task
+    training: Index
+    held_out: Index | None
+
+    @classmethod
+    def load(cls, config: Config, terminal: Terminal) -> "Material":
+        task = create_task(config)
+        training = load_corpus(config, task, "train", terminal)
+        held_out = load_corpus(config, task, "eval", terminal) if config.data.eval else None
+        for warning in overlap(training, held_out):
+            terminal.warn(warning)
+        return cls(task, training, held_out)
+
+    @property
+    def corpora(self) -> dict[str, Index | None]:
+        return {"train": self.training, "eval": self.held_out}
 
 
 def overlap(train: Index | None, eval: Index | None) -> list[str]:

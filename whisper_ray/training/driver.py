@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,8 @@ from whisper_ray.terminal import Terminal
 from whisper_ray.training.chatter import logged_to
 from whisper_ray.training.checkpoint import Checkpoint, latest_checkpoint
 from whisper_ray.training.cluster import connected, place
-from whisper_ray.training.corpora import load_corpus, overlap
+from whisper_ray.training.corpora import Material, load_corpus
+from whisper_ray.training.crew import Crew, Director
 from whisper_ray.training.directors import EvaluationDirector, TrainingDirector
 from whisper_ray.training.identity import as_continued, earlier_passes
 from whisper_ray.training.job import (
@@ -29,12 +31,13 @@ from whisper_ray.training.job import (
     evaluation_feed,
     with_task_defaults,
 )
-from whisper_ray.training.launch import Director, launch
 from whisper_ray.training.lock import locked
 from whisper_ray.training.outcome import standings_in
 from whisper_ray.training.planning import blueprint_of, plan_for, require_room
 from whisper_ray.training.progress import Progress
+from whisper_ray.training.publishing import send_what_is_missing
 from whisper_ray.training.recorder import Recorder
+from whisper_ray.training.signals import stop_requests
 from whisper_ray.training.survey import survey
 
 
@@ -43,14 +46,10 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
     if config.output is None:
         raise UserError("Set output to a folder for the run, as in output=runs/first.")
     folder = RunFolder(locate(config.output))
-    task = create_task(config)
-    config = with_task_defaults(config, task)
-    training = load_corpus(config, task, "train", terminal)
-    held_out = load_corpus(config, task, "eval", terminal) if config.data.eval else None
-    corpora = {"train": training, "eval": held_out}
-    _check_evaluation(config, task, held_out)
-    for warning in overlap(**corpora):
-        terminal.warn(warning)
+    material = Material.load(config, terminal)
+    task, training, held_out = material.task, material.training, material.held_out
+    config, corpora = with_task_defaults(config, task), material.corpora
+    check_evaluation(config, task, held_out)
 
     with locked(folder.path) as check_lock:
         steps, record, checkpoint = count_steps(config, training), folder.read_record(), None
@@ -64,7 +63,7 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
         terminal.begin("Planning")
         hardware = survey(config, terminal.warn)
         passes = earlier_passes(config, record) if record and checkpoint else None
-        plan = plan_for(config, task, training, held_out, hardware, passes)
+        plan = plan_for(config, material, hardware, passes)
         report = plan.report(steps - (checkpoint.step if checkpoint else 0))
         require_room(report, config, folder, terminal)
         job = TrainingJob.of(plan.config, task, training, held_out, plan.budget.heaviest)
@@ -72,14 +71,14 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
         terminal.say(_describe(job, report))
         _fetch(task, terminal)
 
-        with Recorder(job, corpora, terminal, check_lock) as recorder:
+        with Recorder(job, report, corpora, terminal, check_lock) as recorder:
             director = TrainingDirector(job, recorder, terminal)
             try:
                 _run(job, director, folder, terminal)
             except KeyboardInterrupt:
                 raise Interrupted(_explain_stop(recorder.saved_step)) from None
-            more = {"plan": report, "restarts": director.restarts}
-            return recorder.finish(time.monotonic() - started, more)
+            recorder.finish(time.monotonic() - started, director.restarts)
+        return read_json(folder.result)
 
 
 def evaluate(config: Config, terminal: Terminal) -> dict[str, Any]:
@@ -117,12 +116,16 @@ def _run(job: Job, director: Director, folder: RunFolder, terminal: Terminal) ->
     with logged_to(folder.log), connected() as cluster:
         placement = place(cluster, config.workers, config.device)
         terminal.begin("Starting the workers")
-        launch(config, director, cluster, placement)
+        with stop_requests() as asked, closing(Crew(cluster, placement, asked)) as crew:
+            crew.begin(director)
+            crew.advance()
 
 
-def _check_evaluation(config: Config, task: Task, held_out: Index | None) -> None:
+def check_evaluation(
+    config: Config, task: Task, held_out: Index | None, in_sweep: bool = False
+) -> None:
     settings = config.eval
-    if settings.patience and not (settings.every and held_out):
+    if settings.patience and not ((settings.between_updates or in_sweep) and held_out):
         raise UserError("eval.patience counts evaluations. Set data.eval and eval.every too.")
     if held_out:
         targets = [example["target"] for example in held_out.examples([0])]
@@ -146,8 +149,9 @@ def _finished(
             return None
         terminal.say("Its score had stopped improving. To go on all the same, raise eval.patience.")
     terminal.say(f"{folder.path} holds this run, finished. It is left as it is.")
+    send_what_is_missing(folder, config, "FINISHED", terminal.warn)
     adapter = str(folder.adapter) if config.lora.rank else None
-    return result | {"model_dir": str(folder.model), "adapter_dir": adapter}
+    return read_json(folder.result) | {"model_dir": str(folder.model), "adapter_dir": adapter}
 
 
 def _find_checkpoint(folder: RunFolder, terminal: Terminal) -> Checkpoint | None:

@@ -28,6 +28,8 @@ class Stepped:
     seconds: float
     data_wait: float
     loss_scale: float | None
+    host_gib: float | None = None
+    device_gib: float | None = None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Writes `model/`, a plain Hugging Face folder, without ever holding the whole model."""
 
 import tempfile
-import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,9 +14,7 @@ from whisper_ray.locations import (
     Location,
     RemotePath,
     copy_file,
-    copy_missing,
     remove_folder,
-    with_retries,
     write_whole,
 )
 from whisper_ray.storage import RunFolder
@@ -88,19 +85,3 @@ def _appearing_whole(target: Location) -> Iterator[Path]:
             f"{target} could not be written: {error}.\n"
             "Mend that, then run the same command to go on."
         ) from error
-
-
-@contextmanager
-def local_copy(folder: Location, key: str | None = None) -> Iterator[Path]:
-    """The processes of a node that give one `key` share one copy, and must leave it together."""
-    if isinstance(folder, Path):
-        yield folder
-        return
-    copy = Path(tempfile.gettempdir(), f"whisper-ray-{key or uuid.uuid4().hex}")
-    copy.mkdir(mode=0o700, exist_ok=True)
-    try:
-        names = with_retries(lambda: [file.name for file in folder.iterdir()], folder)
-        copy_missing(folder, names, copy)
-        yield copy
-    finally:
-        remove_folder(copy)

@@ -19,10 +19,12 @@ _NO_EFFECT = (
     "train.epochs",  # a run may be extended
     "train.max_steps",
     "eval.every",
+    "eval.at",
     "eval.batch_size",
     "eval.on_host",
     "eval.patience",
     "hardware.",
+    "tune.",
     "train.check_memory",
     "train.max_restarts",
     "train.micro_batch_",
@@ -57,8 +59,10 @@ def as_continued(
         for key, value in (now | settled).items()
         if value != stored[key]
     ]
-    if record.get("eval_every") and config.eval.keep_best and not config.eval.every:
-        changes.append("  eval.every was set, and without it the best model would be forgotten")
+    if record.get("eval_every") and config.eval.keep_best and not config.eval.between_updates:
+        changes.append(
+            "  eval.every or eval.at was set: without, the best model would be forgotten"
+        )
     if steps < record["steps"] and not changes:
         changes.append(f"  it has {record['steps']:,} updates, and cannot shrink to {steps:,}")
     if changes:

@@ -36,6 +36,8 @@ class TrainingJob(Job):
     """Whose weights an earlier command left in `model/`."""
     start: str | None = None
     """Also in `run.json`, so that a worker can tell this folder from another of its name."""
+    pauses: tuple[int, ...] = ()
+    """After these steps, the workers ask whether to go on."""
 
     @classmethod
     def of(
@@ -86,12 +88,13 @@ class TrainingJob(Job):
 
     def evaluates_after(self, step: int) -> bool:
         """The saved model is always scored. The last update is too, if it has rivals."""
-        every = self.config.eval.every
-        if not every or not self.evaluation:
+        every, at = self.config.eval.every, self.config.eval.at or ()
+        if not (every or at) or not self.evaluation:
             return False
         if step == self.steps:
-            return self.keeps_best and (every < self.steps or bool(self.standings.scores))
-        return step > 0 and step % every == 0
+            first = min(filter(None, (every, *at)))
+            return self.keeps_best and (first < self.steps or bool(self.standings.scores))
+        return step in at or bool(step and every and step % every == 0)
 
 
 def evaluation_feed(config: Config, task: Task, index: Index) -> EvaluationFeed:

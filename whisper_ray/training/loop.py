@@ -3,15 +3,16 @@
 import math
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from whisper_ray.data.feed import Streams
-from whisper_ray.errors import RunError, UserError
-from whisper_ray.locations import with_retries
+from whisper_ray.errors import Diverged, RunError, UserError
+from whisper_ray.locations import local_copy, with_retries
 from whisper_ray.task import Update
 from whisper_ray.tasks.adapters import adapt
 from whisper_ray.tasks.blueprint import blueprint_for
@@ -21,17 +22,23 @@ from whisper_ray.training.checkpoint import Checkpoint, checkpoint_folder, commi
 from whisper_ray.training.engine import Engine, Read
 from whisper_ray.training.evaluation import Evaluator
 from whisper_ray.training.events import Began, Event, Report, Saved, Skipped, Stepped, Warned
-from whisper_ray.training.export import local_copy, save_model
+from whisper_ray.training.export import save_model
 from whisper_ray.training.job import Job, TrainingJob
 from whisper_ray.training.world import World
 
 NON_FINITE_PATIENCE = 3  # updates in a row; fp16 can recover from one
 
 
-def run(job: Job, world: World, streams: Streams, report: Report) -> None:
-    """One rank's part of a job."""
+def run(
+    job: Job,
+    world: World,
+    streams: Streams,
+    report: Report,
+    goes_on: Callable[[int], bool] = lambda step: True,
+) -> None:
+    """One rank's part of a job. `goes_on` is asked after each of its `pauses`."""
     if isinstance(job, TrainingJob):
-        _Training(job, world, streams, report).run()
+        _Training(job, world, streams, report).run(goes_on)
     elif job.evaluation:
         network = job.task.network()
         evaluator = Evaluator(job.evaluation, network, job.config, world, streams, report)
@@ -52,23 +59,28 @@ class _Training:
             )
         self._non_finite = 0
 
-    def run(self) -> None:
+    def run(self, goes_on: Callable[[int], bool]) -> None:
         job, world = self.job, self.world
         self._require_shared_output()
-        updates = self.streams(job.training, job.steps_left, world.rank, world.size)
-        engine = self._start()
-        try:
-            if (last := self._train(engine, updates)) is not None:
-                self._finish(engine, last)
-        finally:
-            self.checkpoints.wait()
+        with closing(self.streams(job.training, job.steps_left, world.rank, world.size)) as updates:
+            engine = self._start()
+            try:
+                if (last := self._train(engine, updates, goes_on)) is not None:
+                    self._finish(engine, last)
+            finally:
+                self.checkpoints.wait()
+                engine.close()
 
-    def _train(self, engine: Engine, updates: Iterator[Update]) -> int | None:
+    def _train(
+        self, engine: Engine, updates: Iterator[Update], goes_on: Callable[[int], bool]
+    ) -> int | None:
         """The last step. None if the run was asked to stop."""
         job, step = self.job, self.job.steps_done
         self._evaluate_if_due(engine, step)  # the base model, or an evaluation that was cut short
         self._announce(Began("Training", job.steps))
         while step < job.steps and not self.standings.out_of_patience:
+            if step in job.pauses and not goes_on(step):
+                return None
             step += 1
             self._step(engine, updates, step)
             stopping = self.world.agrees_to_stop()
@@ -89,13 +101,17 @@ class _Training:
         with self.world.doing(f"computing update {step}"):
             loss, tokens, examples = engine.apply(update, rate)
         seconds, passes = time.perf_counter() - started, len(update.passes)
-        self._announce(
-            Stepped(step, loss, rate, examples, tokens, passes, seconds, waited, engine.loss_scale)
-        )
+        if self.world.leads:
+            counts, times = (examples, tokens, passes), (seconds, waited)
+            self.report(
+                Stepped(
+                    step, loss, rate, *counts, *times, engine.loss_scale, *self.world.gib_held()
+                )
+            )
 
         self._non_finite = 0 if math.isfinite(loss) else self._non_finite + 1
         if self._non_finite == NON_FINITE_PATIENCE:
-            raise RunError(
+            raise Diverged(
                 f"The loss has not been finite since update {step - self._non_finite + 1}.\n"
                 "Lower train.learning_rate, or leave fp16, and start again in a new output."
             )

@@ -15,6 +15,24 @@ class Joined(NamedTuple):
     """A new group of workers asks for its job. From now on, earlier groups are not heard."""
 
     group: str
+    reserved: Any
+    """Its placement group."""
+
+
+class Paused(NamedTuple):
+    """The workers wait to hear whether they should go on after this step."""
+
+    step: int
+
+
+class Done(NamedTuple):
+    """One rank's last word on a job."""
+
+
+class Raised(NamedTuple):
+    """A worker's traceback, which Ray Train does not pass on."""
+
+    error: str
 
 
 class Lost(NamedTuple):
@@ -30,12 +48,14 @@ class _Mailbox:
         self._mail: list[Any] = []
         self._group: str | None = None
         self._job: list[ray.ObjectRef] = []
+        self._jobs_given = 0
+        self._answers: dict[int, bool] = {}
         self._stop = False
         self._doing: dict[int, tuple[str, float]] = {}
 
     def put(self, item: Any, group: str | None = None) -> None:
         if isinstance(item, Joined):
-            self._group, self._job, self._doing = item.group, [], {}
+            self._group, self._jobs_given, self._doing = item.group, 0, {}
         if group in (None, self._group):
             self._mail.append(item)
 
@@ -45,10 +65,17 @@ class _Mailbox:
 
     def assign(self, group: str, job: list[ray.ObjectRef]) -> None:
         if group == self._group:
-            self._job = job
+            self._job, self._jobs_given, self._answers = job, self._jobs_given + 1, {}
 
-    def job(self) -> list[ray.ObjectRef]:
-        return self._job
+    def job(self, number: int) -> list[ray.ObjectRef] | None:
+        """The group's jobs count from 1."""
+        return self._job if number == self._jobs_given else None
+
+    def answer(self, step: int, goes_on: bool) -> None:
+        self._answers[step] = goes_on
+
+    def goes_on(self, step: int) -> bool | None:
+        return self._answers.get(step)
 
     def check_in(self, rank: int, doing: str) -> bool:
         """Answers whether to stop."""

@@ -24,13 +24,16 @@ def scores_at(rows: Rows, step: int, prefix: str = "eval_") -> dict[str, Any] | 
     } or None
 
 
-def standings_in(rows: Rows, config: Config, held_out: Index | None) -> Standings:
+def interim_prefix(config: Config, held_out: Index | None) -> str:
     """Scores on a sample are compared with those alone."""
-    settings = config.eval
-    is_sampled = settings.sample and held_out and settings.sample < len(held_out)
-    prefix = "sample_" if is_sampled else "eval_"
+    sample = config.eval.sample
+    return "sample_" if sample and held_out and sample < len(held_out) else "eval_"
+
+
+def standings_in(rows: Rows, config: Config, held_out: Index | None) -> Standings:
+    settings, prefix = config.eval, interim_prefix(config, held_out)
     standings = Standings(str(settings.metric), settings.patience)
-    for row in rows if settings.every else []:
+    for row in rows if settings.between_updates else []:
         if row["step"] and (scores := scores_at([row], row["step"], prefix)):
             standings = standings.with_scores(row["step"], scores)
     return standings

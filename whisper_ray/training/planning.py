@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from whisper_ray.config import Config, load_config
-from whisper_ray.data.index import Index
 from whisper_ray.errors import UserError
 from whisper_ray.planner import wording
 from whisper_ray.planner.hardware import GIB, Hardware, named
@@ -13,11 +12,11 @@ from whisper_ray.planner.plan import Plan
 from whisper_ray.planner.workload import Workload
 from whisper_ray.storage import RunFolder
 from whisper_ray.task import Task
-from whisper_ray.tasks import create_task, find_model
+from whisper_ray.tasks import find_model
 from whisper_ray.tasks.blueprint import Blueprint, blueprint_for
 from whisper_ray.tasks.published import PUBLISHED
 from whisper_ray.terminal import Terminal
-from whisper_ray.training.corpora import load_corpus
+from whisper_ray.training.corpora import Material
 from whisper_ray.training.job import count_steps, with_task_defaults
 from whisper_ray.training.survey import survey
 
@@ -25,14 +24,10 @@ from whisper_ray.training.survey import survey
 def plan(config: Config, terminal: Terminal) -> dict[str, Any]:
     hardware = named(config.hardware) or survey(config, _refuse_to_wait)
     if config.data.train:
-        task = create_task(config)
-        config = with_task_defaults(config, task)
-        training = load_corpus(config, task, "train", terminal)
-        held_out = load_corpus(config, task, "eval", terminal) if config.data.eval else None
+        material = Material.load(config, terminal)
+        config = with_task_defaults(config, material.task)
         terminal.begin("Planning")
-        return plan_for(config, task, training, held_out, hardware).report(
-            count_steps(config, training)
-        )
+        return plan_for(config, material, hardware).report(count_steps(config, material.training))
     terminal.begin("Planning")
     model = find_model(config)
     blueprint = blueprint_for(PUBLISHED.get(model.name) or model.read_json("config.json"), config)
@@ -53,12 +48,11 @@ def blueprint_of(task: Task, config: Config) -> Blueprint:
 
 def plan_for(
     config: Config,
-    task: Task,
-    training: Index,
-    held_out: Index | None,
+    material: Material,
     hardware: Hardware,
     preferring: dict[str, Any] | None = None,
 ) -> Plan:
+    task, training, held_out = material.task, material.training, material.held_out
     blueprint = blueprint_of(task, config)
     workload = Workload.of(task, training, held_out, blueprint.longest, config)
     return Plan.make(config, blueprint, workload, hardware, preferring)

@@ -4,7 +4,9 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from types import TracebackType
 from typing import Any
 
@@ -13,34 +15,47 @@ import yaml
 from whisper_ray import storage
 from whisper_ray.config import flatten
 from whisper_ray.data.index import Index, Reject
-from whisper_ray.errors import UserError
+from whisper_ray.errors import UserError, WhisperRayError
 from whisper_ray.locations import remove_folder, with_retries
+from whisper_ray.provenance import provenance
 from whisper_ray.task import Skip
 from whisper_ray.terminal import Terminal
-from whisper_ray.tracking import Tracker, tracking_uri, without_secrets
-from whisper_ray.training import outcome
+from whisper_ray.tracking import without_secrets
+from whisper_ray.training import outcome, publishing
 from whisper_ray.training.checkpoint import Checkpoint, checkpoint_folder
 from whisper_ray.training.events import Event, Saved, Scored, ShardWritten, Skipped, Stepped
 from whisper_ray.training.identity import PASS_SETTINGS, identify
 from whisper_ray.training.job import TrainingJob
 from whisper_ray.training.progress import Progress
+from whisper_ray.training.publishing import Publisher
 
 _SKIPS_ALWAYS_BORNE = 10  # so that one bad file does not end a small run
 _FLUSH_EVERY_S = 60
+_HURRIED_S = 5.0
+
+
+@dataclass(frozen=True)
+class SweepContext:
+    """What a sweep knows on behalf of its trials."""
+
+    key: str
+    tags: dict[str, Any]
+    baseline: dict[str, float] | None
 
 
 class Recorder:
     def __init__(
         self,
         job: TrainingJob,
+        plan: dict[str, Any],
         corpora: dict[str, Index | None],
         terminal: Terminal,
         check_lock: Callable[[], None],
+        sweep: SweepContext | None = None,
     ) -> None:
-        self._job, self._corpora, self._terminal = job, corpora, terminal
-        self._folder, self._check_lock = job.folder, check_lock
+        self._job, self._plan, self._corpora, self._terminal = job, plan, corpora, terminal
+        self._folder, self._check_lock, self._sweep = job.folder, check_lock, sweep
         self._progress = Progress(terminal)
-        self._uri = tracking_uri(job.config, job.folder.path)
         self._flushed = time.monotonic()
 
     def __enter__(self) -> "Recorder":
@@ -52,15 +67,24 @@ class Recorder:
         earlier = folder.read_record() or {}
         is_same = all(earlier.get(key) == value for key, value in run.items())
         self._continues = bool(self._job.resume_from or is_same)
-        self._record = (earlier if self._continues else {}) | run
-        run_id = self._record.get("mlflow_run_id")
-        self._tracker = Tracker(
-            self._uri, config.mlflow.experiment, folder.path.name, run_id, self._terminal.warn
-        )
-        self._record |= {"mlflow_run_id": self._tracker.run_id, "eval_every": config.eval.every}
-        self._tracker.log_config(self._settings())
+        self._record: dict[str, Any] = {"mlflow_key": uuid.uuid4().hex}
+        self._record |= (earlier if self._continues else {}) | run
+        if not self._continues and folder.metrics.exists():
+            folder.metrics.unlink()  # before the record that it would seem to belong to
         folder.result.unlink(missing_ok=True)
+        tags = self._sweep.tags if self._sweep else provenance()
+        corpora = {f"data.{k}.fingerprint": v.fingerprint for k, v in self._corpora.items() if v}
+        self._update_record(
+            eval_every=config.eval.every or config.eval.at,
+            plan=self._plan,
+            tags=tags | corpora,
+            mlflow_parent_key=self._sweep and self._sweep.key,
+            mlflow_pending=True,
+        )
+        self._publisher = Publisher(folder, config, self._record, self._terminal.warn)
+        self._record["mlflow_run_id"] = self._publisher.tracker.run_id
         self.begin(self._job)
+        self._publisher.describe(self._record)
         return self
 
     def begin(self, job: TrainingJob) -> TrainingJob:
@@ -70,18 +94,17 @@ class Recorder:
         earlier = storage.read_json_lines(folder.metrics) if self._continues else []
         # What came after the checkpoint will be done, and written, again.
         self._rows = [row for row in earlier if row["step"] <= job.steps_done]
+        if self._sweep and self._sweep.baseline and not self._rows:
+            self._rows = [{"step": 0} | {f"eval_{k}": v for k, v in self._sweep.baseline.items()}]
+        self._examples_seen = sum(row.get("examples", 0) for row in self._rows)
         passes = {k: v for k, v in flatten(self._settings()).items() if k in PASS_SETTINGS}
-        if not self._continues and folder.metrics.exists():
-            folder.metrics.unlink()  # before the record that it would seem to belong to
         self._update_record(start=start, passes=passes)
         storage.write_text(
             folder.config, yaml.safe_dump(self._settings(), sort_keys=False, allow_unicode=True)
         )
         self._metrics, self._continues = storage.Journal(folder.metrics, self._rows), True
         for row in self._rows:  # a kill may have come before MLflow had them
-            self._tracker.log(
-                row["step"], {k: v for k, v in row.items() if k != "step" and v is not None}
-            )
+            self._publisher.log(row)
         self._rewind_rejects()
         self._shards: dict[int, list[ShardWritten]] = defaultdict(list)
         self.last_step = self.saved_step = job.steps_done
@@ -90,7 +113,7 @@ class Recorder:
         return replace(
             job,
             standings=self._standings,
-            has_baseline=outcome.scores_at(self._rows, 0) is not None,
+            has_baseline=job.has_baseline or outcome.scores_at(self._rows, 0) is not None,
             exported_step=exported if exported and exported <= job.steps_done else None,
             start=start,
         )
@@ -100,9 +123,9 @@ class Recorder:
         self._folder.write_record(self._record)
 
     def _settings(self) -> dict[str, Any]:
-        settings = self._job.config.model_dump(exclude_none=True, exclude={"hardware"})
+        settings = self._job.config.model_dump(exclude_none=True, exclude={"hardware", "tune"})
         if "uri" in settings["mlflow"]:
-            settings["mlflow"]["uri"] = without_secrets(self._uri)
+            settings["mlflow"]["uri"] = without_secrets(self._publisher.uri)
         return settings
 
     def _rewind_rejects(self) -> None:
@@ -120,13 +143,34 @@ class Recorder:
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         stopped = isinstance(error, KeyboardInterrupt | SystemExit)
-        self._tracker.close("KILLED" if stopped else "FAILED" if error else "FINISHED")
+        self.close("KILLED" if stopped else "FAILED" if error else "FINISHED")
+
+    def close(self, status: str, tags: dict[str, Any] | None = None) -> None:
+        """`status` is MLflow's. A sweep has its own ways of waiting for a slow server."""
+        patience = _HURRIED_S if self._sweep or status == "KILLED" else publishing.PATIENCE_S
+        self._record["tags"] |= tags or {}
+        with suppress(OSError, WhisperRayError):  # or it would hide the error that ends the run
+            if status == "FINISHED" or isinstance(self._folder.path, Path) or self._sweep:
+                self._record |= self._publisher.close(status, self._record, patience)
+                self._flush()
+                publishing.remember(self._folder, self._record)
+            else:  # the storage may be what failed, and would be waited for all over again
+                self._publisher.tracker.close(status, patience)
+        if self._record["mlflow_pending"] and status == "FINISHED" and not self._sweep:
+            self._terminal.warn(publishing.explain_missing(self._publisher.uri))
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """Those of `metrics.jsonl`."""
+        return self._rows
 
     def __call__(self, event: Event) -> None:
         self._progress(event)
         match event:
             case Stepped(step):
                 values = {k: v for k, v in asdict(event).items() if k != "step" and v is not None}
+                self._examples_seen += event.examples
+                values["examples_seen"] = self._examples_seen
                 self._write(step, values | {"examples_per_second": event.examples / event.seconds})
                 self.last_step = step
             case Scored():
@@ -143,7 +187,7 @@ class Recorder:
     def _write(self, step: int, values: dict[str, float]) -> None:
         self._rows.append({"step": step, **values})
         self._metrics.append(self._rows[-1])
-        self._tracker.log(step, values)
+        self._publisher.log(self._rows[-1])
 
     def _flush(self) -> None:
         self._check_lock()
@@ -158,6 +202,7 @@ class Recorder:
         if scored.occasion == "interim":
             self._standings = self._standings.with_scores(step, scored.metrics)
         storage.write_json_lines(self._folder.predictions, scored.predictions)
+        self._update_record(predictions_step=step)
         self._flush()
         scores = ", ".join(f"{name} {value:.4g}" for name, value in scored.metrics.items())
         self._terminal.say(f"After {step:,} updates: {scores}")
@@ -191,20 +236,18 @@ class Recorder:
         with_retries(lambda: checkpoint.commit(job.config.checkpoint.keep, best), folder, "written")
         self.saved_step = step
 
-    def finish(self, total_seconds: float, more: dict[str, Any]) -> dict[str, Any]:
+    def finish(self, total_seconds: float, restarts: list[str]) -> None:
         """Writes `result.json`. Its `seconds` are this command's; the rest is the whole run's."""
         job, step = replace(self._job, standings=self._standings), self._record["model_step"]
         result = outcome.summarise(
             job, self._corpora, self._rows, self._progress, step, total_seconds
         )
-        result |= more | {
+        result |= {
+            "plan": self._plan,
+            "restarts": restarts,
             "skipped": len(self._skipped),
-            "mlflow_uri": without_secrets(self._uri),
-            "mlflow_run_id": self._tracker.run_id,
+            "mlflow_uri": without_secrets(self._publisher.uri),
+            "mlflow_run_id": self._publisher.tracker.run_id,
         }
-        summary = {f"seconds_{phase}": s for phase, s in result["seconds"].items()}
-        summary |= {f"final_{name}": value for name, value in (result["final"] or {}).items()}
-        self._tracker.log(self.last_step, summary)
         self._flush()
         storage.write_json(self._folder.result, result)
-        return result

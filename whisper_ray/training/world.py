@@ -1,5 +1,6 @@
 """This worker's place among the others, and its way to the device."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from whisper_ray import memory
 from whisper_ray.task import Batch
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -22,6 +24,9 @@ class World:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
+        os.environ["DS_ACCELERATOR"] = device.type  # DeepSpeed reads it once, whoever imports it
+        # cuDNN's attention plans anew for each length: 0.3 s, and nearly every pass has a new one.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         # Counts and strings go between hosts, so that sharing them never waits for the GPU.
         self._hosts = dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
@@ -58,6 +63,12 @@ class World:
             yield
         finally:
             self.activity = before
+
+    def gib_held(self) -> tuple[float, float | None]:
+        """By this worker: of the host's memory now, and of its card's at most."""
+        on_gpu = self.device.type == "cuda"
+        on_card = round(torch.cuda.max_memory_reserved(self.device) / 2**30, 3) if on_gpu else None
+        return round(memory.own_bytes() / 2**30, 3), on_card
 
     def copy_in(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         """A .bin file may hold transposed views, so the copy is made contiguous."""

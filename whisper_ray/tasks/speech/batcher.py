@@ -62,10 +62,17 @@ class Batcher:
         """As at inference: each clip alone in a full window, and a longer recording whole."""
         skipped: list[Skip] = []
         heard = [(clip, sound) for clip in clips if (sound := _load(clip, skipped)) is not None]
+        batches = self._batches(heard)
+        return batches + ([Batch({}, tokens=0, examples=0, skipped=skipped)] if skipped else [])
+
+    def for_prediction(self, sounds: list[Waveform], language: str | None) -> list[Batch]:
+        clips = ({"line": at, "target": "", "language": language} for at in range(len(sounds)))
+        return self._batches(list(zip(clips, sounds, strict=True)))
+
+    def _batches(self, heard: list[tuple[Example, Waveform]]) -> list[Batch]:
         short = [pair for pair in heard if len(pair[1]) <= self.capacity.samples]
         long = [[pair] for pair in heard if len(pair[1]) > self.capacity.samples]
-        batches = [self._evaluation_batch(pairs) for pairs in (*long, short) if pairs]
-        return batches + ([Batch({}, tokens=0, examples=0, skipped=skipped)] if skipped else [])
+        return [self._evaluation_batch(pairs) for pairs in (*long, short) if pairs]
 
     def _evaluation_batch(self, pairs: list[tuple[Example, Waveform]]) -> Batch:
         clips, sounds = zip(*pairs, strict=True)
@@ -74,7 +81,9 @@ class Batcher:
         # What does not fit one window has no teacher-forced loss, but is still transcribed.
         labels = [
             self.vocabulary.plain_labels(clip["language"], [tokens])
-            if samples == self.capacity.samples and self.capacity.holds_text(len(tokens))
+            if clip["target"]
+            and samples == self.capacity.samples
+            and self.capacity.holds_text(len(tokens))
             else []
             for clip, tokens in zip(clips, texts, strict=True)
         ]

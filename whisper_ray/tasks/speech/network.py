@@ -19,7 +19,7 @@ from whisper_ray.task import Batch
 from whisper_ray.tasks.loss import ChunkedLoss, summed_loss
 from whisper_ray.tasks.pretrained import load_pretrained, save_without_weights
 from whisper_ray.tasks.speech.greedy import decode_greedily, is_greedy
-from whisper_ray.tasks.speech.vocabulary import Vocabulary
+from whisper_ray.tasks.speech.vocabulary import UNKNOWN_LANGUAGE, Vocabulary
 
 
 class WhisperObjective(nn.Module):
@@ -105,6 +105,8 @@ class WhisperNetwork:
     def predict(self, model: Whisper, batch: Batch) -> tuple[list[Any], float]:
         inputs = batch.inputs
         features = inputs["input_features"].to(model.dtype)
+        if (inputs["prompts"] == UNKNOWN_LANGUAGE).any():
+            inputs["prompts"][:, 0] = model.detect_language(features)
         if features.shape[-1] > 2 * model.config.max_source_positions:
             return self._generate(model, features, inputs["prompts"], timestamps=True), 0.0
         # One clip at a time is faster on a CPU, whose cache then holds the activations.

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from whisper_ray import audio
 from whisper_ray.config import Config
 from whisper_ray.data.index import Index
 from whisper_ray.hub import ModelFiles
@@ -52,6 +53,11 @@ class SpeechTask:
             tuned_for or ("" if self.vocabulary.languages else "en")
         )
 
+    def with_config(self, config: Config) -> "SpeechTask":
+        task = SpeechTask(self.model, config)
+        task.language = self.language
+        return task
+
     def index(self, path: Location, split: Split, on_rows: OnRows = None) -> Index:
         stated = self.config.data.language
         setting = language_token(stated, self.vocabulary) if stated else None
@@ -70,6 +76,9 @@ class SpeechTask:
 
     def encode_for_evaluation(self, examples: list[Example]) -> list[Batch]:
         return self._batcher.for_evaluation(examples)
+
+    def encode_inputs(self, inputs: Sequence[Any]) -> list[Batch]:
+        return self._batcher.for_prediction([audio.decode(data) for data in inputs], self.language)
 
     def score(self, targets: list[Any], predictions: list[Any]) -> dict[str, float]:
         return transcription_scores(targets, predictions)

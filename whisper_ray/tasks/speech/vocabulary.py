@@ -11,6 +11,7 @@ from whisper_ray.hub import ModelFiles
 from whisper_ray.tokenizer import FastTokenizer
 
 SAMPLES_PER_POSITION = SAMPLE_RATE // 50  # an encoder position, and a timestamp, is 20 ms
+UNKNOWN_LANGUAGE = -1  # in a prompt, until the model has listened
 
 _WHISPERS_CODE = {"nb": "no", "jv": "jw", "fil": "tl", "iw": "he"}
 
@@ -67,9 +68,11 @@ class Vocabulary:
         # Whisper starts each segment with a space; without it, words join at window edges.
         return self.tokenizer.encode([f" {text}" for text in texts])
 
-    def prompt(self, language: str) -> list[int]:
+    def prompt(self, language: str | None) -> list[int]:
         """What follows the start token, before the choice of timestamps."""
-        return [] if self.transcribe is None else [self.languages[language], self.transcribe]
+        if self.transcribe is None:
+            return []
+        return [self.languages[language] if language else UNKNOWN_LANGUAGE, self.transcribe]
 
     def plain_labels(self, language: str, texts: Sequence[Sequence[int]]) -> list[int]:
         words = [token for tokens in texts for token in tokens]

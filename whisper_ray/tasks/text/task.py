@@ -56,6 +56,11 @@ class TextTask:
             "text.max_source_tokens": self.saved.max_source_tokens,
         }
 
+    def with_config(self, config: Config) -> "TextTask":
+        task = type(self)(self.model, config)
+        task.saved = self.saved
+        return task
+
     def index(self, path: Location, split: Split, on_rows: OnRows = None) -> Index:
         table, records = read_pairs(path, split, self.config.data)
         index = measure_corpus(table, records, self.speller, self.config.text.max_unknown, on_rows)
@@ -78,6 +83,11 @@ class TextTask:
     def encode_for_evaluation(self, examples: list[Example]) -> list[Batch]:
         batch = self.encode([Row(examples, 0, 0)])
         return [replace(batch, lines=[example["line"] for example in examples])]
+
+    def encode_inputs(self, inputs: Sequence[Any]) -> list[Batch]:
+        return self.encode_for_evaluation(
+            [{"line": at, "source": text, "target": ""} for at, text in enumerate(inputs)]
+        )
 
     def _inputs(self, sources: list[list[int]], targets: list[list[int]]) -> dict[str, np.ndarray]:
         return {

@@ -1,7 +1,6 @@
 """Applies updates through DeepSpeed. No other package knows it."""
 
 import gc
-import os
 from collections.abc import Callable, Iterator
 from itertools import product
 from typing import Any, NamedTuple
@@ -43,7 +42,6 @@ class Engine:
         read: Read | None = None,
     ) -> None:
         """Takes over a mapped model. With `read`, the trained weights come from there instead."""
-        os.environ["DS_ACCELERATOR"] = world.device.type  # read on import
         import deepspeed
 
         private.skip_shared_memory_build(deepspeed)
@@ -193,7 +191,12 @@ class Engine:
         return self._engine.torch_autocast_z0_gradscaler
 
     def close(self) -> None:
+        if not hasattr(self, "model"):
+            return
         self._engine.destroy()
         del self._engine, self._adam, self._trained, self.model
         gc.collect()
+        if self._world.device.type == "cuda":  # for the next job of this worker
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
         release_freed_memory()

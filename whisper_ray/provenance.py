@@ -1,0 +1,25 @@
+"""What a colleague needs to repeat a run: the versions, and the commit that it started from."""
+
+import platform
+import subprocess
+from contextlib import suppress
+from importlib import metadata
+
+_LIBRARIES = ("whisper-ray", "torch", "transformers", "deepspeed", "ray", "peft", "mlflow")
+
+
+def provenance() -> dict[str, str]:
+    """As MLflow tags. The commit is the working folder's, which holds the user's configs."""
+    tags = {"version.python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):  # a job may run from a copy of the source
+            tags[f"version.{name}"] = metadata.version(name)
+    with suppress(OSError, subprocess.SubprocessError):
+        tags["mlflow.source.git.commit"] = _git("rev-parse", "HEAD")
+        tags["git.dirty"] = str(bool(_git("status", "--porcelain", "--untracked-files=no"))).lower()
+    return tags
+
+
+def _git(*words: str) -> str:
+    command = ["git", "--no-optional-locks", *words]
+    return subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True, timeout=5).strip()

@@ -1,0 +1,7 @@
+"""Records runs in MLflow, from a thread. A store that is slow or down never holds up a run."""
+
+from whisper_ray.tracking.address import tracking_uri, without_secrets
+from whisper_ray.tracking.store import Address, StoredRun
+from whisper_ray.tracking.tracker import Tracker
+
+__all__ = ["Address", "StoredRun", "Tracker", "tracking_uri", "without_secrets"]

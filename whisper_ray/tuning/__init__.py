@@ -1,0 +1,1 @@
+"""Sweeps: Ray Tune drives training runs, and picks the best."""

@@ -1,0 +1,153 @@
+"""The `tune` verb: from a config, through its trials, to the sweep's files and MLflow's record."""
+
+import json
+from functools import partial
+from typing import Any
+
+import yaml
+
+from whisper_ray import storage
+from whisper_ray.config import Config, flatten, load_config
+from whisper_ray.errors import Interrupted, UserError
+from whisper_ray.locations import locate, replace_whole, with_retries
+from whisper_ray.provenance import provenance
+from whisper_ray.terminal import Terminal
+from whisper_ray.tracking import Address, StoredRun, Tracker, tracking_uri, without_secrets
+from whisper_ray.training import publishing
+from whisper_ray.training.chatter import logged_to
+from whisper_ray.training.cluster import connected
+from whisper_ray.training.identity import identify
+from whisper_ray.training.lock import locked
+from whisper_ray.training.signals import stop_requests
+from whisper_ray.training.survey import survey
+from whisper_ray.tuning import ranking, verdict
+from whisper_ray.tuning.foreman import Foreman
+from whisper_ray.tuning.ledger import MLFLOW_STATUS, Ledger
+from whisper_ray.tuning.plot import plot_curves
+from whisper_ray.tuning.tuner import Tuner
+from whisper_ray.tuning.workshop import Workshop
+
+_ALSO_FIXED = ("train.epochs", "train.max_steps", "eval.every", "eval.at", "eval.patience")
+
+
+def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
+    if config.output is None:
+        raise UserError("Set output to a folder for the sweep, as in output=runs/sweep.")
+    if config.data.eval is None:
+        raise UserError("A sweep compares its trials on held-out data. Set data.eval.")
+    folder, workshop = locate(config.output), Workshop(config, terminal)
+    with locked(folder) as check_lock:
+        ledger = Ledger.open(folder, _identity(workshop))
+        foreman, tags = Foreman(config, workshop, ledger, terminal, check_lock), provenance()
+        foreman.save()
+        uri, status = tracking_uri(config, folder), "FAILED"
+        parent = Tracker(
+            Address(uri, config.mlflow.experiment, folder.name, ledger.key), terminal.warn
+        )
+        parent.request(lambda run: _describe(run, workshop, tags))
+        try:
+            try:
+                if foreman.has_work():
+                    _run_trials(foreman, tags, terminal)
+            finally:
+                _settle(foreman, uri, terminal)
+            result = _conclude(foreman, parent)
+            status = "FINISHED"
+        except KeyboardInterrupt:
+            status = "KILLED"
+            ended = sum(trial.status != "running" for trial in ledger.trials)
+            raise Interrupted(
+                f"Stopped after {ended} trials. Run the same command to go on."
+            ) from None
+        finally:
+            if not parent.close(status, publishing.PATIENCE_S):
+                terminal.warn(publishing.explain_missing(uri))
+        result |= {"mlflow_uri": without_secrets(uri), "mlflow_run_id": parent.run_id}
+        storage.write_json(folder / "result.json", result)
+        return storage.read_json(folder / "result.json")
+
+
+def _identity(workshop: Workshop) -> dict[str, Any]:
+    """Budgets may grow between commands. What the trials are, and how they rank, may not change."""
+    settings = flatten(workshop.usual.model_dump())
+    identity = identify(workshop.usual, workshop.material.corpora)
+    identity |= {key: settings[key] for key in _ALSO_FIXED}
+    identity |= {"tune.space": workshop.space.describe(), "tune.rank_on": workshop.rung_metric}
+    identity["the rungs (tune.reduction)"] = workshop.rungs
+    return dict(json.loads(storage.to_json(identity)))
+
+
+def _describe(run: StoredRun, workshop: Workshop, tags: dict[str, Any]) -> None:
+    space, settings = workshop.space.describe(), flatten(workshop.usual.model_dump())
+    fixed = {k: v for k, v in settings.items() if k not in space and "tune.space" not in k}
+    corpora = workshop.material.corpora.items()
+    run.describe(
+        fixed | {f"tune.space.{key}": storage.to_json(values) for key, values in space.items()},
+        tags
+        | {f"data.{split}.fingerprint": index.fingerprint for split, index in corpora if index},
+    )
+
+
+def _run_trials(foreman: Foreman, tags: dict[str, Any], terminal: Terminal) -> None:
+    workshop = foreman.workshop
+    terminal.begin("Planning")
+    share = workshop.share(survey(foreman.config, terminal.warn), foreman.budget)
+    terminal.say(
+        f"Up to {foreman.budget} trials, {share[0]} at a time, ranked by {workshop.metric}. "
+        + (
+            f"Their {workshop.rung_metric} is compared after "
+            f"{' and '.join(f'{rung:,}' for rung in workshop.rungs)} examples."
+            if workshop.rungs
+            else "They are too short for their batch sizes to meet, so none is stopped early."
+        )
+    )
+    terminal.begin(f"Fetching {workshop.material.task.model.name}")
+    workshop.material.task.model.folder_with_weights()
+    terminal.begin("Starting Ray")
+    log = foreman.ledger.folder / "ray.log"
+    with logged_to(log), connected() as cluster, stop_requests() as asked_to_stop:
+        terminal.begin("Trials", foreman.budget)
+        Tuner(foreman, cluster, share, tags, terminal, asked_to_stop).run()
+        if asked_to_stop():
+            raise Interrupted
+
+
+def _settle(foreman: Foreman, uri: str, terminal: Terminal) -> None:
+    """Brings each trial's files and its MLflow run to what the ledger says, whatever befell it."""
+    ledger, is_answering = foreman.ledger, True
+    winner = ledger.winner(foreman.workshop.metric)
+    is_over = all(trial.status != "running" for trial in ledger.trials)
+    foreman.tidy()
+    for trial in ledger.trials:
+        folder, config = ledger.folder_of(trial), load_config(foreman.config, {"mlflow.uri": uri})
+        if trial is not winner or not is_over:
+            config = load_config(config, {"mlflow.log_model": False, "mlflow.register_as": None})
+        tags = {"trial.status": trial.status} | (
+            {"trial.reason": trial.reason} if trial.reason else {}
+        )
+        is_answering = is_answering and publishing.send_what_is_missing(
+            folder, config, MLFLOW_STATUS[trial.status], terminal.warn, tags
+        )
+        trial.mlflow_run_id = (folder.read_record() or {}).get("mlflow_run_id")
+    foreman.save()
+
+
+def _conclude(foreman: Foreman, parent: Tracker) -> dict[str, Any]:
+    ledger, workshop = foreman.ledger, foreman.workshop
+    winner = verdict.require_winner(ledger, workshop.metric)
+    result = verdict.summarise(ledger, workshop, winner)
+    best = verdict.best_config(foreman.config, ledger, workshop, result["best_settings"])
+    files: dict[str, str | bytes] = {
+        "best.yaml": yaml.safe_dump(best, sort_keys=False, allow_unicode=True),
+        "ranking.txt": ranking.table(result) + "\n",
+        "curves.png": plot_curves(result),
+    }
+    for name, content in files.items():
+        data = content.encode() if isinstance(content, str) else content
+        with_retries(partial(replace_whole, ledger.folder / name, data), ledger.folder, "written")
+        parent.request(partial(StoredRun.add_file, name=name, content=content))
+    count, found = len(ledger.trials), result["best_settings"] | {"trial": winner.name}
+    parent.request(lambda run: run.add_table(f"ranking-{count}.json", ranking.rows(result)))
+    parent.request(lambda run: run.describe({}, {f"best.{k}": v for k, v in found.items()}))
+    parent.log(count, {f"best_{name}": value for name, value in winner.metrics.items()})
+    return result

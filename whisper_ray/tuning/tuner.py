@@ -1,0 +1,176 @@
+"""Hands the foreman's trials to Ray Tune, and Tune's verdicts back."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+
+from whisper_ray.planner.hardware import Hardware
+from whisper_ray.terminal import Terminal
+from whisper_ray.training.cluster import Cluster, place
+from whisper_ray.training.recorder import SweepContext
+from whisper_ray.tuning.desk import Remark, Reserved, Runs, open_desk
+from whisper_ray.tuning.foreman import Foreman
+from whisper_ray.tuning.ledger import cost
+from whisper_ray.tuning.rungs import step_reaching
+from whisper_ray.tuning.runner import Order, Runner
+
+_TUNE_SETTINGS = {
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would stop trials without saving them
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # each trial has its own record
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # only rungs carry what ASHA reads
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+}
+
+
+class Tuner:
+    """Tune's own `restore` needs pickles, which no later version could promise to open."""
+
+    def __init__(
+        self,
+        foreman: Foreman,
+        cluster: Cluster,
+        share: tuple[int, Hardware],
+        tags: dict[str, Any],
+        terminal: Terminal,
+        asked_to_stop: Callable[[], bool],
+    ) -> None:
+        self._foreman, self._cluster, self._tags = foreman, cluster, tags
+        self._slots, self._hardware = share
+        self._terminal, self._asked_to_stop = terminal, asked_to_stop
+        reduction = foreman.config.tune.reduction
+        # ASHA's rungs are exact powers, and ours are where the batch sizes meet.
+        self._times = {rung: reduction**n for n, rung in enumerate(foreman.workshop.rungs)}
+        self._numbers: dict[str, int] = {}
+        self._runner_of: dict[int, str] = {}
+        self._reserved: dict[str, Any] = {}
+
+    def run(self) -> None:
+        self._desk = open_desk()
+        here = f"node:{ray.util.get_node_ip_address()}"  # beside a local MLflow store
+        scratch = tempfile.TemporaryDirectory(prefix="whisper-ray-")
+        try:
+            with scratch, patch.dict(os.environ, _TUNE_SETTINGS):
+                tune.run(
+                    tune.with_parameters(Runner, desk=self._desk),
+                    name="whisper-ray",
+                    num_samples=-1,
+                    search_alg=_Searcher(self),
+                    scheduler=self._scheduler(),
+                    callbacks=[_Listener(self)],
+                    # No CPU, so that however many there are, they never starve their own workers.
+                    resources_per_trial=tune.PlacementGroupFactory([{here: 0.001}]),
+                    reuse_actors=True,
+                    raise_on_failed_trial=False,
+                    storage_path=scratch.name,
+                    checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                    verbose=0,
+                )
+            self.read_notes()
+        finally:
+            ray.kill(self._desk)
+
+    def _scheduler(self) -> Any:
+        foreman = self._foreman
+        if foreman.config.tune.scheduler == "none" or not self._times:
+            return None
+        reduction = foreman.config.tune.reduction
+        top = reduction ** len(self._times)
+        asha = ASHAScheduler("rung", "cost", "min", top, 1, reduction_factor=reduction)
+        for trial in foreman.ledger.learning:  # what earlier commands learnt
+            earlier = SimpleNamespace(trial_id=trial.name)
+            asha.on_trial_add(None, earlier)
+            for point in trial.curve if trial.status in ("finished", "stopped") else []:
+                if time := self._times.get(int(point["examples"])):
+                    score = cost(foreman.workshop.rung_metric, point)
+                    asha.on_trial_result(None, earlier, {"rung": time, "cost": score})
+        return asha
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        foreman = self._foreman
+        if len(foreman.active) >= self._slots:
+            return None
+        if self._asked_to_stop() or not (found := foreman.next(self._hardware)):
+            return None if foreman.active else tune.search.Searcher.FINISHED
+        (trial, draft), is_timing = found, found[0].kind == "speed"
+        config, schedule = draft.job.config, draft.job.training.schedule
+        assert config.workers != "auto" and config.device != "auto"
+        # Each slot is given its part of a placement for them all, so none can wait for another.
+        placement = place(self._cluster, config.workers * self._slots, config.device)
+        context = SweepContext(
+            foreman.ledger.key,
+            self._tags | {"trial.kind": trial.kind, "trial.status": "running"},
+            None if is_timing else foreman.baseline_of(trial),
+        )
+        order = Order(
+            draft,
+            replace(placement, workers=config.workers),
+            context,
+            foreman.workshop.rung_metric,
+            {step_reaching(schedule, rung): time for rung, time in self._times.items()},
+            is_timing,
+        )
+        ray.get(self._desk.give.remote(trial.number, [ray.put(order)]))
+        self._numbers[trial_id] = trial.number
+        return {"number": trial.number}
+
+    def hear(self, trial_id: str, result: dict[str, Any]) -> None:
+        self.read_notes()
+        standing = result["standing"]
+        if result["done"] and "status" not in standing:
+            standing = standing | {"status": "stopped"}
+        self._foreman.hear(self._numbers[trial_id], standing)
+        ended = sum(trial.status != "running" for trial in self._foreman.ledger.learning)
+        self._terminal.advance(ended, self._foreman.ledger.seconds / max(ended, 1))
+
+    def bury(self, trial_id: str) -> None:
+        """The trial's own process has died."""
+        self.read_notes()
+        number = self._numbers[trial_id]
+        if reserved := self._reserved.pop(self._runner_of.get(number, ""), None):
+            ray.util.remove_placement_group(reserved)
+        self._foreman.hear(number, {"status": "failed", "reason": "Its process died."})
+
+    def read_notes(self) -> None:
+        asked = self._desk.drain.remote(self._asked_to_stop(), self._foreman.is_out_of_time)
+        for note in ray.get(asked):
+            match note:
+                case Remark(number, message):
+                    self._terminal.warn(f"trial {number}: {message}")
+                case Runs(runner, number):
+                    self._runner_of[number] = runner
+                case Reserved(runner, placement_group):
+                    self._reserved[runner] = placement_group
+
+
+class _Searcher(tune.search.Searcher):
+    def __init__(self, tuner: Tuner) -> None:
+        super().__init__()
+        self.suggest = tuner.suggest
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """`_Listener` hears of it."""
+
+    def save_to_dir(self, checkpoint_dir: str, session_str: str = "") -> None:
+        """The ledger is the state."""
+
+
+class _Listener(tune.Callback):
+    def __init__(self, tuner: Tuner) -> None:
+        self._tuner = tuner
+
+    def on_step_begin(self, **info: Any) -> None:
+        self._tuner.read_notes()
+
+    def on_trial_result(self, trial: Any, result: dict[str, Any], **info: Any) -> None:
+        self._tuner.hear(trial.trial_id, result)
+
+    def on_trial_error(self, trial: Any, **info: Any) -> None:
+        self._tuner.bury(trial.trial_id)

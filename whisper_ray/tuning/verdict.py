@@ -1,0 +1,96 @@
+"""What a sweep found: its result, and the config to train with."""
+
+from dataclasses import asdict
+from typing import Any
+
+from whisper_ray.config import Config, load_config
+from whisper_ray.errors import RunError, UserError
+from whisper_ray.metrics import show_score
+from whisper_ray.tracking import tracking_uri, without_secrets
+from whisper_ray.tuning.ledger import SWEEP_FORMAT, Ledger, Trial, cost
+from whisper_ray.tuning.space import Interval, Settings
+from whisper_ray.tuning.workshop import Workshop
+
+_WORTH_A_CHANGE = 1.05  # in speed; less is within the noise of a few updates
+
+
+def require_winner(ledger: Ledger, metric: str) -> Trial:
+    if winner := ledger.winner(metric):
+        return winner
+    if not ledger.trials:
+        raise UserError(f"No point of tune.space can run. {ledger.ruled_out[0]['reason']}")
+    worst = next((trial for trial in ledger.trials if trial.reason), ledger.trials[0])
+    raise RunError(
+        f"No trial finished. Trial {worst.number} {worst.status}: {worst.reason}\n"
+        "Mend that and run the same command, or search lower learning rates in a new output.",
+        {"trials": [asdict(trial) for trial in ledger.trials]},
+    )
+
+
+def best_settings(ledger: Ledger, workshop: Workshop, winner: Trial) -> Settings:
+    """The winner's, laid out as its fastest timing trial was."""
+    learnt = {key: winner.config[key] for key in workshop.space.learning}
+    best, speed = learnt, 0.0
+    for trial in ledger.trials:
+        is_timed = trial.kind == "speed" and trial.status == "finished"
+        is_faster = (trial.examples_per_second or 0) > _WORTH_A_CHANGE * speed
+        if is_timed and is_faster and learnt.items() <= trial.config.items():
+            best, speed = trial.config, trial.examples_per_second or 0
+    return best
+
+
+def best_config(config: Config, ledger: Ledger, workshop: Workshop, best: Settings) -> Settings:
+    """What was given, and what was found. The planner's choices are left to the next machine."""
+    uri = tracking_uri(config, ledger.folder)
+    needs_secret = uri != without_secrets(uri)
+    places = {"output": str(ledger.folder / "best"), "mlflow.uri": None if needs_secret else uri}
+    found = load_config(workshop.config_of(best), places)
+    return found.model_dump(exclude_unset=True, exclude={"tune", "hardware"})
+
+
+def summarise(ledger: Ledger, workshop: Workshop, winner: Trial) -> dict[str, Any]:
+    timed = [trial for trial in ledger.trials if trial.kind == "speed"]
+    timed.sort(key=lambda trial: -(trial.examples_per_second or 0))
+    baseline = ledger.baselines.get(workshop.baseline_key(winner.config))
+    return {
+        "format": SWEEP_FORMAT,
+        "best_config": str(ledger.folder / "best.yaml"),
+        "best_trial": winner.number,
+        "best_settings": best_settings(ledger, workshop, winner),
+        "model_dir": str(ledger.folder_of(winner).model),
+        "metric": workshop.metric,
+        "baseline": baseline,
+        "final": winner.metrics,
+        "space": workshop.space.describe(),
+        "rungs": workshop.rungs,
+        "trials": [asdict(trial) for trial in (*ledger.ranked(workshop.metric), *timed)],
+        "ruled_out": ledger.ruled_out,
+        "examples_seen": sum(trial.examples_seen for trial in ledger.trials),
+        "examples_without_stopping": sum(trial.examples_planned for trial in ledger.trials),
+        "seconds": ledger.seconds,
+        "plot": str(ledger.folder / "curves.png"),
+        "warnings": _warnings(ledger, workshop, winner, baseline),
+    }
+
+
+def _warnings(
+    ledger: Ledger, workshop: Workshop, winner: Trial, baseline: dict[str, float] | None
+) -> list[str]:
+    metric, warnings = workshop.metric, []
+    if baseline and cost(metric, baseline) < cost(metric, winner.metrics):
+        warnings.append(
+            f"No trial beat the base model's {metric} of {show_score(metric, baseline[metric])}."
+        )
+    rival = min(ledger.learning, key=lambda trial: cost(metric, trial.metrics))
+    is_sampled = workshop.usual.eval.sample
+    if cost(metric, rival.metrics) < cost(metric, winner.metrics) and not is_sampled:
+        warnings.append(
+            f"Trial {rival.number} had a better {metric} before it {rival.status}. "
+            "To let that score decide at the rungs too, set tune.rank_on=metric."
+        )
+    for key, dimension in workshop.space.learning.items():
+        if isinstance(dimension, Interval):
+            points = dimension.points(11)
+            if len(points) > 3 and not points[1] <= winner.config[key] <= points[-2]:
+                warnings.append(f"The best {key} is near an end of its range. Try a wider one.")
+    return warnings

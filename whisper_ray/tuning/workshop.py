@@ -1,0 +1,158 @@
+"""Turns a trial's settings into a planned job. Corpora are indexed once for all trials."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from whisper_ray.config import Config, flatten, load_config
+from whisper_ray.data.schedule import Schedule
+from whisper_ray.errors import UserError
+from whisper_ray.planner import wording
+from whisper_ray.planner.hardware import Hardware
+from whisper_ray.storage import RunFolder, to_json
+from whisper_ray.terminal import Terminal
+from whisper_ray.training.corpora import Material
+from whisper_ray.training.driver import check_evaluation
+from whisper_ray.training.job import TrainingJob, count_steps, with_task_defaults
+from whisper_ray.training.planning import plan_for
+from whisper_ray.tuning.rungs import Meetings, examples_after, step_reaching
+from whisper_ray.tuning.space import BATCH_SIZE, Settings, Space
+
+_READING = ("model", "data.", "text.")  # settings under which a corpus reads differently
+_SCORING = (*_READING, "eval.", "retrieval.", "train.precision")
+_CPUS_A_WORKER = 4
+
+
+@dataclass(frozen=True)
+class Draft:
+    job: TrainingJob
+    plan: dict[str, Any]
+    material: Material
+
+    @property
+    def examples(self) -> int:
+        return examples_after(self.job.training.schedule, self.job.steps)
+
+
+class Workshop:
+    def __init__(self, config: Config, terminal: Terminal) -> None:
+        self._base, self._terminal = config, terminal
+        self._materials: dict[str, Material] = {}
+        lists = {k: v[0] for k, v in (config.tune.space or {}).items() if isinstance(v, list)}
+        self._first = {key: value for key, value in lists.items() if key.startswith(_READING)}
+        self.material = self._material(self._first)
+        self.usual = with_task_defaults(load_config(config, self._first), self.material.task)
+        check_evaluation(self.usual, self.material.task, self.material.held_out, in_sweep=True)
+        self.space = Space.of(config, self.usual, len(self.material.training))
+        self.metric = str(self.usual.eval.metric)
+        # Losses compare only over the same tokens.
+        by_loss = config.tune.rank_on == "loss" and not self.space.varies(
+            "model", "data.language", "text.max_target_tokens"
+        )
+        self.rung_metric = "loss" if by_loss else self.metric
+        sizes = self.space.learning.get(BATCH_SIZE, [config.train.batch_size])
+        assert isinstance(sizes, list)
+        self._batch_sizes = sizes
+        total = self._examples(config, len(self.material.training))
+        self.rungs = self._meetings(len(self.material.training)).rungs(total, config.tune.reduction)
+
+    def _material(self, settings: Settings) -> Material:
+        if (key := _key(settings, _READING)) not in self._materials:
+            self._materials[key] = Material.load(load_config(self._base, settings), self._terminal)
+        return self._materials[key]
+
+    def baseline_key(self, settings: Settings) -> str:
+        """Trials with the same key share the base model's scores."""
+        return _key(settings, _SCORING)
+
+    def _meetings(self, size: int) -> Meetings:
+        return Meetings(size, self._batch_sizes)
+
+    def _examples(self, config: Config, size: int) -> int:
+        """Counts of updates in the config are at its own batch size, and not at a trial's."""
+        schedule = Schedule(size, self._base.train.batch_size, 0)
+        steps = config.train.max_steps or schedule.steps_in(config.train.epochs)
+        return self._meetings(size).at_or_after(examples_after(schedule, steps))
+
+    def config_of(self, settings: Settings) -> Config:
+        """As `train` would take it, with its length and its evaluations in its own updates."""
+        config, base = load_config(self._base, settings), self._base
+        if "train.epochs" in settings:
+            config = load_config(config, {"train.max_steps": None})
+        size = len(self._material(settings).training)
+        total, meetings = self._examples(config, size), self._meetings(size)
+        usual = Schedule(size, base.train.batch_size, 0)
+        every = base.eval.every
+        asked = [
+            *(base.eval.at or ()),
+            *(range(every, step_reaching(usual, total), every) if every else ()),
+        ]
+        points = {*self.rungs, *(meetings.at_or_after(examples_after(usual, s)) for s in asked)}
+        schedule = Schedule(size, config.train.batch_size, 0)
+        steps = step_reaching(schedule, total)
+        at = sorted({step_reaching(schedule, point) for point in points if point < total} | {steps})
+        length = (
+            {}
+            if steps == count_steps(config, self._material(settings).training)
+            else {"train.max_steps": steps}
+        )
+        return load_config(config, length, {"eval.every": None, "eval.at": at})
+
+    def draft(
+        self, settings: Settings, folder: RunFolder, hardware: Hardware, more: Settings
+    ) -> Draft:
+        """Raises `UserError` for settings that cannot run."""
+        config = load_config(self.config_of(settings), more, {"output": str(folder.path)})
+        material = self._material(settings)
+        material = replace(material, task=material.task.with_config(config))
+        plan = plan_for(with_task_defaults(config, material.task), material, hardware)
+        job = TrainingJob.of(
+            plan.config, material.task, material.training, material.held_out, plan.budget.heaviest
+        )
+        report = plan.report(job.steps)
+        if not plan.fits and config.train.check_memory:
+            raise UserError(wording.refusal(report))
+        pauses = tuple(step for step in config.eval.at or () if step < job.steps)
+        return Draft(replace(job, pauses=pauses), report, material)
+
+    def share(self, hardware: Hardware, most: int) -> tuple[int, Hardware]:
+        """How many trials run at once, and the part of the hardware that each may plan for."""
+        asked, choices = self._base.tune.parallel, self.space.speed.get("workers", [])
+        workers = max(n if n != "auto" else 1 for n in (self._base.workers, *choices))
+        cpus = hardware.cpus * hardware.machines
+        room = int((hardware.gpus if hardware.card else cpus // _CPUS_A_WORKER) // workers)
+        if asked != "auto":
+            if hardware.card and asked > room:
+                raise UserError(
+                    f"tune.parallel={asked} needs {asked * workers} GPUs, and the cluster has "
+                    f"{hardware.gpus}. Lower it, or leave it to auto."
+                )
+            return min(asked, most), _part_of(hardware, min(asked, most))
+        heaviest = self._first | {BATCH_SIZE: max(self._batch_sizes)}
+        config = with_task_defaults(self.config_of(heaviest), self.material.task)
+        alone = plan_for(config, self.material, hardware).layout.offload if room > 1 else None
+        for slots in range(min(room, most), 1, -1):
+            plan = plan_for(config, self.material, part := _part_of(hardware, slots))
+            if plan.fits and plan.layout.offload in ("none", alone):
+                return slots, part
+        return 1, hardware
+
+
+def _part_of(hardware: Hardware, slots: int) -> Hardware:
+    if slots == 1:
+        return hardware
+    machines = max(1, hardware.machines // slots)
+    sharing = math.ceil(slots / hardware.machines)
+    return replace(
+        hardware,
+        gpus=hardware.gpus // slots,
+        machines=machines,
+        host_bytes=hardware.host_bytes / sharing,
+        cpus=hardware.cpus / sharing,
+    )
+
+
+def _key(settings: Settings, prefixes: tuple[str, ...]) -> str:
+    return to_json(
+        sorted(item for item in flatten(settings).items() if item[0].startswith(prefixes))
+    )
