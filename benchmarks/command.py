@@ -1,4 +1,4 @@
-"""`whisper-ray train` as a process that can be watched, and harmed."""
+"""A `whisper-ray` command as a process that can be watched, and harmed."""
 
 import json
 import os
@@ -19,14 +19,16 @@ _LONGEST_WAIT_S = 600
 
 
 class Command:
-    def __init__(self, settings: dict[str, Any], log: Any = sys.stderr) -> None:
-        self.settings, self._log = settings, log
+    def __init__(
+        self, settings: dict[str, Any], log: Any = sys.stderr, verb: str = "train"
+    ) -> None:
+        self.settings, self._log, self._verb = settings, log, verb
         self.folder = RunFolder(locate(str(settings["output"])))
         self.start()
 
     def start(self) -> None:
         words = [f"{key}={value}" for key, value in self.settings.items()]
-        command = [sys.executable, "-m", "whisper_ray", "train", "--json", *words]
+        command = [sys.executable, "-m", "whisper_ray", self._verb, "--json", *words]
         self.process = psutil.Popen(
             command, stdout=subprocess.PIPE, stderr=self._log, start_new_session=True
         )

@@ -27,7 +27,7 @@ def test_documented_commands_parse(monkeypatch):
     monkeypatch.chdir(ROOT)
     text = "".join(page.read_text() for page in PAGES).replace("\\\n", "")
     commands = re.findall(
-        r"^whisper-ray (?:demo|check|plan|train|evaluate) (.*)", text, re.MULTILINE
+        r"^whisper-ray (?:demo|check|plan|train|tune|evaluate) (.*)", text, re.MULTILINE
     )
     assert len(commands) > 5
     for command in commands:

@@ -290,3 +290,49 @@ def test_a_stream_keeps_its_order_and_stays_a_bounded_way_ahead(tmp_path, monkey
     assert 0 < len(rounds) < 300  # the scheduler rests while it is held back, and does not spin
     assert len(list(tmp_path.iterdir())) < 60
     assert seen + [number for number, _ in items] == list(range(3, 243))
+
+
+def test_a_stopped_sweep_goes_on_and_its_winner_can_be_repeated(mt5, tmp_path, monkeypatch):
+    table, output = write_rows(tmp_path / "pairs.jsonl", sentence_pairs(12)), tmp_path / "sweep"
+    settings = {"model": mt5, "output": output, "data": {"train": table, "eval": table}}
+    settings |= {"train.batch_size": 4, "eval": {"metric": "loss", "max_tokens": 2}}
+    space = {"train.learning_rate": [3e-4, 1e-6, 1e-2, 1e30], "train.accumulation": [1, 2]}
+    settings |= {"tune": {"search": "grid", "space": space}, "mlflow.register_as": "tuned"}
+    said = []
+
+    def stop_in_the_third_trial(_, line):
+        said.append(line)
+        if sum(line.startswith("Trial 2:") for line in said) == 1 and line.startswith("Trial 2:"):
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(Terminal, "say", stop_in_the_third_trial)
+    with pytest.raises(whisper_ray.Interrupted, match="Stopped after 2 trials"):
+        whisper_ray.tune(settings)
+    result = whisper_ray.tune(settings)
+    assert [sum(line.startswith(f"Trial {n}:") for line in said) for n in range(3)] == [1, 1, 2]
+    learning = [trial for trial in result["trials"] if trial["kind"] == "learning"]
+    statuses = {trial["config"]["train.learning_rate"]: trial["status"] for trial in learning}
+    assert statuses == {1e-2: "finished", 3e-4: "finished", 1e-6: "stopped", 1e30: "diverged"}
+    assert [path.parent for path in output.rglob("model")] == [Path(result["model_dir"]).parent]
+    assert not list(output.rglob("checkpoints"))
+    assert {group["state"] for group in placement_group_table().values()} == {"REMOVED"}
+
+    # Its workers had run other trials before, and that must leave no trace.
+    job = bare.prepare(load_config(result["best_config"], {"checkpoint.keep": 0}))
+    bare.run(job)
+    assert largest_gap(saved_weights(job.folder.model), saved_weights(result["model_dir"])) < 1e-5
+
+    client = mlflow.MlflowClient(result["mlflow_uri"], result["mlflow_uri"])
+    runs = client.search_runs([client.get_experiment_by_name("whisper-ray").experiment_id])
+    ends = {"finished": "FINISHED", "stopped": "KILLED", "diverged": "FAILED"}
+    assert {
+        r.info.run_id: (r.info.status, r.data.tags.get("mlflow.parentRunId")) for r in runs
+    } == {
+        result["mlflow_run_id"]: ("FINISHED", None),
+        **{
+            t["mlflow_run_id"]: (ends[t["status"]], result["mlflow_run_id"])
+            for t in result["trials"]
+        },
+    }
+    (version,) = client.search_model_versions("name = 'tuned'")
+    assert version.run_id == learning[0]["mlflow_run_id"]

@@ -1,25 +1,98 @@
+import threading
+import time
+
 import mlflow
 import pytest
 
 from whisper_ray.errors import UserError
-from whisper_ray.tracking import Tracker, without_secrets
+from whisper_ray.tracking import Address, StoredRun, Tracker, tracker, without_secrets
 
 
-def test_a_reopened_run_keeps_one_point_a_step(tmp_path):
-    uri, run_id = f"sqlite:///{tmp_path}/mlflow.db", None
+@pytest.fixture(scope="module")
+def uri(tmp_path_factory):
+    return f"sqlite:///{tmp_path_factory.mktemp('store')}/mlflow.db"
+
+
+@pytest.fixture
+def address(uri, request):
+    return Address(uri, request.node.name, "run", key="k")
+
+
+def runs_at(address):
+    client = mlflow.MlflowClient(address.uri)
+    return client.search_runs([client.get_experiment_by_name(address.experiment).experiment_id])
+
+
+def steps_at(address):
+    (run,) = runs_at(address)
+    history = mlflow.MlflowClient(address.uri).get_metric_history(run.info.run_id, "loss")
+    return sorted(point.step for point in history)
+
+
+def test_a_reopened_run_keeps_one_point_a_step(address):
     for steps in ([1, 2, 1, 2], [2, 3]):  # a restart of the workers, then of the command
-        tracker = Tracker(uri, "test", "run", run_id, warn=pytest.fail)
-        tracker.log_config({"train": {"max_steps": steps[-1]}})
+        sender = Tracker(address, warn=pytest.fail)
+        sender.request(lambda run, last=steps[-1]: run.describe({"train.max_steps": last}, {}))
         for step in steps:
-            tracker.log(step, {"loss": 1 / step})
-        tracker.close("FINISHED")
-        run_id = run_id or tracker.run_id
-    history = mlflow.MlflowClient(uri).get_metric_history(run_id, "loss")
-    assert sorted(point.step for point in history) == [1, 2, 3]
+            sender.log(step, {"loss": 1 / step})
+        assert sender.close("FINISHED", patience=60)
+    assert steps_at(address) == [1, 2, 3]
+
+
+def test_points_whose_answer_was_lost_are_not_sent_twice(address, monkeypatch):
+    log_batch, failures, warnings = mlflow.MlflowClient.log_batch, [True, False], []
+
+    def unreliable(client, *args, **options):
+        arrives = failures.pop() if failures else None
+        if arrives is not False:
+            log_batch(client, *args, **options)
+        if arrives is not None:
+            raise ConnectionError("cut off at https://me:hunter2@store/api")
+
+    monkeypatch.setattr(mlflow.MlflowClient, "log_batch", unreliable)
+    monkeypatch.setattr(tracker, "SEND_EVERY_S", 0.01)
+    sender = Tracker(address, warnings.append)
+    for step in range(1200):  # more than one request holds
+        sender.log(step, {"loss": 1.0})
+    assert sender.close("FINISHED", patience=60)
+    assert steps_at(address) == list(range(1200))
+    assert warnings == ["MLflow is not answering: cut off at https://store/api. The run goes on."]
+
+
+def test_a_store_that_hangs_holds_up_nothing_and_is_given_up(address, monkeypatch):
+    asked, released = threading.Event(), threading.Event()
+    monkeypatch.setattr(StoredRun, "add_points", lambda *_: (asked.set(), released.wait()))
+    monkeypatch.setattr(tracker, "SEND_EVERY_S", 0.01)
+    sender = Tracker(address, warn=pytest.fail)
+    sender.log(1, {"loss": 1.0})
+    assert asked.wait(60)
+    sender.log(2, {"loss": 0.5})
+    assert not sender.close("FINISHED", patience=0.1)
+    released.set()
+    time.sleep(0.1)
+    assert runs_at(address)[0].info.status == "RUNNING"  # it is not passed off as whole
+
+
+def test_a_run_from_before_keys_is_found_by_its_id(address):
+    client = mlflow.MlflowClient(address.uri)
+    run_id = client.create_run(client.create_experiment(address.experiment)).info.run_id
+    assert (
+        StoredRun(Address(address.uri, address.experiment, "run", "k", None, run_id)).id == run_id
+    )
+
+
+def test_no_secret_reaches_a_param_a_tag_or_a_file(address):
+    run, text = StoredRun(address), "s3://me:hunter2@host/a?region=x&X-Amz-Signature=hunter2"
+    run.describe({"data.train": text}, {"trial.reason": f"{text} failed"})
+    run.add_file("config.yaml", text)
+    (stored,) = runs_at(address)
+    kept = mlflow.artifacts.load_text(f"{stored.info.artifact_uri}/config.yaml")
+    assert kept == stored.data.params["data.train"] == "s3://host/a?region=x&X-Amz-Signature=..."
+    assert "hunter2" not in stored.data.tags["trial.reason"]
 
 
 def test_a_bad_store_is_named_without_its_password():
     with pytest.raises(UserError, match="nosuch://store/runs") as error:
-        Tracker("nosuch://me:hunter2@store/runs", "test", "run", None, warn=pytest.fail)
+        Tracker(Address("nosuch://me:hunter2@store/runs", "test", "run", "k"), warn=pytest.fail)
     assert "hunter2" not in str(error.value)
     assert without_secrets("https://a:p@ss@host/x?token=1") == "https://host/x"

@@ -1,7 +1,9 @@
 """Running `train` again on a folder. The driver and the loop are real, and share this process."""
 
 import shutil
+import sys
 
+import mlflow
 import pytest
 import torch
 
@@ -9,8 +11,10 @@ import whisper_ray
 from tests.support import largest_gap, saved_weights, sentence_pairs, write_rows
 from whisper_ray.data.feed import in_process
 from whisper_ray.errors import UserError
+from whisper_ray.storage import read_json_lines
 from whisper_ray.tasks.text.task import TextTask
-from whisper_ray.training import bare, driver, loop
+from whisper_ray.tracking import StoredRun
+from whisper_ray.training import bare, driver, loop, publishing
 
 
 @pytest.fixture
@@ -71,3 +75,27 @@ def test_adapters_never_meet_another_base_model(train, mt5, tmp_path):
     torch.save(weights, base / "pytorch_model.bin")
     with pytest.raises(UserError, match="the base model's fingerprint"):
         train(f"model={base} lora.rank=2 train.max_steps=2")
+
+
+def test_what_a_server_missed_is_sent_by_the_next_command(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(publishing, "PATIENCE_S", 0.1)
+    with monkeypatch.context() as outage:
+        outage.setattr(StoredRun, "add_points", lambda *_: 1 / 0)
+        first = train("train.max_steps=2")
+    monkeypatch.setattr(publishing, "PATIENCE_S", 60)
+    client, run_id = mlflow.MlflowClient(first["mlflow_uri"]), first["mlflow_run_id"]
+    assert not client.get_metric_history(run_id, "loss")
+    assert train("train.max_steps=2 mlflow.log_model=true") == first
+    assert [point.step for point in client.get_metric_history(run_id, "loss")] == [1, 2]
+    run = client.get_run(run_id)
+    assert run.info.status == "FINISHED"
+    assert {"version.torch", "data.train.fingerprint"} <= run.data.tags.keys()
+    files = {file.path for file in client.list_artifacts(run_id)}
+    assert files == {"config.yaml", "plan.json", "predictions-2.json", "model"}
+
+    monkeypatch.setattr(sys, "path", list(sys.path))  # MLflow adds the model's copy of the code
+    served = mlflow.pyfunc.load_model(f"{run.info.artifact_uri}/model")
+    sources = [pair["source"] for pair in sentence_pairs(2)]
+    scored = [row["prediction"] for row in read_json_lines(tmp_path / "run/predictions.jsonl")]
+    for written, start in zip(served.predict({"text": sources}), scored, strict=True):
+        assert start and written.startswith(start)

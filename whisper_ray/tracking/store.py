@@ -3,6 +3,7 @@
 import logging
 import os
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -133,6 +134,8 @@ class StoredRun:
         from mlflow.types import ColSpec, Schema
 
         column = ColSpec("binary", "audio") if takes_audio else ColSpec("string", "text")
+        # It asks for an example input, which would be the user's data.
+        warnings.filterwarnings("ignore", ".*An input example was not provided")
         with tempfile.TemporaryDirectory(prefix="whisper-ray-") as scratch:
             mlflow.pyfunc.save_model(
                 f"{scratch}/model",

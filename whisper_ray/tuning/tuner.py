@@ -74,6 +74,8 @@ class Tuner:
                     verbose=0,
                 )
             self.read_notes()
+            for reserved in self._reserved.values():  # Tune gives its actors only 5 s to tidy up
+                ray.util.remove_placement_group(reserved)
         finally:
             ray.kill(self._desk)
 

@@ -1,0 +1,108 @@
+"""A sweep's decisions, with made-up results in place of training."""
+
+import math
+
+import pytest
+
+from tests.support import sentence_pairs, write_rows
+from whisper_ray.config import load_config
+from whisper_ray.errors import RunError, UserError
+from whisper_ray.planner.hardware import GIB, Card, Hardware
+from whisper_ray.terminal import Terminal
+from whisper_ray.tuning import verdict
+from whisper_ray.tuning.foreman import Foreman
+from whisper_ray.tuning.ledger import Ledger
+from whisper_ray.tuning.workshop import Workshop
+
+RATE, BATCH = "train.learning_rate", "train.batch_size"
+MACHINE = Hardware(None, 0, 64 * GIB, 2)
+
+
+@pytest.fixture
+def foreman_of(mt5, tmp_path):
+    table = write_rows(tmp_path / "pairs.jsonl", sentence_pairs(64))
+    settings = {"model": mt5, "output": tmp_path, "data": {"train": table, "eval": table}}
+
+    def make(*sources):
+        config = load_config(settings, {BATCH: 4}, *sources)
+        workshop = Workshop(config, Terminal())
+        ledger = Ledger.open(tmp_path, {"space": workshop.space.describe()})
+        return Foreman(config, workshop, ledger, Terminal(), lambda: None)
+
+    return make
+
+
+def finished(trial):
+    """Best at a rate of 1e-3, and fastest in two passes."""
+    metrics = {"chrf": -abs(math.log10(trial.config.get(RATE, 1e-3)) + 3)}
+    speed = 20.0 if trial.config.get("train.accumulation") == 2 else 10.0
+    curve = [{"examples": trial.examples_planned, **metrics}]
+    return {"status": "finished", "metrics": metrics, "curve": curve, "examples_per_second": speed}
+
+
+def run_out(foreman, result=finished, most=99):
+    drafts = []
+    while len(drafts) < most and (found := foreman.next(MACHINE)):
+        foreman.hear(found[0].number, result(found[0]))
+        drafts.append(found[1])
+    return drafts
+
+
+def test_accumulation_is_timed_for_the_winner_alone(foreman_of):
+    foreman = foreman_of("tune.trials=3")
+    drafts, ledger = run_out(foreman), foreman.ledger
+    assert [trial.kind for trial in ledger.trials] == ["learning"] * 3 + ["speed"] * 3
+    assert (ledger.trials[0].config[RATE], ledger.trials[0].config[BATCH]) == (3e-4, 4)
+    assert {draft.examples for draft in drafts[:3]} == {192}
+    assert [draft.job.evaluation for draft in drafts[3:]] == [None] * 3
+    winner = ledger.winner("chrf")
+    best = verdict.best_settings(ledger, foreman.workshop, winner)
+    assert best == winner.config | {"train.accumulation": 2}
+
+
+def test_a_reopened_sweep_proposes_what_an_unbroken_one_does(foreman_of, tmp_path):
+    words = ("tune.trials=7", f"tune.space.{RATE}={{min: 1e-6, max: 1e-1, log: true}}")
+    run_out(unbroken := foreman_of(*words))
+    (tmp_path / "sweep.json").unlink()
+    run_out(first := foreman_of(*words), most=5)
+    first.next(MACHINE)  # and then it is killed
+    assert len(run_out(second := foreman_of(*words))) == 2
+    assert second.ledger.trials == unbroken.ledger.trials
+    assert not foreman_of(*words).has_work()
+    with pytest.raises(UserError, match="holds a different sweep"):
+        foreman_of(f"tune.space.{RATE}=[1e-3]")
+
+
+def test_what_cannot_run_costs_no_trial(foreman_of):
+    foreman = foreman_of("tune.search=grid", "tune.space.train.precision=[fp16, fp32]")
+    run_out(foreman)
+    assert [trial.config for trial in foreman.ledger.trials] == [{"train.precision": "fp32"}]
+    assert "fp16" in foreman.ledger.ruled_out[0]["reason"]
+
+
+def test_the_base_model_is_scored_once(foreman_of):
+    foreman = foreman_of("tune.trials=2", f"tune.space.{RATE}=[1e-3, 1e-4]")
+    drafts = run_out(foreman, lambda trial: finished(trial) | {"baseline": {"chrf": 1.0}})
+    assert [draft.job.has_baseline for draft in drafts] == [False, True]
+
+
+def test_a_fault_in_every_trial_ends_the_sweep_early_and_is_tried_again(foreman_of):
+    foreman = foreman_of()
+    assert len(run_out(foreman, lambda _: {"status": "failed", "reason": "No disk."})) == 3
+    with pytest.raises(RunError, match="Trial 0 failed: No disk"):
+        verdict.require_winner(foreman.ledger, "chrf")
+    assert foreman_of().next(MACHINE)[0].number == 0
+
+
+def test_time_runs_out_only_once_there_is_a_winner(foreman_of):
+    results = iter([lambda _: {"status": "diverged"}, finished])
+    assert len(run_out(foreman_of("tune.minutes=1e-9"), lambda trial: next(results)(trial))) == 2
+
+
+def test_each_gpu_gets_a_trial(foreman_of):
+    cards = Hardware(Card("A100", 80 * GIB, True), 4, 256 * GIB, 32)
+    assert foreman_of().workshop.share(cards, most=12)[0] == 4
+    assert foreman_of("workers=2").workshop.share(cards, most=12)[0] == 2
+    assert foreman_of().workshop.share(MACHINE, most=12) == (1, MACHINE)
+    with pytest.raises(UserError, match="needs 5 GPUs, and the cluster has 4"):
+        foreman_of("tune.parallel=5").workshop.share(cards, most=12)
