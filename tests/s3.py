@@ -19,8 +19,8 @@ CREDENTIALS = {
 
 
 class S3Server:
-    def __init__(self, folder):
-        self._folder = folder
+    def __init__(self, folder, host="127.0.0.1"):
+        self._folder, self._host = folder, host
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.endpoint = f"http://127.0.0.1:{self.port}"
@@ -35,7 +35,14 @@ class S3Server:
             "MINIO_BROWSER": "off",
             "MINIO_UPDATE": "off",
         }
-        command = [MINIO, "server", "--quiet", "--address", f"127.0.0.1:{self.port}", self._folder]
+        command = [
+            MINIO,
+            "server",
+            "--quiet",
+            "--address",
+            f"{self._host}:{self.port}",
+            self._folder,
+        ]
         self._process = subprocess.Popen(
             command, env=os.environ | settings, stdout=subprocess.DEVNULL
         )

@@ -149,7 +149,7 @@ def test_two_zero3_workers_match_plain_pytorch_across_an_outage(whisper, tmp_pat
     }
 
     with monkeypatch.context() as patch:
-        on_phase(patch, "Starting Ray", lambda: fragile.rename(tmp_path / "away"))
+        on_phase(patch, "Joining Ray", lambda: fragile.rename(tmp_path / "away"))
         with pytest.raises(whisper_ray.RunError, match=f"{fragile.name} could not be read in 4"):
             whisper_ray.train(settings, workers=2, zero={"stage": 3})
     assert [row["line"] for row in read_json_lines(folder.predictions)] == [1, 2, 3, 4, 5]
@@ -190,7 +190,7 @@ def test_a_ruinous_run_is_flagged_and_stock_tools_agree_on_its_model(tmp_path, m
     rotting = write_tone(tmp_path / "rots.wav")
     extra = [{"path": str(rotting), "text": "Gone."}]
     held_out = demo_clips(2, "eval")
-    on_phase(monkeypatch, "Starting Ray", lambda: rotting.write_bytes(b"not audio" * 100))
+    on_phase(monkeypatch, "Joining Ray", lambda: rotting.write_bytes(b"not audio" * 100))
     result = whisper_ray.train(
         model=WHISPER,
         output=tmp_path / "run",
@@ -280,7 +280,9 @@ def test_a_stream_keeps_its_order_and_stays_a_bounded_way_ahead(tmp_path, monkey
 
     monkeypatch.setattr(stream, "BUFFER_BYTES", 8 * 2**20)
     monkeypatch.setattr(stream, "_ITEMS_PER_DATASET", 200)
-    items = stream.RayStreams(0.5, 2, warn=print)(Megabytes(), range(3, 243), 0, 1)
+    items = stream.RayStreams(lambda: ({"num_cpus": 0.5}, 2), print)(
+        Megabytes(), range(3, 243), 0, 1
+    )
     seen = [next(items)[0]]
     rounds, update_metrics = [], StreamingExecutor.update_metrics
     monkeypatch.setattr(

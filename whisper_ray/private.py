@@ -125,3 +125,19 @@ def train_callbacks(
 def abort_training(controller: Any) -> None:
     """As Ray Train's own Ctrl-C does. It ends the workers, frees what they held, and exits."""
     controller.abort.remote()
+
+
+def autoscaler_refuses(resource: str) -> bool:
+    """Whether it calls a placement group for this resource infeasible, with no node on its way.
+
+    A failed launch, as for want of spot machines, may yet succeed. `ray status` omits all this.
+    """
+    import ray
+    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
+
+    client = ray._raylet.GcsClient(ray.get_runtime_context().gcs_address)
+    state = GetClusterStatusReply.FromString(client.get_cluster_status()).autoscaling_state
+    if state.pending_instances or state.pending_instance_requests or state.failed_instance_requests:
+        return False
+    gangs = state.infeasible_gang_resource_requests
+    return any(resource in wish.resources_bundle for gang in gangs for wish in gang.requests)

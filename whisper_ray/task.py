@@ -65,6 +65,8 @@ class Update:
 
     step: int
     passes: list[Batch]
+    seconds: float = field(default=0.0, compare=False)
+    """That a data task took to make it."""
 
 
 class Task(Protocol):

@@ -67,6 +67,14 @@ def training(result: dict[str, Any]) -> str:
         f"evaluation {duration(seconds['eval'])}, saving {duration(seconds['checkpoint'])}, "
         f"start-up {duration(seconds['startup'])}.",
     ]
+    if cpus := result.get("data_cpus_per_trainer"):  # a stored result may be older than this field
+        is_starved = result["limited_by"] == "data"
+        lines.append(
+            f"{result['limited_by'].capitalize()} was the limit. To stay fed, each trainer needs "
+            f"{cpus:.2g} CPUs of preprocessing."
+            + " Add CPU nodes, or bring the data nearer."
+            * is_starved
+        )
     if result["stopped_early"]:
         lines.append("It stopped early, because the score had stopped improving.")
     if result["model_step"] != result["steps"]:

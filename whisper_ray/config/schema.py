@@ -242,7 +242,7 @@ class Config(Section):
     output: PathOrUri | None = None
     """The run's folder or URI."""
     workers: PositiveInt | Auto = "auto"
-    """Training processes. `auto` is one for each GPU that an update can keep busy, or one."""
+    """Training processes. `auto`: one for each GPU or trainer node that an update can keep busy."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` is `cuda` if the cluster has a GPU."""
     data: DataConfig = DataConfig()

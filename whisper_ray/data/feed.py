@@ -1,6 +1,7 @@
 """What one rank consumes, addressed by number. Any process can make any item, in any order."""
 
 import math
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,10 +29,11 @@ class TrainingFeed:
     limits: PassLimits
 
     def make(self, number: int, rank: int, ranks: int) -> Update:
+        started = time.perf_counter()
         examples = self.index.examples(self.schedule.examples(number))
         rows = self.task.arrange(examples, self.schedule.random(number))
-        passes = deal(rows, ranks, self.limits)[rank]
-        return Update(number, [self.task.encode(rows_of_pass) for rows_of_pass in passes])
+        passes = list(map(self.task.encode, deal(rows, ranks, self.limits)[rank]))
+        return Update(number, passes, time.perf_counter() - started)
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,13 @@ class Index:
     def column(self, name: str) -> np.ndarray:
         return np.asarray(self.table[name]) if len(self) else np.zeros(0)
 
+    def some_files(self) -> list[str]:
+        """Of those that data tasks will open. Text travels in the index, and has none."""
+        if "audio" not in self.table.column_names:
+            return []
+        examples = self.examples(np.linspace(0, len(self) - 1, 5).astype(int))
+        return list(dict.fromkeys(example["audio"] for example in examples))
+
     def sample(self) -> str | None:
         """The first example, so that a wrongly inferred column is seen at once."""
         if not len(self):

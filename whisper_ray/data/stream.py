@@ -32,8 +32,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class RayStreams:
-    task_cpus: float
-    tasks: int
+    tasks: Callable[[], tuple[dict[str, Any], int]]
+    """Ray's options for a data task, and how many may run. It is asked anew for each dataset."""
     warn: Callable[[str], None]
 
     def __call__(self, feed: Feed[T], numbers: range, rank: int, ranks: int) -> Stream[T]:
@@ -62,19 +62,25 @@ class RayStreams:
         context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
             object_store_memory=BUFFER_BYTES
         )
+        options, at_once = self.tasks()
         return dataset.map_batches(
             make.items,
             batch_size=None,
             batch_format="pyarrow",
-            num_cpus=self.task_cpus,
-            compute=ray.data.TaskPoolStrategy(size=self.tasks),
+            compute=ray.data.TaskPoolStrategy(size=at_once),
+            **options,
         )
 
     def _report_wait(self, seconds: float) -> None:
-        free = ray.available_resources().get("CPU", 0)
+        options, free = self.tasks()[0], ray.available_resources()
+        needs = {"CPU": options["num_cpus"], **options.get("resources", {})}
+        each = " and ".join(
+            f"{n:g} {name} ({free.get(name, 0):g} free)" for name, n in needs.items()
+        )
+        where = " on a CPU node" * (len(options) > 1)
         self.warn(
-            f"No data has arrived for {seconds:.0f} s. A data task needs {self.task_cpus:g} CPUs, "
-            f"and the cluster has {free:g} free. If that is enough, the storage is slow."
+            f"No data has arrived for {seconds:.0f} s. A data task needs {each}{where}. "
+            "If there is enough, the storage is slow."
         )
 
 

@@ -58,6 +58,8 @@ class Hardware:
     is_named: bool = False
     has_ray: bool = False
     """Ray and the driver are running, so `host_bytes` is what they left."""
+    trainers: int = 0
+    """Without cards: the places that nodes offer to trainers, if any do."""
 
     def workers_on_a_machine(self, workers: int) -> int:
         if self.card:

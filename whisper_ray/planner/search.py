@@ -115,11 +115,16 @@ def _passes(config: Config, workload: Workload, device: str, workers: int) -> li
 
 def choose_workers(config: Config, hardware: Hardware, useful: int) -> int:
     if config.workers == "auto":
-        return max(1, min(hardware.gpus, useful))
+        return max(1, min(hardware.gpus or hardware.trainers, useful))
     if hardware.card and config.workers > hardware.gpus:
         raise UserError(
             f"workers={config.workers} needs {config.workers} GPUs, and the cluster has "
             f"{hardware.gpus}. Lower workers, add GPUs, or set device=cpu."
+        )
+    if 0 < hardware.trainers < config.workers:
+        raise UserError(
+            f"workers={config.workers} is more than the {hardware.trainers} that the cluster's "
+            "`trainer` resources make room for. Lower workers, or add nodes."
         )
     return config.workers
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -10,11 +11,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
-from whisper_ray import private
+from whisper_ray import memory, private
 from whisper_ray.errors import UserError
 
-_MOST_DATA_TASKS = 8  # for each trainer
-_ANSWER_WAIT_S = 30
+TRAINER, DECODER = "trainer", "decoder"  # custom resources, by which a node can state its role
+
+_MOST_DATA_TASKS = 16  # for each trainer; a stream's buffer holds no more of their results
+_ANSWER_WAIT_S = 60
 
 T = TypeVar("T")
 
@@ -24,6 +27,31 @@ class Node:
     cpus: float
     gpus: int
     id: str = ""
+    name: str = ""
+    trainers: int = 0
+    decoders: float = 0
+    is_head: bool = False
+    is_managed: bool = False
+    """Ray's launcher or KubeRay started it, so an autoscaler may start more."""
+
+    @classmethod
+    def of(cls, entry: dict[str, Any]) -> "Node":
+        """From an item of `ray.nodes()`."""
+        has = entry["Resources"]
+        return cls(
+            has.get("CPU", 0),
+            int(has.get("GPU", 0)),
+            entry["NodeID"],
+            f"{entry['NodeManagerHostname']} ({entry['NodeManagerAddress']})",
+            int(has.get(TRAINER, 0)),
+            has.get(DECODER, 0),
+            is_head="node:__internal_head__" in has,
+            is_managed=bool(entry["Labels"].get("ray.io/node-group")),
+        )
+
+    def places(self, device: str) -> int:
+        """For trainers, by the node's own word."""
+        return self.gpus if device == "cuda" else self.trainers
 
 
 @dataclass(frozen=True)
@@ -39,19 +67,35 @@ class Cluster:
         import ray
 
         alive = [node for node in ray.nodes() if node["Alive"]]
-        return cls(
-            [
-                Node(n["Resources"].get("CPU", 0), int(n["Resources"].get("GPU", 0)), n["NodeID"])
-                for n in alive
-            ],
-            is_local=[node["NodeManagerAddress"] for node in alive] in (["127.0.0.1"], ["::1"]),
-        )
+        addresses = [node["NodeManagerAddress"] for node in alive]
+        return cls(list(map(Node.of, alive)), is_local=addresses in (["127.0.0.1"], ["::1"]))
 
     def hosts(self, device: str) -> list[Node]:
-        """The nodes that can hold a trainer."""
-        if hosts := [node for node in self.nodes if node.cpus and (device == "cpu" or node.gpus)]:
-            return hosts
-        raise UserError("This Ray offers no CPUs for training. Start its nodes with --num-cpus.")
+        """The nodes that can hold a trainer. On CPUs that is any, unless some offer to."""
+        able = [node for node in self.nodes if node.cpus]
+        hosts = [node for node in able if node.places(device)] or able * (device == "cpu")
+        if not hosts:
+            raise UserError(
+                "This Ray offers no CPUs for training. Start its nodes with --num-cpus."
+            )
+        return hosts
+
+    def cpu_nodes(self, device: str) -> list[Node]:
+        """Those that are there only to preprocess. The head is one only if it says so."""
+        if not any(node.places(device) for node in self.nodes):
+            return []
+        others = [node for node in self.nodes if node.cpus and not node.places(device)]
+        return [n for n in others if n.decoders] or [n for n in others if not n.is_head]
+
+    def decoders(self, device: str) -> list[Node]:
+        """The nodes where data tasks run."""
+        return self.cpu_nodes(device) or [node for node in self.nodes if node.cpus]
+
+    def describe(self, device: str) -> str:
+        cpu_nodes, hosts = self.cpu_nodes(device), len(self.hosts(device))
+        cpus = sum(node.cpus for node in cpu_nodes)
+        data = f"{len(cpu_nodes)} other nodes, with {cpus:g} CPUs" if cpu_nodes else "the same"
+        return f"Trainers can run on {hosts} node{'s' * (hosts > 1)}, and preprocessing on {data}."
 
     @property
     def cpus(self) -> float:
@@ -60,6 +104,10 @@ class Cluster:
     @property
     def gpus(self) -> int:
         return sum(node.gpus for node in self.nodes)
+
+    @property
+    def trainers(self) -> int:
+        return sum(node.trainers for node in self.nodes)
 
 
 @dataclass(frozen=True)
@@ -72,11 +120,31 @@ class Placement:
     threads: int
     data_task_cpus: float
     data_tasks: int
+    on_trainer_nodes: bool = False
+    apart: Literal["by_resource", "by_exclusion"] | None = None
+    """How data tasks are kept on the CPU nodes, if there are any."""
 
     @property
     def resources(self) -> dict[str, float]:
         """Of one trainer."""
-        return {"CPU": self.trainer_cpus} | ({"GPU": 1} if self.device == "cuda" else {})
+        place = (
+            {"GPU": 1} if self.device == "cuda" else {TRAINER: 1} if self.on_trainer_nodes else {}
+        )
+        return {"CPU": self.trainer_cpus} | place
+
+    def data_task(self, cluster: Cluster) -> tuple[dict[str, Any], int]:
+        """Ray's options for one, and how many a trainer may run. Nodes come and go in a run."""
+        options: dict[str, Any] = {"num_cpus": self.data_task_cpus}
+        if not self.apart:
+            return options, self.data_tasks
+        if self.apart == "by_resource":
+            options["resources"] = {DECODER: self.data_task_cpus}
+        else:
+            others = (n.id for n in cluster.nodes if n.is_head or n.places(self.device))
+            options["label_selector"] = {"ray.io/node-id": f"!in({','.join(others)})"}
+        # Twice what the nodes hold: a queue is what makes an autoscaler add more.
+        room = sum(node.cpus for node in cluster.cpu_nodes(self.device)) / self.data_task_cpus
+        return options, min(_MOST_DATA_TASKS, max(2, math.ceil(2 * room / self.workers)))
 
 
 def place(cluster: Cluster, workers: int, device: Literal["cpu", "cuda"]) -> Placement:
@@ -86,19 +154,32 @@ def place(cluster: Cluster, workers: int, device: Literal["cpu", "cuda"]) -> Pla
             f"workers={workers} needs {workers} GPUs, and the cluster has {cluster.gpus}. "
             "Lower workers, add GPUs, or set device=cpu."
         )
+    on_trainer_nodes = device == "cpu" and cluster.trainers > 0
     hosts = cluster.hosts(device)
-    if device == "cuda":
-        share = min(node.cpus / min(node.gpus, workers) for node in hosts)
-        trainer_cpus, threads = _request(min(1, share / 2)), max(1, int(share / 2))
+    if device == "cuda" or on_trainer_nodes:
+        share = min(node.cpus / min(node.places(device), workers) for node in hosts)
     else:
         # The largest share that gives every worker a place.
         shares = (node.cpus / count for node in hosts for count in range(1, workers + 1))
         share = sorted(shares, reverse=True)[workers - 1]
+    if device == "cuda":
+        trainer_cpus, threads = _request(min(1, share / 2)), max(1, int(share / 2))
+    else:
         trainer_cpus, threads = _request(share * 0.75), max(1, int(share))
     spare = (cluster.cpus - workers * trainer_cpus) / workers
     task_cpus = _request(min(1, spare, share - trainer_cpus))
-    tasks = min(_MOST_DATA_TASKS, max(1, int(spare / task_cpus)))
-    return Placement(workers, device, trainer_cpus, threads, task_cpus, tasks)
+    tasks = min(_MOST_DATA_TASKS // 2, max(1, int(spare / task_cpus)))
+    placement = Placement(
+        workers, device, trainer_cpus, threads, task_cpus, tasks, on_trainer_nodes
+    )
+    if not (cpu_nodes := cluster.cpu_nodes(device)):
+        return placement
+    return replace(
+        placement,
+        threads=max(1, int(share)),
+        data_task_cpus=min(1, *(min(n.cpus, n.decoders or n.cpus) for n in cpu_nodes)),
+        apart="by_resource" if cpu_nodes[0].decoders else "by_exclusion",
+    )
 
 
 def _request(cpus: float) -> float:
@@ -171,21 +252,38 @@ def _on(node_id: str) -> Any:
     return NodeAffinitySchedulingStrategy(node_id, soft=False)
 
 
-def on_nodes(ask: Callable[[int], T], nodes: list[Node], gpus: int = 0) -> list[T]:
-    """The answers of those that give one in time. `ask` is told how many GPUs it holds."""
+def on_nodes(ask: Callable[[str], T], nodes: list[Node], gpus: int = 0) -> dict[Node, T]:
+    """The answers of those that give one in time. `ask` is told its node's id."""
     import ray
 
-    task = ray.remote(num_cpus=0, num_gpus=gpus)(ask)
-    asked = [task.options(scheduling_strategy=_on(node.id)).remote(gpus) for node in nodes]
-    ready, late = ray.wait(asked, num_returns=len(asked), timeout=_ANSWER_WAIT_S)
-    for question in late:
-        ray.cancel(question)
-    answers = []
-    for answer in ready:
+    def answer(pickled: bytes, node: str) -> T | ImportError:  # sent whole: it needs no package
         try:
-            answers.append(ray.get(answer))
+            return pickle.loads(pickled)(node)
+        except ImportError as error:
+            return error
+
+    task, question = ray.remote(num_cpus=0, num_gpus=gpus)(answer), pickle.dumps(ask)
+    asked = {task.options(scheduling_strategy=_on(n.id)).remote(question, n.id): n for n in nodes}
+    ready, late = ray.wait(list(asked), num_returns=len(asked), timeout=_ANSWER_WAIT_S)
+    for pending in late:
+        ray.cancel(pending)
+    answers = {}
+    for reference in ready:
+        try:
+            found = ray.get(reference)
         except ray.exceptions.RayTaskError:
             raise
         except ray.exceptions.RayError:
             continue  # its node has just gone
+        if isinstance(found, ImportError):
+            raise UserError(
+                f"The node {asked[reference].name} cannot run this version of whisper-ray: {found}."
+                "\nInstall it there, or submit the command as a Ray job, which takes it along."
+            )
+        answers[asked[reference]] = found
     return answers
+
+
+def kills(node: str) -> int:
+    """For `on_nodes`. It is here because this module is quick to import."""
+    return memory.kills()

@@ -13,7 +13,7 @@ import ray
 
 from whisper_ray import memory
 from whisper_ray.errors import Diverged, Interrupted, RunError
-from whisper_ray.training.cluster import Cluster, Placement, on_nodes
+from whisper_ray.training.cluster import Cluster, Placement, kills, on_nodes
 from whisper_ray.training.events import Began, Event, Failed, Warned
 from whisper_ray.training.job import Job
 from whisper_ray.training.launch import TrainRun
@@ -182,7 +182,7 @@ class Crew:
         if self._cluster.is_local:
             now = {"": memory.kills()}
         else:
-            now = dict(on_nodes(_kills, Cluster.now().nodes))
+            now = {node.id: count for node, count in on_nodes(kills, Cluster.now().nodes).items()}
         before, self._kills = self._kills, now
         return sum(count - before.get(node, count) for node, count in now.items())
 
@@ -222,7 +222,3 @@ class Crew:
             for name, amount in self.placement.resources.items()
         )
         return f"The workers have not started. They need {amounts}; `ray status` shows the rest."
-
-
-def _kills(gpus: int) -> tuple[str, int]:
-    return ray.get_runtime_context().get_node_id(), memory.kills()

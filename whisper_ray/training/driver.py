@@ -9,8 +9,9 @@ from typing import Any
 from whisper_ray.config import Config
 from whisper_ray.data.index import Index
 from whisper_ray.errors import Interrupted, UserError, did_you_mean
-from whisper_ray.locations import locate, with_retries
+from whisper_ray.locations import with_retries
 from whisper_ray.planner import wording
+from whisper_ray.planner.hardware import Hardware
 from whisper_ray.planner.plan import plan_evaluation
 from whisper_ray.planner.workload import longest_in
 from whisper_ray.storage import RunFolder, read_json, read_json_lines, write_json_lines
@@ -19,7 +20,7 @@ from whisper_ray.tasks import create_task
 from whisper_ray.terminal import Terminal
 from whisper_ray.training.chatter import logged_to
 from whisper_ray.training.checkpoint import Checkpoint, latest_checkpoint
-from whisper_ray.training.cluster import connected, place
+from whisper_ray.training.cluster import connected, place, running_ray
 from whisper_ray.training.corpora import Material, load_corpus
 from whisper_ray.training.crew import Crew, Director
 from whisper_ray.training.directors import EvaluationDirector, TrainingDirector
@@ -31,11 +32,13 @@ from whisper_ray.training.job import (
     evaluation_feed,
     with_task_defaults,
 )
+from whisper_ray.training.lasting import lasting, lasting_output
 from whisper_ray.training.lock import locked
 from whisper_ray.training.outcome import standings_in
 from whisper_ray.training.planning import blueprint_of, plan_for, require_room
 from whisper_ray.training.progress import Progress
 from whisper_ray.training.publishing import send_what_is_missing
+from whisper_ray.training.reach import require_reach
 from whisper_ray.training.recorder import Recorder
 from whisper_ray.training.signals import stop_requests
 from whisper_ray.training.survey import survey
@@ -45,7 +48,7 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
     started = time.monotonic()
     if config.output is None:
         raise UserError("Set output to a folder for the run, as in output=runs/first.")
-    folder = RunFolder(locate(config.output))
+    folder = RunFolder(lasting_output(config, terminal.warn))
     material = Material.load(config, terminal)
     task, training, held_out = material.task, material.training, material.held_out
     config, corpora = with_task_defaults(config, task), material.corpora
@@ -61,7 +64,7 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
             checkpoint = _find_checkpoint(folder, terminal)
 
         terminal.begin("Planning")
-        hardware = survey(config, terminal.warn)
+        hardware = survey(config, terminal.say)
         passes = earlier_passes(config, record) if record and checkpoint else None
         plan = plan_for(config, material, hardware, passes)
         report = plan.report(steps - (checkpoint.step if checkpoint else 0))
@@ -69,7 +72,7 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
         job = TrainingJob.of(plan.config, task, training, held_out, plan.budget.heaviest)
         job = replace(job, resume_from=checkpoint)
         terminal.say(_describe(job, report))
-        _fetch(task, terminal)
+        fetch(task, hardware, terminal)
 
         with Recorder(job, report, corpora, terminal, check_lock) as recorder:
             director = TrainingDirector(job, recorder, terminal)
@@ -86,11 +89,12 @@ def evaluate(config: Config, terminal: Terminal) -> dict[str, Any]:
     index = load_corpus(config, task, "eval", terminal)
     blueprint = blueprint_of(task, config.model_copy(update={"task": task.name}))
     longest = longest_in(task, index, blueprint.longest)
-    config = plan_evaluation(config, blueprint, longest, survey(config, terminal.warn))
-    output = locate(config.output or tempfile.mkdtemp(prefix="whisper-ray-evaluate-"))
+    hardware = survey(config, terminal.say)
+    config = plan_evaluation(config, blueprint, longest, hardware)
+    output = lasting("output", config.output or tempfile.mkdtemp(prefix="whisper-ray-evaluate-"))
     output.mkdir(parents=True, exist_ok=True)
     job, progress = Job(config, task, evaluation_feed(config, task, index)), Progress(terminal)
-    _fetch(task, terminal)
+    fetch(task, hardware, terminal)
     _run(job, EvaluationDirector(job, progress), RunFolder(output), terminal)
     scored = progress.last_scored
     assert scored is not None
@@ -104,17 +108,21 @@ def evaluate(config: Config, terminal: Terminal) -> dict[str, Any]:
     }
 
 
-def _fetch(task: Task, terminal: Terminal) -> None:
-    terminal.begin(f"Fetching {task.model.name}")
-    task.model.folder_with_weights()
+def fetch(task: Task, hardware: Hardware, terminal: Terminal) -> None:
+    """On a cluster the trainers' nodes fetch their own copies, and this one may need none."""
+    if not hardware.has_ray:
+        terminal.begin(f"Fetching {task.model.name}")
+        task.model.folder_with_weights()
 
 
 def _run(job: Job, director: Director, folder: RunFolder, terminal: Terminal) -> None:
     config = job.config
     assert config.workers != "auto" and config.device != "auto"
-    terminal.begin("Starting Ray")
+    terminal.begin("Joining Ray" if running_ray() else "Starting Ray")
     with logged_to(folder.log), connected() as cluster:
         placement = place(cluster, config.workers, config.device)
+        output = job.folder.path if isinstance(job, TrainingJob) else None
+        require_reach(cluster, config.device, job.task, job.corpora, output, terminal)
         terminal.begin("Starting the workers")
         with stop_requests() as asked, closing(Crew(cluster, placement, asked)) as crew:
             crew.begin(director)

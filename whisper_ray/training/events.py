@@ -30,6 +30,7 @@ class Stepped:
     loss_scale: float | None
     host_gib: float | None = None
     device_gib: float | None = None
+    data_seconds: float | None = None
 
 
 @dataclass(frozen=True)

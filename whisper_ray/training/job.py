@@ -22,6 +22,10 @@ class Job:
     task: Task
     evaluation: EvaluationFeed | None
 
+    @property
+    def corpora(self) -> list[Index]:
+        return [self.evaluation.index] if self.evaluation else []
+
 
 @dataclass(frozen=True)
 class TrainingJob(Job):
@@ -62,6 +66,10 @@ class TrainingJob(Job):
         evaluation = self.evaluation and evaluation_feed(config, self.task, self.evaluation.index)
         training = replace(self.training, limits=pass_limits(config))
         return replace(self, config=config, training=training, evaluation=evaluation or None)
+
+    @property
+    def corpora(self) -> list[Index]:
+        return [self.training.index, *super().corpora]
 
     @property
     def steps_done(self) -> int:

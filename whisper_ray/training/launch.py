@@ -12,7 +12,7 @@ import ray.train.torch
 from whisper_ray import private
 from whisper_ray.training.cluster import Cluster, Placement
 from whisper_ray.training.mailbox import Controller, Lost
-from whisper_ray.training.worker import LoopbackConfig, Worker
+from whisper_ray.training.worker import SelfJoining, Worker
 
 _ABORT_WAIT_S = 70  # the controller is deaf for up to a minute while it starts workers
 
@@ -31,7 +31,7 @@ class TrainRun:
         )
         trainer = ray.train.torch.TorchTrainer(
             Worker(placement, mailbox, rendezvous).run,
-            torch_config=LoopbackConfig() if rendezvous else ray.train.torch.TorchConfig(),
+            torch_config=SelfJoining(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers,
                 use_gpu=placement.device == "cuda",

@@ -101,13 +101,11 @@ class _Training:
         with self.world.doing(f"computing update {step}"):
             loss, tokens, examples = engine.apply(update, rate)
         seconds, passes = time.perf_counter() - started, len(update.passes)
+        waited, making = self.world.most(waited, update.seconds)  # one rank's wait holds up all
         if self.world.leads:
-            counts, times = (examples, tokens, passes), (seconds, waited)
-            self.report(
-                Stepped(
-                    step, loss, rate, *counts, *times, engine.loss_scale, *self.world.gib_held()
-                )
-            )
+            counts, times = (examples, tokens, passes), (seconds, min(waited, seconds))
+            state = (engine.loss_scale, *self.world.gib_held())
+            self.report(Stepped(step, loss, rate, *counts, *times, *state, making))
 
         self._non_finite = 0 if math.isfinite(loss) else self._non_finite + 1
         if self._non_finite == NON_FINITE_PATIENCE:

@@ -11,6 +11,8 @@ from whisper_ray.training.job import TrainingJob
 from whisper_ray.training.progress import Progress
 from whisper_ray.training.standings import Standings
 
+_STARVED = 0.05  # of the training time, spent waiting for data
+
 Rows = list[dict[str, Any]]
 
 
@@ -37,6 +39,18 @@ def standings_in(rows: Rows, config: Config, held_out: Index | None) -> Standing
         if row["step"] and (scores := scores_at([row], row["step"], prefix)):
             standings = standings.with_scores(row["step"], scores)
     return standings
+
+
+def bottleneck(updates: Rows) -> dict[str, Any]:
+    """A trainer needs as many CPUs as make its updates in the time that computing them takes."""
+    timed = [row for row in updates[1:] or updates if "data_seconds" in row]
+    seconds, waited, making = (
+        sum(row[key] for row in timed) for key in ("seconds", "data_wait", "data_seconds")
+    )
+    return {
+        "limited_by": "data" if waited > _STARVED * seconds else "compute",
+        "data_cpus_per_trainer": making / (seconds - waited) if seconds > waited else None,
+    }
 
 
 def summarise(
@@ -73,6 +87,7 @@ def summarise(
         "stopped_early": len(updates) < job.steps,
         "examples_seen": examples,
         "examples_per_second": examples / sum(row["seconds"] for row in updates),
+        **bottleneck(updates),
         "rejected": sum(len(index.rejects) for index in corpora.values() if index),
         "baseline": baseline,
         "final": final,

@@ -22,7 +22,7 @@ from whisper_ray.training.survey import survey
 
 
 def plan(config: Config, terminal: Terminal) -> dict[str, Any]:
-    hardware = named(config.hardware) or survey(config, _refuse_to_wait)
+    hardware = named(config.hardware) or survey(config, _refuse_to_wait, trials=0)
     if config.data.train:
         material = Material.load(config, terminal)
         config = with_task_defaults(config, material.task)

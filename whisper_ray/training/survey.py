@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from whisper_ray import memory
@@ -9,12 +10,16 @@ from whisper_ray.config import Config
 from whisper_ray.errors import UserError
 from whisper_ray.planner.hardware import Card, Hardware, fullest_card, this_machine
 from whisper_ray.training.chatter import logged_to
-from whisper_ray.training.cluster import connected, on_nodes, running_ray
+from whisper_ray.training.cluster import Cluster, connected, on_nodes, running_ray
+from whisper_ray.training.muster import muster
 
 
-def survey(config: Config, on_wait: Callable[[str], None]) -> Hardware:
-    wants_gpus = config.device != "cpu"
-    hardware = _of_ray(wants_gpus, on_wait) if running_ray() else this_machine(wants_gpus)
+def survey(config: Config, on_wait: Callable[[str], None], trials: int = 1) -> Hardware:
+    """An autoscaler is first asked for the trainers of this many trials."""
+    if running_ray():
+        hardware = _of_ray(config, on_wait, trials)
+    else:
+        hardware = this_machine(with_gpus=config.device != "cpu")
     if config.device == "cuda" and not hardware.card:
         needed = 1 if config.workers == "auto" else config.workers
         raise UserError(
@@ -23,22 +28,26 @@ def survey(config: Config, on_wait: Callable[[str], None]) -> Hardware:
     return hardware
 
 
-def _of_ray(wants_gpus: bool, on_wait: Callable[[str], None]) -> Hardware:
+def _of_ray(config: Config, on_wait: Callable[[str], None], trials: int) -> Hardware:
     with logged_to(Path(os.devnull)), connected() as cluster:
-        gpus = cluster.gpus * wants_gpus
+        if trials and any(node.is_managed for node in cluster.nodes):
+            muster(config, trials, on_wait)
+            cluster = Cluster.now()
+        gpus = cluster.gpus * (config.device != "cpu")
         hosts = cluster.hosts("cuda" if gpus else "cpu")
-        while not (answers := on_nodes(_measure, hosts, gpus=int(gpus > 0))):
+        while not (answers := on_nodes(partial(_measure, gpus > 0), hosts, int(gpus > 0))):
             on_wait(
                 f"No {'GPU' if gpus else 'node'} is free yet. `ray status` shows what holds it."
             )
-    cards = [card for card, _ in answers if card]
+    cards = [card for card, _ in answers.values() if card]
     card = min(cards, key=lambda card: (card.has_bf16, card.free_bytes), default=None)
     if card:
         card = Card(card.name, min(card.free_bytes for card in cards), card.has_bf16)
-    host_bytes, cpus = min(free for _, free in answers), min(node.cpus for node in hosts)
-    return Hardware(card, gpus, host_bytes, cpus, machines=len(hosts), has_ray=True)
+    host_bytes, cpus = min(free for _, free in answers.values()), min(node.cpus for node in hosts)
+    trainers = 0 if gpus else cluster.trainers
+    return Hardware(card, gpus, host_bytes, cpus, len(hosts), has_ray=True, trainers=trainers)
 
 
-def _measure(gpus: int) -> tuple[Card | None, int]:
+def _measure(with_card: bool, node: str) -> tuple[Card | None, int]:
     host_bytes = memory.available_bytes()  # first, or CUDA's libraries would count twice
-    return fullest_card() if gpus else None, host_bytes
+    return fullest_card() if with_card else None, host_bytes

@@ -1,7 +1,7 @@
 """What runs in each of Ray Train's workers: it joins the others, and hands over to the loop."""
 
 import os
-import sys
+import socket
 import threading
 import time
 import traceback
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+import psutil
 import ray
 import ray.train
 import ray.train.collective
@@ -22,7 +23,7 @@ from ray.train.backend import Backend
 from whisper_ray.data.stream import RayStreams
 from whisper_ray.errors import Diverged, WhisperRayError
 from whisper_ray.training.allocator import reuse_freed_memory
-from whisper_ray.training.cluster import Placement
+from whisper_ray.training.cluster import Cluster, Placement
 from whisper_ray.training.events import Began, Failed, Warned
 from whisper_ray.training.mailbox import Done, Joined, Paused, Raised
 from whisper_ray.training.world import World
@@ -35,8 +36,8 @@ class _SelfJoiningBackend(Backend):
     share_cuda_visible_devices = True
 
 
-class LoopbackConfig(ray.train.torch.TorchConfig):
-    """On one machine ranks meet through a file. Torch's TCP store would listen on every address."""
+class SelfJoining(ray.train.torch.TorchConfig):
+    """The workers make their own process group: see `Worker._join`."""
 
     @property
     def backend_cls(self) -> type:
@@ -48,7 +49,7 @@ class Worker:
     placement: Placement
     mailbox: Any
     rendezvous: str | None
-    """A folder for that file."""
+    """On one machine, a folder in which the ranks can meet."""
 
     def run(self) -> None:
         """Ray Train calls this again, in new processes, after it has lost any worker."""
@@ -70,7 +71,8 @@ class Worker:
                 report(Began("Loading the model"))
             self._work(self._take_place(rank, group), report)
         except WhisperRayError as error:
-            report(Failed(error))
+            node = "" if self.rendezvous else f"On the node {socket.gethostname()}: "
+            report(Failed(type(error)(f"{node}{error}", error.report)))
             raise
         except Exception:
             report(Raised(traceback.format_exc()))
@@ -81,8 +83,7 @@ class Worker:
     def _take_place(self, rank: int, group: str) -> World:
         torch.set_num_threads(self.placement.threads)
         device = ray.train.torch.get_device()
-        if self.rendezvous:
-            self._join(rank, f"{self.rendezvous}/{group}", device)
+        self._join(rank, group, device)
         if device.type == "cuda":
             os.environ["LOCAL_RANK"] = str(device.index)  # DeepSpeed picks its GPU by this
             torch.cuda.set_device(device)
@@ -102,8 +103,7 @@ class Worker:
             return bool(_answer_to(self.mailbox.goes_on, step))
 
         streams = RayStreams(
-            self.placement.data_task_cpus,
-            self.placement.data_tasks,
+            lambda: self.placement.data_task(Cluster.now()),
             warn=lambda message: report(Warned(message)),
         )
         for number in count(1):
@@ -122,13 +122,29 @@ class Worker:
                 )
                 time.sleep(_CHECK_IN_S)
 
-    def _join(self, rank: int, file: str, device: torch.device) -> None:
-        ranks = self.placement.workers
+    def _join(self, rank: int, group: str, device: torch.device) -> None:
+        ranks, address = self.placement.workers, ray.util.get_node_ip_address()
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks))
-        for library in ("GLOO", "NCCL"):
-            os.environ[f"{library}_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+        # Gloo would go by the host's name, which on many machines means loopback.
+        if interface := _interface_of(address):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        store: torch.distributed.Store
+        if self.rendezvous:  # a TCP store would listen on every address
+            os.environ["NCCL_SOCKET_IFNAME"] = os.environ["GLOO_SOCKET_IFNAME"] = interface or "lo"
+            store = torch.distributed.FileStore(f"{self.rendezvous}/{group}", ranks)
+        elif rank == 0:
+            store = torch.distributed.TCPStore(address, 0, ranks, True, wait_for_workers=False)
+            ray.train.collective.broadcast_from_rank_zero((address, store.port))
+        else:
+            host, port = ray.train.collective.broadcast_from_rank_zero(None)
+            store = torch.distributed.TCPStore(host, port, ranks)
         backend = "nccl" if device.type == "cuda" else "gloo"
-        torch.distributed.init_process_group(backend, f"file://{file}", rank=rank, world_size=ranks)
+        torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks)
+
+
+def _interface_of(address: str) -> str | None:
+    interfaces = psutil.net_if_addrs().items()
+    return next((name for name, own in interfaces if address in (a.address for a in own)), None)
 
 
 def _answer_to(question: Any, *arguments: Any) -> Any:

@@ -39,8 +39,15 @@ class World:
         return self.rank == 0
 
     def sum(self, *values: float) -> list[float]:
+        return self._reduce(values, dist.ReduceOp.SUM)
+
+    def most(self, *values: float) -> list[float]:
+        return self._reduce(values, dist.ReduceOp.MAX)
+
+    def _reduce(self, values: Sequence[float], operation: Any) -> list[float]:
         totals = torch.tensor(values, dtype=torch.float64)
-        dist.all_reduce(totals, group=self._hosts)
+        if self.size > 1:
+            dist.all_reduce(totals, operation, self._hosts)
         return totals.tolist()
 
     def gather(self, value: T) -> list[T]:

@@ -9,15 +9,18 @@ import yaml
 from whisper_ray import storage
 from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.errors import Interrupted, UserError
-from whisper_ray.locations import locate, replace_whole, with_retries
+from whisper_ray.locations import replace_whole, with_retries
 from whisper_ray.provenance import provenance
 from whisper_ray.terminal import Terminal
 from whisper_ray.tracking import Address, StoredRun, Tracker, tracking_uri, without_secrets
 from whisper_ray.training import publishing
 from whisper_ray.training.chatter import logged_to
 from whisper_ray.training.cluster import connected
+from whisper_ray.training.driver import fetch
 from whisper_ray.training.identity import identify
+from whisper_ray.training.lasting import lasting_output
 from whisper_ray.training.lock import locked
+from whisper_ray.training.reach import require_reach
 from whisper_ray.training.signals import stop_requests
 from whisper_ray.training.survey import survey
 from whisper_ray.tuning import ranking, verdict
@@ -35,7 +38,7 @@ def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
         raise UserError("Set output to a folder for the sweep, as in output=runs/sweep.")
     if config.data.eval is None:
         raise UserError("A sweep compares its trials on held-out data. Set data.eval.")
-    folder, workshop = locate(config.output), Workshop(config, terminal)
+    folder, workshop = lasting_output(config, terminal.warn), Workshop(config, terminal)
     with locked(folder) as check_lock:
         ledger = Ledger.open(folder, _identity(workshop))
         foreman, tags = Foreman(config, workshop, ledger, terminal, check_lock), provenance()
@@ -91,7 +94,9 @@ def _describe(run: StoredRun, workshop: Workshop, tags: dict[str, Any]) -> None:
 def _run_trials(foreman: Foreman, tags: dict[str, Any], terminal: Terminal) -> None:
     workshop = foreman.workshop
     terminal.begin("Planning")
-    share = workshop.share(survey(foreman.config, terminal.warn), foreman.budget)
+    config, material, parallel = foreman.config, workshop.material, foreman.config.tune.parallel
+    hardware = survey(config, terminal.say, trials=1 if parallel == "auto" else parallel)
+    share = workshop.share(hardware, foreman.budget)
     terminal.say(
         f"Up to {foreman.budget} trials, {share[0]} at a time, ranked by {workshop.metric}. "
         + (
@@ -101,11 +106,11 @@ def _run_trials(foreman: Foreman, tags: dict[str, Any], terminal: Terminal) -> N
             else "They are too short for their batch sizes to meet, so none is stopped early."
         )
     )
-    terminal.begin(f"Fetching {workshop.material.task.model.name}")
-    workshop.material.task.model.folder_with_weights()
-    terminal.begin("Starting Ray")
-    log = foreman.ledger.folder / "ray.log"
-    with logged_to(log), connected() as cluster, stop_requests() as asked_to_stop:
+    fetch(material.task, hardware, terminal)
+    terminal.begin("Joining Ray" if hardware.has_ray else "Starting Ray")
+    folder, device = foreman.ledger.folder, "cuda" if hardware.card else "cpu"
+    with logged_to(folder / "ray.log"), connected() as cluster, stop_requests() as asked_to_stop:
+        require_reach(cluster, device, material.task, material.corpora.values(), folder, terminal)
         terminal.begin("Trials", foreman.budget)
         Tuner(foreman, cluster, share, tags, terminal, asked_to_stop).run()
         if asked_to_stop():

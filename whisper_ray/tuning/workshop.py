@@ -120,12 +120,14 @@ class Workshop:
         asked, choices = self._base.tune.parallel, self.space.speed.get("workers", [])
         workers = max(n if n != "auto" else 1 for n in (self._base.workers, *choices))
         cpus = hardware.cpus * hardware.machines
-        room = int((hardware.gpus if hardware.card else cpus // _CPUS_A_WORKER) // workers)
+        places = hardware.gpus or hardware.trainers
+        room = int((places or cpus // _CPUS_A_WORKER) // workers)
         if asked != "auto":
-            if hardware.card and asked > room:
+            if places and asked > room:
+                kind = "GPUs" if hardware.card else "`trainer` resources"
                 raise UserError(
-                    f"tune.parallel={asked} needs {asked * workers} GPUs, and the cluster has "
-                    f"{hardware.gpus}. Lower it, or leave it to auto."
+                    f"tune.parallel={asked} needs {asked * workers} {kind}, and the cluster has "
+                    f"{places}. Lower it, or leave it to auto."
                 )
             return min(asked, most), _part_of(hardware, min(asked, most))
         heaviest = self._first | {BATCH_SIZE: max(self._batch_sizes)}
@@ -146,6 +148,7 @@ def _part_of(hardware: Hardware, slots: int) -> Hardware:
     return replace(
         hardware,
         gpus=hardware.gpus // slots,
+        trainers=hardware.trainers // slots,
         machines=machines,
         host_bytes=hardware.host_bytes / sharing,
         cpus=hardware.cpus / sharing,
