@@ -1,4 +1,4 @@
-"""What stopping trials early saves, and what it costs: a sweep, then the same trials run out.
+"""What stopping trials early saves, and what it costs: a sweep, then its stopped trials run out.
 
 python -m benchmarks.sweep FOLDER model=... data.train=... data.eval=... [key=value ...]
 """
@@ -20,19 +20,24 @@ if __name__ == "__main__":
     folder, words = Path(sys.argv[1]), sys.argv[2:]
     space = f"tune.space.{RATE}={{min: 1e-6, max: 1e-3, log: true}}"
     asha = sweep(folder / "asha", space, "tune.trials=8", *words)
-    rates = [trial["config"][RATE] for trial in asha["trials"]]
-    grid = [f"tune.space.{RATE}={rates}", "tune.search=grid", "tune.scheduler=none"]
-    whole, metric = sweep(folder / "whole", *words, *grid), asha["metric"]
+    trials = {trial["config"][RATE]: trial for trial in asha["trials"]}
+    stopped = [rate for rate, trial in trials.items() if trial["status"] == "stopped"]
+    grid = [f"tune.space.{RATE}={stopped}", "tune.search=grid", "tune.scheduler=none"]
+    rest, metric = sweep(folder / "rest", *words, *grid), asha["metric"]
+    whole = trials | {trial["config"][RATE]: trial for trial in rest["trials"]}
     print_table(
-        ["", "examples", "winning rate", metric, "whole command, s"],
+        ["learning rate", "under ASHA", "examples", f"{metric} when run out"],
         (
             [
-                name,
-                f"{result['examples_seen']:,}",
-                f"{result['best_settings'][RATE]:g}",
-                f"{result['final'][metric]:.4f}",
-                f"{result['wall_s']:.0f}",
+                f"{rate:g}",
+                t["status"],
+                str(t["examples_seen"]),
+                f"{whole[rate]['metrics'][metric]:.4f}",
             ]
-            for name, result in {"ASHA": asha, "every trial run out": whole}.items()
+            for rate, t in sorted(trials.items())
         ),
+    )
+    print(
+        f"ASHA trained on {asha['examples_seen']} of {asha['examples_without_stopping']} examples, "
+        f"in {asha['wall_s']:.0f} s. Its winner: {asha['best_settings']}, {asha['final']}."
     )

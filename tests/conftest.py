@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 import torch
@@ -18,7 +19,10 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_configure(config):
-    """DeepSpeed serves one kind of device in a process."""
+    cache = tempfile.TemporaryDirectory(prefix="whisper-ray-indexes-")
+    config.add_cleanup(cache.cleanup)
+    os.environ["WHISPER_RAY_CACHE"] = cache.name
+    # DeepSpeed serves one kind of device in a process.
     on_gpu = config.option.markexpr == "gpu" and torch.cuda.is_available()
     os.environ["DS_ACCELERATOR"] = "cuda" if on_gpu else "cpu"
 

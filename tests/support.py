@@ -12,10 +12,12 @@ import torch
 import transformers as hf
 
 import whisper_ray
-from whisper_ray.config import load_config
+from whisper_ray.config import DataConfig, load_config
 from whisper_ray.hub import ModelFiles
 from whisper_ray.storage import RunFolder
 from whisper_ray.tasks import create_task
+from whisper_ray.tasks.speech.measure import Ruler
+from whisper_ray.tasks.speech.windows import Capacity
 from whisper_ray.training.checkpoint import Checkpoint, checkpoint_folder
 from whisper_ray.training.events import ShardWritten
 from whisper_ray.training.export import save_model
@@ -26,6 +28,10 @@ DEMO = Path(whisper_ray.__file__).parent / "demo_corpus"
 
 def task_for(model, *sources):
     return create_task(load_config({"model": model}, *sources))
+
+
+def speech_index(path, **data):
+    return Ruler("train", Capacity(), vocabulary=None).index(path, DataConfig(**data), None)
 
 
 def demo_clips(count, split="train"):

@@ -82,3 +82,39 @@ def test_log_mel_is_that_of_transformers(bins, samples):
     sound = np.resize(audio.load(demo_clips(1)[0]["path"])[5000:], samples)
     expected = WhisperFeatureExtractor(bins)(sound, sampling_rate=16_000).input_features[0]
     np.testing.assert_allclose(log_mel(sound, bins, 3000), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("container", "codec"), [("flac", "flac"), ("mp3", "mp3"), ("webm", "libopus"), ("mp4", "aac")]
+)
+def test_a_part_is_reached_by_seeking_and_is_in_its_place(tmp_path, monkeypatch, container, codec):
+    time = np.arange(120 * 48_000) / 48_000
+    sweep = 0.5 * np.sin(2 * np.pi * (100 * time + time**2))
+    (tmp_path / "a").write_bytes(encode(sweep, container, codec, 48_000, 32_000))
+    whole, start = audio.load(str(tmp_path / "a")), 100 * 16_000 + 77
+    decoded, resample = [], audio._at_16_khz
+    monkeypatch.setattr(audio, "_at_16_khz", lambda b, c: decoded.extend(b) or resample(b, c))
+    part = audio.load_part(str(tmp_path / "a"), start, 16_000)
+    assert np.corrcoef(part, whole[start : start + 16_000])[0, 1] > 0.6  # within half a millisecond
+    assert sum(len(block.channels) for block in decoded) < 3 * 48_000
+
+
+def test_a_browsers_recording_has_no_stated_length(tmp_path):
+    (tmp_path / "a.wav").write_bytes(encode(tone(2), "webm", "libopus", 48_000, live="1"))
+    assert av.open(str(tmp_path / "a.wav")).duration is None
+    assert_is_tone(tmp_path / "a.wav", 2)
+    assert len(audio.load_part(str(tmp_path / "a.wav"), 20_000, 8000)) == 8000
+
+
+def test_an_outage_in_mid_file_is_not_taken_for_its_end(tmp_path, monkeypatch):
+    class Failing(io.BytesIO):
+        def readinto(self, buffer):
+            if self.tell() > 20_000:
+                raise OSError(errno.EIO, "Input/output error")
+            return super().readinto(buffer)
+
+    content = write_tone(tmp_path / "a.flac", 9).read_bytes()
+    monkeypatch.setattr(locations, "RETRY_DELAYS_S", ())
+    monkeypatch.setattr(Path, "open", lambda *_: Failing(content))
+    with pytest.raises(RunError, match="Input/output error"):
+        audio.load_part(str(tmp_path / "a.flac"), 100_000, 16_000)

@@ -56,7 +56,7 @@ def test_a_bad_word_is_explained(word, message):
         ("train:\n  seed: x\n", "line 2: train.seed=x"),
         ("train:\n  seed: 1\ntrain.seed: 2\n", "line 3: train.seed is set twice"),
         ("train:\n\tseed: 1\n", "line 2: not valid YAML"),
-        ("data:\n  train: [a, b]\n", "line 2: data.train takes one value"),
+        ("data:\n  language: [a, b]\n", "line 2: data.language takes one value"),
     ],
 )
 def test_a_bad_file_is_explained_by_line(tmp_path, text, message):

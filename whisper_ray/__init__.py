@@ -1,6 +1,6 @@
 """Fine-tune Whisper and mT5 on Ray and DeepSpeed, without paying for padding."""
 
-from whisper_ray.api import check, demo, evaluate, plan, train, tune
+from whisper_ray.api import check, demo, evaluate, plan, register_reader, train, tune
 from whisper_ray.config import Config
 from whisper_ray.errors import Interrupted, RunError, UserError, WhisperRayError
 
@@ -14,6 +14,7 @@ __all__ = [
     "demo",
     "evaluate",
     "plan",
+    "register_reader",
     "train",
     "tune",
 ]

@@ -6,6 +6,7 @@ Each takes any number of sources, later ones winning: a YAML file, `key=value` w
     whisper_ray.train("job.yaml", "train.epochs=1", output="runs/first", data={"language": "de"})
 """
 
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,12 @@ _DEMO = {
 
 
 def check(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
-    """Index the corpora without training, and report what would be left out, and why."""
+    """Audit the corpora without training: what would be left out, and what looks wrong."""
     config = load_config(*sources, settings)
-    from whisper_ray.training.corpora import check_corpora
+    from whisper_ray import checking
 
     with Terminal() as terminal:
-        return check_corpora(config, terminal)
+        return checking.check(config, terminal)
 
 
 def plan(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
@@ -73,3 +74,16 @@ def evaluate(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
 def demo(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Teach whisper-tiny a boatbuilder's vocabulary, from a small synthetic corpus."""
     return train(_DEMO, *sources, **settings)
+
+
+def register_reader(
+    name: str, claims: Callable[[Any], bool], read: Callable[[Any], Iterable[Mapping[str, Any]]]
+) -> None:
+    """Teach every verb a format of speech corpus. Both functions are given its path.
+
+    `read` yields rows as a table has them: `audio` and `text`, and perhaps `start`, `end`,
+    `speaker` and `language`.
+    """
+    from whisper_ray.data.readers import custom
+
+    custom.registered[name] = custom.Reader(claims, read)

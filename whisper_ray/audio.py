@@ -1,16 +1,30 @@
 """Reads any common audio file as 16 kHz mono. The container is told by content, not by name."""
 
 import io
-from typing import BinaryIO
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import soundfile
 import soxr
 from numpy.typing import NDArray
 
-from whisper_ray.locations import Location, RemotePath, locate, with_retries
+from whisper_ray.locations import RemotePath, locate, seekable, with_retries
 
 SAMPLE_RATE = 16_000
+LONGEST_HOURS = 24
+# fmt: off
+SUFFIXES = frozenset((
+    ".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".webm", ".sph", ".aiff",
+    ".aif", ".au", ".caf", ".amr", ".wma", ".3gp", ".mp4", ".mka", ".mkv", ".mov",
+))
+# fmt: on
+
+_BLOCK_FRAMES = 2**20
+_LEAD_IN_S = 0.4  # after a seek, a lossy decoder and the resampler need a moment to settle
+_TAIL_S = 0.05
 
 Waveform = NDArray[np.float32]
 
@@ -19,22 +33,33 @@ class UndecodableError(Exception):
     """The bytes were read, and are not audio. Unlike an I/O error, this never passes."""
 
 
-def count_samples(path: str) -> int:
+class _Block(NamedTuple):
+    channels: Waveform  # frames by channels
+    rate: int
+    first: int  # frame
+
+
+def count_samples(path: str, is_long: bool = False) -> int:
     """The length at 16 kHz: from the header if that can be trusted, else by decoding."""
     location = locate(path)
-    return with_retries(lambda: _count_samples(location), location)
+
+    def count() -> int:
+        # One request for a whole clip costs less than the several that its header takes.
+        if isinstance(location, RemotePath) and not is_long:
+            return count_samples_in(io.BytesIO(location.read_bytes()))
+        with seekable(location) as file:
+            return count_samples_in(file)
+
+    return with_retries(count, location)
 
 
-def _count_samples(location: Location) -> int:
-    # One request for a whole clip costs less than the several that its header takes.
-    is_remote = isinstance(location, RemotePath)
-    with io.BytesIO(location.read_bytes()) if is_remote else location.open("rb") as file:
-        if header := _open_with_libsndfile(file):
-            with header:
-                return round(header.frames * SAMPLE_RATE / header.samplerate)
-        file.seek(0)
-        data = file.read()
-        return len(decode(data)) if data else 0
+def count_samples_in(file: BinaryIO) -> int:
+    if not file.read(1):
+        return 0
+    if header := _open_with_libsndfile(file):
+        with header:
+            return round(header.frames * SAMPLE_RATE / header.samplerate)
+    return sum(map(len, _at_16_khz(_from_ffmpeg(file, 0), None)))
 
 
 def load(path: str) -> Waveform:
@@ -44,28 +69,84 @@ def load(path: str) -> Waveform:
 
 
 def decode(data: bytes) -> Waveform:
+    return _joined(_at_16_khz(_blocks(io.BytesIO(data), 0), None))
+
+
+def load_part(path: str, start: int, length: int, channel: int | None = None) -> Waveform:
+    """By seeking. `start` and `length` are at 16 kHz, and channels count from 0."""
+    location = locate(path)
+    begin, end = start / SAMPLE_RATE - _LEAD_IN_S, (start + length) / SAMPLE_RATE + _TAIL_S
+
+    def read() -> list[_Block]:
+        with seekable(location) as file, closing(_blocks(file, max(begin, 0), end)) as blocks:
+            return list(blocks)
+
+    if not (blocks := with_retries(read, location)):
+        return _joined([])
+    skipped = start - round(blocks[0].first * SAMPLE_RATE / blocks[0].rate)
+    sound = _joined(_at_16_khz(blocks, channel))
+    return np.pad(sound, (max(-skipped, 0), 0))[max(skipped, 0) :][:length]
+
+
+def _joined(parts: Iterable[Waveform]) -> Waveform:
+    return np.concatenate([np.zeros(0, np.float32), *parts])
+
+
+def _at_16_khz(blocks: Iterable[_Block], channel: int | None) -> Iterator[Waveform]:
+    resampler = None
+    for channels, rate, first in blocks:
+        _refuse_endless(first / rate)
+        if (channel or 0) >= channels.shape[1]:
+            raise UndecodableError(f"it has only {channels.shape[1]} channels")
+        is_one = channel is not None or channels.shape[1] == 1
+        mono = channels[:, channel or 0] if is_one else channels.mean(axis=1)
+        if not np.isfinite(mono).all():
+            raise UndecodableError("it holds samples that are not numbers")
+        if rate != SAMPLE_RATE:
+            resampler = resampler or soxr.ResampleStream(rate, SAMPLE_RATE, 1)
+            mono = resampler.resample_chunk(np.ascontiguousarray(mono))
+        yield mono
+    if resampler:
+        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
+def _refuse_endless(seconds: float) -> None:
+    if seconds > 3600 * LONGEST_HOURS:
+        raise UndecodableError(f"it lasts over {LONGEST_HOURS} hours, which is the limit")
+
+
+def _blocks(file: BinaryIO, begin: float, end: float = math.inf) -> Any:
+    sound = _open_with_libsndfile(file)
+    if not sound or (begin and sound.format == "MP3"):  # its mp3 decoder complains aloud of a seek
+        yield from _from_ffmpeg(file, begin, end)
+        return
     try:
-        if sound := _open_with_libsndfile(io.BytesIO(data)):
-            with sound:
-                channels, rate = sound.read(dtype="float32", always_2d=True), sound.samplerate
-        else:
-            channels, rate = _decode_with_ffmpeg(data)
+        with sound:
+            rate = sound.samplerate
+            # On a whole second, where a frame of any rate falls on one of 16 kHz.
+            at, last = min(int(begin) * rate, sound.frames), min(end * rate, sound.frames)
+            if at:
+                sound.seek(at)
+            while at < last:
+                count = math.ceil(min(_BLOCK_FRAMES, last - at))
+                if not len(channels := sound.read(count, dtype="float32", always_2d=True)):
+                    return
+                yield _Block(channels, rate, at)
+                at += len(channels)
     except soundfile.SoundFileError as error:
         raise UndecodableError(str(error)) from error
-    mono = channels[:, 0] if channels.shape[1] == 1 else channels.mean(axis=1)
-    if not np.isfinite(mono).all():
-        raise UndecodableError("it holds samples that are not numbers")
-    return mono if rate == SAMPLE_RATE else soxr.resample(mono, rate, SAMPLE_RATE)
 
 
 def _open_with_libsndfile(file: BinaryIO) -> soundfile.SoundFile | None:
     """None for what libsndfile cannot read, or does not know the length of."""
+    file.seek(0)
     try:
         sound = soundfile.SoundFile(file)
     except soundfile.SoundFileError:
         return None
     has_length = 0 < sound.frames < 2**40  # streamed files leave it at zero or at its maximum
     if has_length and (sound.format != "MP3" or _is_true_mp3_length(file, sound)):
+        _refuse_endless(sound.frames / sound.samplerate)
         return sound
     sound.close()
     return None
@@ -86,6 +167,8 @@ def _is_true_mp3_length(file: BinaryIO, sound: soundfile.SoundFile) -> bool:
         start = file.read(64)
         if b"Xing" in start or b"Info" in start:
             return True
+        if len(start) < 3 or sound.frames > 600 * sound.samplerate:  # too long to count each time
+            return False
         frames = start + file.read()
     finally:
         file.seek(position)
@@ -94,22 +177,29 @@ def _is_true_mp3_length(file: BinaryIO, sound: soundfile.SoundFile) -> bool:
     return bool(sound.frames - samples < 0.05 * sound.samplerate)
 
 
-def _decode_with_ffmpeg(data: bytes) -> tuple[Waveform, int]:
+def _from_ffmpeg(file: BinaryIO, begin: float, end: float = math.inf) -> Iterator[_Block]:
     import av
 
+    file.seek(0)
     try:
         # No protocols: a playlist that poses as audio must not make FFmpeg open anything else.
-        with av.open(io.BytesIO(data), "r", options={"protocol_whitelist": "none"}) as container:
+        with av.open(file, "r", options={"protocol_whitelist": "none"}) as container:
             if not container.streams.audio:
                 raise UndecodableError("it has no audio track")
-            stream = container.streams.audio[0]
-            to_float = av.AudioResampler(format="fltp")
-            parts = [
-                converted.to_ndarray()
-                for frame in container.decode(stream)
-                for converted in to_float.resample(frame)
-            ]
-            rate = stream.rate or SAMPLE_RATE
+            _refuse_endless((container.duration or 0) / av.time_base)
+            stream, to_float = container.streams.audio[0], av.AudioResampler(format="fltp")
+            origin, at = stream.start_time or 0, None if begin else 0
+            if begin:
+                container.seek(origin + int(begin / stream.time_base), stream=stream)
+            for frame in container.decode(stream):
+                for part in to_float.resample(frame):
+                    rate, channels = part.sample_rate, part.to_ndarray().T
+                    if at is None:
+                        at = round(((frame.pts or origin) - origin) * stream.time_base * rate)
+                    if at > end * rate:
+                        return
+                    if at + len(channels) > begin * rate:
+                        yield _Block(channels, rate, at)
+                    at += len(channels)
     except (av.FFmpegError, ValueError, OSError) as error:
         raise UndecodableError(getattr(error, "strerror", None) or str(error)) from error
-    return (np.concatenate(parts, axis=1).T if parts else np.zeros((0, 1), np.float32)), rate

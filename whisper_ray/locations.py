@@ -12,7 +12,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
@@ -93,14 +93,11 @@ class RemotePath:
                 child = replace(self, key=info.path)
                 yield from child.glob(rest) if rest else [child]
 
-    def open(self, mode: str = "r", encoding: str | None = None, errors: str | None = None) -> Any:
+    def open(self, mode: str) -> Any:
+        """In "rb" each read is a request; `seekable` buffers them."""
         if mode == "wb":
             return self.system.open_output_stream(self.key, compression=None)
-        file = self.system.open_input_file(self.key)
-        if mode == "rb":
-            return file
-        # Each read is a request, and a text file reads 8 KiB at a time.
-        return io.TextIOWrapper(io.BufferedReader(_Raw(file), 2**20), encoding, errors)
+        return self.system.open_input_file(self.key)
 
     def read_bytes(self) -> bytes:
         with self.open("rb") as file:
@@ -118,22 +115,58 @@ Location: TypeAlias = Path | RemotePath
 
 
 class _Raw(io.RawIOBase):
-    """pyarrow's file, as Python's buffers expect one."""
+    """Keeps an I/O error for later: a decoder would swallow it, and call the file damaged."""
 
     def __init__(self, file: Any) -> None:
         self._file = file
+        self.error: Exception | None = None
 
     def readable(self) -> bool:
         return True
 
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        with suppress(OSError, ValueError, OverflowError):  # a damaged header can point anywhere
+            self._file.seek(offset, whence)
+        return int(self._file.tell())
+
     def readinto(self, buffer: Any) -> int:
-        return int(self._file.readinto(buffer))
+        try:
+            return int(self._file.readinto(buffer))
+        except Exception as error:
+            self.error = error
+            return 0
+
+
+@contextmanager
+def seekable(location: Location) -> Iterator[io.BufferedReader]:
+    """For many small reads. An I/O error ends the file early, and is raised on leaving."""
+    is_remote = isinstance(location, RemotePath)
+    with location.open("rb") as file:
+        raw = _Raw(file)
+        try:
+            yield io.BufferedReader(raw, 2**18 if is_remote else 2**13)
+        finally:
+            if raw.error:
+                raise raw.error
+
+
+def read_range(location: Location, start: int, size: int) -> bytes:
+    with location.open("rb") as file:
+        file.seek(start)
+        return bytes(file.read(size))
 
 
 @cache
 def _file_system(scheme: str, bucket: str, options: str) -> Any:
-    from pyarrow.fs import FileSystem
+    from pyarrow.fs import FileSystem, FSSpecHandler, PyFileSystem
 
+    if scheme == "hf":
+        from huggingface_hub import HfFileSystem
+
+        return PyFileSystem(FSSpecHandler(HfFileSystem(block_size=2**16)))  # clips are small
     settings = dict(parse_qsl(options))
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     if scheme == "s3" and endpoint:  # unless the URI names it, pyarrow asks AWS for the region
@@ -157,8 +190,11 @@ def with_retries(action: Callable[[], T], where: Location, verb: str = "read") -
     for delay in (*delays, None):
         try:
             return action()
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        except Exception as error:
+            # The Hub's client has network errors of its own.
+            if not isinstance(error, OSError) and not type(error).__module__.startswith("httpx"):
+                raise
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                 raise RunError(
                     f"{where} could not be {verb}: the disk is full.\n"
                     "Free some space, then run the same command to go on."
@@ -166,7 +202,7 @@ def with_retries(action: Callable[[], T], where: Location, verb: str = "read") -
             if delay is None:
                 raise RunError(
                     f"{where} could not be {verb} in {len(delays) + 1} tries: "
-                    f"{error.strerror or error}.\n"
+                    f"{getattr(error, 'strerror', None) or error}.\n"
                     "Make it reachable from every node, then run the same command to go on."
                 ) from error
             time.sleep(delay)

@@ -147,8 +147,8 @@ class Journal:
         if self._object is not None:
             self._object.append(to_json(row) + "\n")
         else:
-            with self._path.open("a", encoding="utf-8") as file:
-                file.write(to_json(row) + "\n")
+            with self._path.open("ab") as file:
+                file.write(f"{to_json(row)}\n".encode())
 
     def flush(self) -> None:
         """Afterwards the rows outlive this machine."""

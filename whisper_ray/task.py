@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import torch
     from transformers import PreTrainedModel
 
-    from whisper_ray.config import Config
+    from whisper_ray.config import Config, DataConfig
     from whisper_ray.data.index import Index
     from whisper_ray.hub import ModelFiles
     from whisper_ray.locations import Location
@@ -56,7 +56,9 @@ class Batch:
     tokens: int
     examples: int
     skipped: list[Skip] = field(default_factory=list)
-    lines: list[int] = field(default_factory=list)  # in evaluation: the example in each row
+    lines: list[int] = field(
+        default_factory=list
+    )  # in evaluation: each row's place among those given
 
 
 @dataclass(frozen=True)
@@ -89,8 +91,13 @@ class Task(Protocol):
     def with_config(self, config: Config) -> Task:
         """For settings under which its corpora read the same. It keeps what they taught it."""
 
-    def index(self, path: Location, split: Split, on_rows: OnRows = None) -> Index:
-        """Reads and measures a corpus. The training corpus, if there is one, comes first."""
+    def index(
+        self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None
+    ) -> Index:
+        """Reads and measures a corpus, and learns from it. Those for training come first."""
+
+    def learn(self, index: Index, split: Split) -> None:
+        """Takes from a split what the saved model must know, such as its language."""
 
     def arrange(self, examples: list[Example], random: np.random.RandomState) -> list[Row]:
         """Lays one update's examples out in rows."""
@@ -101,7 +108,7 @@ class Task(Protocol):
     def encode_for_evaluation(self, examples: list[Example]) -> list[Batch]: ...
 
     def encode_inputs(self, inputs: Sequence[Any]) -> list[Batch]:
-        """For prediction, from texts or the bytes of audio files. `lines` count them from 0."""
+        """For prediction, from texts or the bytes of audio files."""
 
     def score(self, targets: list[Any], predictions: list[Any]) -> dict[str, float]: ...
 

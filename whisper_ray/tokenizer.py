@@ -48,6 +48,7 @@ class FastTokenizer:
         return _parse(self.definition).token_to_id(token)
 
 
+@dataclass(frozen=True)
 class ByteTokenizer:
     """ByT5's, which has no fast form: UTF-8 bytes, after three special tokens."""
 

@@ -171,14 +171,6 @@ def test_audio_is_found_by_windows_paths_and_under_a_root(tmp_path):
     assert clips(tmp_path / "a.csv", audio_root=str(tmp_path / "store"))[0]["audio"] == str(wav)
 
 
-def test_segments_are_refused_and_not_read_as_whole_files(tmp_path):
-    table = write_rows(
-        tmp_path / "a.json", [{"audio_filepath": "a.wav", "text": "x", "offset": 3.5}]
-    )
-    with pytest.raises(UserError, match="line 1: the row is a segment"):
-        clips(table)
-
-
 def test_beir(tmp_path):
     corpus = [{"_id": "d1", "title": "T", "text": "one"}, {"_id": "d2", "text": "two"}]
     write_rows(tmp_path / "corpus.jsonl", corpus)

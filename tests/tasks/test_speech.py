@@ -22,6 +22,7 @@ from tests.support import (
     write_tone,
 )
 from whisper_ray import audio
+from whisper_ray.data.corpora import load_splits
 from whisper_ray.errors import UserError
 from whisper_ray.metrics import transcription_scores
 
@@ -221,3 +222,32 @@ def test_a_recording_over_30_seconds_is_scored_whole(tmp_path):
     (heard,) = predict(task, index)
     ending = " ".join(clip["text"] for clip in clips[-2:])
     assert transcription_scores([ending], [heard[-len(ending) :]])["cer"] < 0.4
+
+
+def test_each_cue_gets_its_own_timestamps(whisper, tokenizer, tmp_path):
+    write_tone(tmp_path / "a.wav", 9)
+    (tmp_path / "a.srt").write_text("1 --> 3\none\n\n4 --> 5.5\ntwo")
+    task = task_for(whisper, "data.language=en", "speech.timestamps=1")
+    assert spelt(tokenizer, one_pass(task, task.index(tmp_path, "train"))) == [
+        "<|en|><|transcribe|><|0.00|> one<|2.00|><|3.00|> two<|4.50|><|endoftext|>"
+    ]
+
+
+def test_corpora_keep_their_own_language_and_task(whisper, tokenizer, tmp_path):
+    row = {"path": str(write_tone(tmp_path / "a.wav")), "sentence": "ja", "translation": "yes"}
+    corpus = {"path": write_rows(tmp_path / "a.jsonl", [row]), "language": "de"}
+    task = task_for(
+        whisper, "speech.timestamps=0", {"data.train": [corpus, corpus | {"translate": True}]}
+    )
+    assert sorted(spelt(tokenizer, one_pass(task, load_splits(task, task.config.data)[0]))) == [
+        "<|de|><|transcribe|><|notimestamps|> ja<|endoftext|>",
+        "<|de|><|translate|><|notimestamps|> yes<|endoftext|>",
+    ]
+    assert task.metric == "cer"
+
+    task = task_for(whisper, {"data.train": [corpus], "data.translate": True})
+    load_splits(task, task.config.data)
+    tuned = task_for(save(task.network().load(whisper), task, tmp_path))
+    index = tuned.index(corpus["path"], "eval")
+    assert (tuned.metric, index.table["target"].to_pylist()) == ("chrf", ["yes"])
+    assert tuned.score(["yes"], ["yes"])["chrf"] == 100

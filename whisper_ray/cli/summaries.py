@@ -1,6 +1,7 @@
 """Each verb's result in words: what was found or gained, and what to run next."""
 
 import shlex
+from collections.abc import Iterator
 from typing import Any
 
 from whisper_ray.locations import locate
@@ -16,15 +17,38 @@ def check(report: dict[str, Any]) -> str:
     lines = []
     for corpus in filter(None, (report, report["eval"])):
         hours = f", {corpus['hours']:.2f} hours" if corpus["hours"] else ""
-        lines.append(f"{corpus['path']}: {corpus['kept']:,} of {corpus['rows']:,} rows kept{hours}")
+        name = f"{len(corpus['corpora'])} corpora" if "corpora" in corpus else corpus["path"]
+        lines.append(f"{name}: {corpus['kept']:,} of {corpus['rows']:,} rows kept{hours}")
         lines += [f"  the first: {corpus['first']}"] if corpus["first"] else []
         lines += [f"  rejected as {why}: {count:,}" for why, count in corpus["rejected"].items()]
         lines += [f"  line {r['line']}: {r['detail']}" for r in corpus["rejects"][:_REJECTS_SHOWN]]
         if shares := corpus.get("unknown_share"):
             each = ", ".join(f"{share:.2%} in {side}s" for side, share in shares.items())
             lines.append(f"  unknown tokens: {each}")
+        lines += [f"  {line}" for line in _figures(corpus)]
         lines += [f"  {note}" for note in corpus["notes"]]
+        lines += [f"  WARNING: {finding['message']}" for finding in corpus["findings"]]
+    if report["rejects_file"]:
+        lines.append(f"Every rejected row is in {report['rejects_file']},")
+        lines.append(f"and every row warned of in {report['findings_file']}.")
     return "\n".join(lines)
+
+
+def _figures(corpus: dict[str, Any]) -> Iterator[str]:
+    for part in corpus.get("corpora", ()):
+        yield f"{part['path']}: {part['kept']:,} usable rows of {part['rows']:,}"
+    for unit in ("seconds", "source_tokens"):
+        if spread := corpus.get(unit):
+            yield f"{unit.replace('_', ' ')}: " + ", ".join(f"{k} {v:g}" for k, v in spread.items())
+    if "speakers" in corpus:
+        share = corpus["largest_speaker_share"]
+        yield f"{corpus['speakers']:,} speakers, of whom the first has {share:.0%} of the time"
+    if languages := corpus.get("languages"):
+        yield "languages: " + ", ".join(f"{code} {count:,}" for code, count in languages.items())
+    if "distinct_texts" in corpus:
+        yield f"{corpus['distinct_texts']:,} different texts"
+    if "window_fill" in corpus:
+        yield f"at this batch size, windows will be {corpus['window_fill']:.0%} full"
 
 
 def plan(report: dict[str, Any]) -> str:
@@ -110,8 +134,9 @@ def sweep(result: dict[str, Any]) -> str:
             "",
             ranking.table(result),
             "",
-            f"The sweep trained on {spent:,} examples, {spent / whole:.0%} of running every trial "
-            f"out, in {duration(result['seconds'])}.",
+            f"The sweep took {duration(result['seconds'])}. It learnt from {spent:,} examples, "
+            f"{spent / whole:.0%} of running every trial out, and timed "
+            f"{result['examples_timed']:,}.",
             *(f"WARNING: {warning}" for warning in result["warnings"]),
             f"The curves are in {result['plot']}, and the best model in {result['model_dir']}.",
             "To train with its settings, perhaps for longer:",

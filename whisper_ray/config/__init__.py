@@ -1,9 +1,17 @@
 """One config for every verb: `schema` says what it holds, `sources` where it comes from."""
 
-from whisper_ray.config.schema import Config, DataConfig, HardwareConfig, SpeechConfig, TrainConfig
+from whisper_ray.config.schema import (
+    AugmentConfig,
+    Config,
+    DataConfig,
+    HardwareConfig,
+    SpeechConfig,
+    TrainConfig,
+)
 from whisper_ray.config.sources import ConfigSource, flatten, load_config
 
 __all__ = [
+    "AugmentConfig",
     "Config",
     "ConfigSource",
     "DataConfig",

@@ -6,23 +6,40 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    Tag,
+)
 
 
 def _absolute(path: str) -> str:
     path = path.removeprefix("file://")
     if uri := re.match(r"(\w+)://([^/?]*)", path):
-        if uri[1] not in ("s3", "gs") or not uri[2]:
+        if uri[1] not in ("s3", "gs", "hf") or not uri[2]:
             raise ValueError("give a path, or a URI such as s3://BUCKET/KEY")
         if "@" in uri[2]:
             raise ValueError("put credentials in the environment, where they are not logged")
         return path
     # Ray's workers run in another folder. Links stay as they are: audio is sought beside them.
-    return os.path.abspath(Path(path).expanduser())  # noqa: PTH100
+    return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111
+
+
+def _corpus_path(path: str) -> str:
+    """OWNER/NAME is a dataset on the Hub, unless OWNER is a folder here."""
+    is_id = re.fullmatch(r"\w[\w.-]*/\w[\w-]*(\.\d[\w.-]*)?", path)
+    is_local = not is_id or Path(path.partition("/")[0]).exists()
+    return _absolute(path) if is_local else f"hf://datasets/{path}"
 
 
 def _known_encoding(name: str) -> str:
     try:
+        "".encode(name)  # some codecs, such as zlib, are not for text
         return codecs.lookup(name).name
     except LookupError:
         raise ValueError("not a known encoding, such as cp1252") from None
@@ -31,6 +48,7 @@ def _known_encoding(name: str) -> str:
 Auto = Literal["auto"]
 Share = Annotated[float, Field(ge=0, le=1)]
 PathOrUri = Annotated[str, AfterValidator(_absolute)]
+CorpusPath = Annotated[str, AfterValidator(_corpus_path)]
 
 
 class Section(BaseModel):
@@ -43,11 +61,9 @@ class Section(BaseModel):
     )
 
 
-class DataConfig(Section):
-    train: PathOrUri | None = None
-    """The training corpus: a file, folder or URI, whose format is detected."""
-    eval: PathOrUri | None = None
-    """The evaluation corpus."""
+class Reading(Section):
+    """How a corpus is read. Under `data` these hold for all; each corpus may have its own."""
+
     language: str | None = None
     """The spoken language, as a code or an English name. Unset: each row's own."""
     audio_root: PathOrUri | None = None
@@ -64,8 +80,85 @@ class DataConfig(Section):
     """Whether a CSV or TSV file starts with column names."""
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     """The encoding of tables that are neither UTF-8 nor UTF-16, such as `cp1252`."""
+    translate: bool = False
+    """The text is an English translation of the speech, and not its transcript."""
+    config: str | None = None
+    """Which config of a Hugging Face dataset, such as a language."""
+    split: str | None = None
+    """Which split of a folder or dataset. Unset: `train`, or the first of `dev`, `test` and kin."""
+
+
+class Corpus(Reading):
+    path: CorpusPath
+    weight: PositiveFloat | None = None
+
+
+Corpora = Annotated[
+    Annotated[CorpusPath, Tag("one")] | Annotated[list[Corpus], Field(min_length=1), Tag("many")],
+    Discriminator(lambda value: "many" if isinstance(value, list) else "one"),
+]
+
+
+class DataConfig(Reading):
+    train: Corpora | None = None
+    """A file, folder, URI or Hub id, in any format; or [several](data.md#several-corpora)."""
+    eval: Corpora | None = None
+    """The same, for evaluation."""
     max_rejected: Share = 0.1
     """The share of a corpus's rows that may be unusable before the run is refused."""
+    min_votes: int | None = None
+    """Train only on rows whose `up_votes` exceed their `down_votes` by this many."""
+    min_seconds: PositiveFloat | None = None
+    """Train only on clips at least this long."""
+    max_seconds: PositiveFloat | None = None
+    """Train only on clips at most this long."""
+    drop_overlap: list[Literal["audio", "text", "speaker"]] | None = None
+    """Leave out training rows that share any of these with evaluation, as in `[audio, text]`."""
+    eval_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """In place of `data.eval`, hold out about this share of `data.train`, by whole speakers."""
+    split_seed: int = 0
+    """Decides which speakers those are."""
+    cache: bool = True
+    """Keep each corpus's index in `~/.cache/whisper-ray`, and use it until the corpus changes."""
+
+    def corpora(self, split: Literal["train", "eval"]) -> list[tuple[Corpus, "DataConfig"]]:
+        """Each one, with the settings that it is read under."""
+        given = getattr(self, split) or []
+        listed = [Corpus(path=given)] if isinstance(given, str) else given
+        own = (c.model_dump(exclude_unset=True, exclude={"path", "weight"}) for c in listed)
+        return [(c, self.model_copy(update=keys)) for c, keys in zip(listed, own, strict=True)]
+
+    @property
+    def has_eval(self) -> bool:
+        return bool(self.eval or self.eval_share)
+
+
+class AugmentConfig(Section):
+    speed: Annotated[float, Field(ge=0, le=0.5)] = 0
+    """Play each clip up to this share faster or slower, as in 0.1. Its pitch moves too."""
+    gain_db: Annotated[float, Field(ge=0, le=40)] = 0
+    """Make each clip up to this much louder or quieter."""
+    noise: Share = 0
+    """The share of clips that get noise."""
+    snr_db: float = 10
+    """The lowest ratio of speech to that noise. The highest is 20 dB more."""
+    noise_folder: PathOrUri | None = None
+    """Recordings to take the noise from. Unset: it is made, from white to brown."""
+    time_masks: Share = 0
+    """SpecAugment: about this share of each clip's frames is blanked, in spans of 0.1 s."""
+    frequency_masks: Share = 0
+    """SpecAugment: about this share of its mel bins, in bands of 8."""
+
+    @property
+    def is_on(self) -> bool:
+        return any((self.speed, self.gain_db, self.noise, self.time_masks, self.frequency_masks))
+
+
+class CheckConfig(Section):
+    deep: bool = False
+    """Decode all the audio, to find silence, clipping, damage and copies."""
+    to: PathOrUri | None = None
+    """The folder for `rejects.jsonl` and `findings.jsonl`. Unset: a temporary one."""
 
 
 class TrainConfig(Section):
@@ -248,6 +341,8 @@ class Config(Section):
     data: DataConfig = DataConfig()
     train: TrainConfig = TrainConfig()
     speech: SpeechConfig = SpeechConfig()
+    augment: AugmentConfig = AugmentConfig()
+    check: CheckConfig = CheckConfig()
     text: TextConfig = TextConfig()
     retrieval: RetrievalConfig = RetrievalConfig()
     lora: LoraConfig = LoraConfig()

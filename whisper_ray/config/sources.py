@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 import yaml
 from pydantic import ValidationError
 
-from whisper_ray.config.schema import Config, Range
+from whisper_ray.config.schema import Config, Corpus, Range
 from whisper_ray.errors import UserError, did_you_mean
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str]
 
 _UNSET = ("", "~", "null")
 _SPACE = "tune.space"
-_LISTS = ("eval.at",)
+_LISTS = ("eval.at", "data.drop_overlap")
+_CORPORA = ("data.train", "data.eval")
 _DEEPEST = 4  # as in tune.space.train.learning_rate.min
 
 
@@ -48,6 +49,8 @@ def load_config(*sources: ConfigSource) -> Config:
     for setting in (setting for source in sources for setting in _read(source)):
         if setting.key == _SPACE or setting.key.startswith(f"{_SPACE}."):
             _add_to_space(space, setting)
+        elif (key := ".".join(setting.key.split(".")[:2])) in _CORPORA:
+            settings[key] = _corpora(key, setting, settings.get(key))
         else:
             settings[setting.key] = _listed(setting) if setting.key in _LISTS else setting
     if space:
@@ -81,6 +84,36 @@ def _listed(setting: _Setting) -> _Setting:
             f"{origin}{key}={value}: write a list as [1, 2], and quote it for the shell."
         ) from None
     return _Setting(key, node and _plain(node), origin)
+
+
+def _corpora(key: str, setting: _Setting, earlier: _Setting | None) -> _Setting:
+    """A path, or a list of corpora. `data.train.split=x` changes the one that there is."""
+    name, value, origin = setting.key.removeprefix(key).removeprefix("."), *setting[1:]
+    if name:
+        corpora = _each_a_mapping(earlier.value if earlier and earlier.value else [{}])
+        if len(corpora) > 1:
+            raise UserError(f"{origin}{key} has several corpora. Set {name} inside its list.")
+        value = [corpora[0] | {name: value}]
+    elif isinstance(value, str) and value.startswith(("[", "{")) and not Path(value).exists():
+        value = _listed(setting).value
+    if value is None or isinstance(value, str):
+        return _Setting(key, value, origin)
+    corpora = [{k: v for k, v in c.items() if v is not None} for c in _each_a_mapping(value)]
+    for unknown in (
+        name for corpus in corpora for name in corpus if name not in Corpus.model_fields
+    ):
+        hint = did_you_mean(unknown, Corpus.model_fields)
+        raise UserError(f"{origin}{key}: {unknown} is not a key of a corpus.{hint}")
+    return _Setting(key, corpora, origin)
+
+
+def _each_a_mapping(value: Any) -> list[dict[str, Any]]:
+    items = value if isinstance(value, list | tuple) else [value]
+    corpora = (item if isinstance(item, Mapping) else {"path": item} for item in items)
+    return [
+        {str(k): os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in corpus.items()}
+        for corpus in corpora
+    ]
 
 
 def _add_to_space(space: dict[str, _Setting], setting: _Setting) -> None:
@@ -172,7 +205,7 @@ def _walk(node: yaml.MappingNode, path: Path, prefix: str) -> Iterator[_Setting]
         is_searched = key.startswith(_SPACE) and key.count(".") < _DEEPEST
         if isinstance(value, yaml.MappingNode) and (is_searched or not prefix):
             yield from _walk(value, path, f"{key}.")
-        elif isinstance(value, yaml.ScalarNode) or is_searched or key in _LISTS:
+        elif isinstance(value, yaml.ScalarNode) or is_searched or key in _LISTS + _CORPORA:
             yield _Setting(key, _plain(value), origin)
         else:
             problem = f"{key} takes one value." if key in _KEYS else _explain_unknown(key)
@@ -206,6 +239,7 @@ def _explain_invalid(error: ValidationError, settings: dict[str, _Setting]) -> s
         first, *rest = map(str, item["loc"])
         key = f"{first}.{rest[0]}" if first in _SECTIONS else first
         reason = item["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        reason = f"{rest[-1]}: {reason.lower()}" if key in _CORPORA and len(rest) > 3 else reason
         problems.setdefault(key, []).append(reason.split(", unable to")[0])
     return "\n".join(
         f"{settings[key].origin}{key}={_shown(settings[key].value)}: {', or '.join(reasons)}."

@@ -10,6 +10,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from whisper_ray.data.index import Index
+from whisper_ray.data.mix import WINDOW_BYTES, bytes_in_blocks
 from whisper_ray.data.schedule import PassLimits, Schedule, deal
 from whisper_ray.task import Batch, Task, Update
 
@@ -54,11 +55,14 @@ class EvaluationFeed:
 
     @cached_property
     def _order(self) -> np.ndarray:
-        return np.argsort(-self.index.column("length"), kind="stable")
+        """Within a stretch of blocks at a time, so that each is read once."""
+        stretch = np.cumsum(bytes_in_blocks(self.index)) // WINDOW_BYTES
+        return np.lexsort((-self.index.column("length"), stretch))
 
     def make(self, number: int, rank: int, ranks: int) -> list[Batch]:
         positions = self._order[number * self.batch_size : (number + 1) * self.batch_size]
-        return self.task.encode_for_evaluation(self.index.examples(positions))
+        batches = self.task.encode_for_evaluation(self.index.examples(positions))
+        return [replace(batch, lines=positions[batch.lines].tolist()) for batch in batches]
 
 
 class Stream(Protocol[T_co]):

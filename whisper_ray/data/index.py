@@ -3,21 +3,24 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
 from whisper_ray.task import Example, OnRows
 
 _CHUNK_ROWS = 2048  # measured, and so tokenized, at once
-_REJECTS_REPORTED = 100
+_REJECTS_REPORTED, _NOTES_KEPT = 100, 10
 _FINGERPRINTED = ("id", "source", "target", "language", "length")  # stored runs depend on this
+_FINGERPRINTED_IF_SET = ("start", "channel", "cues", "block")
+CHOSEN = ("votes", "duration", "overlap", "duplicate")  # reasons that are no fault in a corpus
 
 
 class Reject(NamedTuple):
@@ -26,10 +29,20 @@ class Reject(NamedTuple):
     detail: str
     remedy: str = ""
     file: str = ""  # where a corpus has several
+    watch: Sequence[str] = ()  # files and folders whose change could mend the row
 
     def describe(self) -> dict[str, Any]:
         where = {"file": self.file} if self.file else {}
         return where | {"line": self.line, "reason": self.reason, "detail": self.detail}
+
+
+class Note(NamedTuple):
+    """What a reader has to say of a whole file or corpus."""
+
+    text: str
+
+
+Record = Example | Reject | Note
 
 
 @dataclass
@@ -43,6 +56,8 @@ class Index:
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     """Reasons, other than its rejects, why the corpus cannot be used."""
+    weights: tuple[float, ...] = ()
+    """Of each value of the `corpus` column, if they are not drawn by size."""
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
@@ -52,6 +67,32 @@ class Index:
 
     def column(self, name: str) -> np.ndarray:
         return np.asarray(self.table[name]) if len(self) else np.zeros(0)
+
+    def has(self, column: str) -> bool:
+        return column in self.table.column_names and self.table[column].null_count < len(self)
+
+    def without(self, rows: np.ndarray, reason: str, detail: str) -> "Index":
+        """Rejects the rows that a mask marks. `detail` follows each one's id."""
+        if not rows.any():
+            return self
+        names = [name for name in ("line", "id", "file") if self.has(name)]
+        rejects = [
+            Reject(row["line"], reason, f"{row['id']} {detail}", file=row.get("file") or "")
+            for row in self.table.select(names).filter(rows).to_pylist()
+        ]
+        return replace(self.part(~rows), rejects=self.rejects + rejects)
+
+    def part(self, rows: np.ndarray) -> "Index":
+        fingerprint = fingerprint_of(self.fingerprint, np.packbits(rows).tobytes().hex())
+        return replace(self, table=self.table.filter(rows), fingerprint=fingerprint)
+
+    @property
+    def hours(self) -> float:
+        return float(self.column("length").sum()) / SAMPLE_RATE / 3600 if self.has("audio") else 0.0
+
+    @property
+    def faults(self) -> list[Reject]:
+        return [reject for reject in self.rejects if reject.reason not in CHOSEN]
 
     def some_files(self) -> list[str]:
         """Of those that data tasks will open. Text travels in the index, and has none."""
@@ -76,8 +117,8 @@ class Index:
             "rejected": dict(Counter(reject.reason for reject in self.rejects)),
             "rejects": [reject.describe() for reject in self.rejects[:_REJECTS_REPORTED]],
             "first": self.sample(),
-            "hours": 0.0,
             **self.facts,
+            "hours": self.hours,
             "notes": self.notes,
             "fingerprint": self.fingerprint,
         }
@@ -86,57 +127,81 @@ class Index:
         rows = len(self) + len(self.rejects)
         if not rows:
             raise UserError(f"{self.path} has no rows. Give a table that has some.")
-        if not len(self) or len(self.rejects) > max_rejected * rows:
+        if not len(self) or len(self.faults) > max_rejected * rows:
             raise UserError(self._explain_rejects(rows, max_rejected))
         if self.problems:
             raise UserError("\n".join(self.problems))
 
     def _explain_rejects(self, rows: int, max_rejected: float) -> str:
         lines = []
-        for reason, count in Counter(reject.reason for reject in self.rejects).most_common():
+        rejects = self.faults if len(self) else self.rejects
+        for reason, count in Counter(reject.reason for reject in rejects).most_common():
             first = next(reject for reject in self.rejects if reject.reason == reason)
             more = f" (and {count - 1:,} more of {rows:,} rows)" if count > 1 else ""
             where = f"{first.file or self.path}, line {first.line}"
             lines += [f"{where}: {first.detail}{more}.", first.remedy]
         if len(self):
             lines.append(
-                f"{len(self.rejects) / rows:.0%} of the rows are unusable, and the limit is "
+                f"{len(rejects) / rows:.0%} of the rows are unusable, and the limit is "
                 f"{max_rejected:.0%}. Mend them, or raise data.max_rejected to go on without them."
             )
         return "\n".join(filter(None, lines))
 
 
+def fingerprint_of(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:16]
+
+
 def build_index(
     path: Location,
-    records: Iterable[Example | Reject],
-    measure: Callable[[list[Example]], Iterable[Example | Reject]],
+    records: Iterable[Record],
+    measure: Callable[[list[Example]], Iterable[Record]],
     on_rows: OnRows = None,
 ) -> Index:
     """`measure` adds the lengths to a chunk of records, or rejects some of them."""
     tables: list[pa.Table] = []
     rejects: list[Reject] = []
-    digest = hashlib.sha256()
+    notes: list[str] = []
+    digest, kept = hashlib.sha256(), 0
 
-    def set_rejects_aside(rows: Iterable[Example | Reject]) -> list[Example]:
-        kept: list[Example] = []
+    def examples_among(rows: Iterable[Record]) -> Iterator[Example]:
         for row in rows:
-            rejects.append(row) if isinstance(row, Reject) else kept.append(row)
-        return kept
+            if isinstance(row, dict):
+                yield row
+            else:
+                rejects.append(row) if isinstance(row, Reject) else notes.append(row.text)
 
     remaining = iter(records)
     while chunk := list(islice(remaining, _CHUNK_ROWS)):
-        if examples := set_rejects_aside(measure(set_rejects_aside(chunk))):
+        if examples := list(examples_among(measure(list(examples_among(chunk))))):
             tables.append(_as_table(examples))
-            content = [[example.get(key) for key in _FINGERPRINTED] for example in examples]
-            digest.update("".join(map(json.dumps, content)).encode())
+            digest.update("".join(map(_essence, examples)).encode())
+            kept += len(examples)
         if on_rows:
-            on_rows(sum(map(len, tables)) + len(rejects))
-    table = pa.concat_tables(tables).combine_chunks() if tables else pa.table({})
-    return Index(path, table, sorted(rejects), digest.hexdigest()[:16])
+            on_rows(kept + len(rejects))
+    rejects.sort(key=lambda reject: (reject.file, reject.line))
+    if len(notes) > _NOTES_KEPT:
+        notes[_NOTES_KEPT:] = [f"There are {len(notes) - _NOTES_KEPT:,} more notes like those."]
+    return Index(path, joined(tables), rejects, digest.hexdigest()[:16], notes=notes)
+
+
+def joined(tables: list[pa.Table]) -> pa.Table:
+    """In one piece, which `take` needs to be quick. It empties `tables`, so as not to hold two."""
+    table = pa.concat_tables(tables, promote_options="permissive") if tables else pa.table({})
+    tables.clear()
+    for at, name in enumerate(table.column_names):
+        table = table.set_column(at, name, table[name].combine_chunks())
+    return table
+
+
+def _essence(example: Example) -> str:
+    more = {key: example[key] for key in _FINGERPRINTED_IF_SET if example.get(key) is not None}
+    return json.dumps([example.get(key) for key in _FINGERPRINTED] + [more] * bool(more))
 
 
 def _as_table(examples: list[Example]) -> pa.Table:
     """With 64-bit offsets: a plain string column ends at 2 GB."""
-    table = pa.Table.from_pylist(examples)
+    names = dict.fromkeys(name for example in examples for name in example)
+    table = pa.table({name: [example.get(name) for example in examples] for name in names})
     fields = (f.with_type(pa.large_string()) if f.type == pa.string() else f for f in table.schema)
     return table.cast(pa.schema(fields))

@@ -12,6 +12,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from whisper_ray.data.index import Index
+from whisper_ray.data.mix import Mix
 from whisper_ray.task import Row
 
 SCHEDULE_VERSION = 1
@@ -27,6 +29,12 @@ class Schedule:
     size: int
     batch_size: int
     seed: int
+    mix: Mix | None = None
+    """Where a plain shuffle will not do."""
+
+    @classmethod
+    def of(cls, index: Index, batch_size: int, seed: int) -> "Schedule":
+        return cls(len(index), batch_size, seed, Mix.of(index))
 
     @property
     def steps_per_epoch(self) -> int:
@@ -38,7 +46,7 @@ class Schedule:
     def examples(self, step: int) -> np.ndarray:
         epoch, update = divmod(step - 1, self.steps_per_epoch)
         start = update * self.batch_size
-        return _epoch_order(self.size, self.seed, epoch)[start : start + self.batch_size]
+        return _epoch_order(self.size, self.seed, epoch, self.mix)[start : start + self.batch_size]
 
     def random(self, step: int) -> np.random.RandomState:
         # NumPy has frozen RandomState's numbers, and not Generator's.
@@ -46,7 +54,9 @@ class Schedule:
 
 
 @lru_cache(maxsize=2)
-def _epoch_order(size: int, seed: int, epoch: int) -> np.ndarray:
+def _epoch_order(size: int, seed: int, epoch: int, mix: Mix | None) -> np.ndarray:
+    if mix:
+        return mix.order(seed, epoch)
     return np.random.RandomState([seed, _ORDER, epoch]).permutation(size)
 
 

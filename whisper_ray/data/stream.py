@@ -10,15 +10,18 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
+from unittest.mock import patch
 
 import pyarrow as pa
 import ray
 import ray.data
 
 from whisper_ray import private
+from whisper_ray.data import sound
 from whisper_ray.data.feed import Feed, Stream
+from whisper_ray.data.shelf import fetch_from
 from whisper_ray.errors import WhisperRayError
 
 BUFFER_BYTES = 128 * 2**20  # of Ray's object store, for each stream
@@ -35,6 +38,8 @@ class RayStreams:
     tasks: Callable[[], tuple[dict[str, Any], int]]
     """Ray's options for a data task, and how many may run. It is asked anew for each dataset."""
     warn: Callable[[str], None]
+    shelf: Any = None
+    """For a job that reads Parquet."""
 
     def __call__(self, feed: Feed[T], numbers: range, rank: int, ranks: int) -> Stream[T]:
         private.pace_ray_data()
@@ -43,7 +48,7 @@ class RayStreams:
     def _items(
         self, feed: Feed[T], numbers: range, rank: int, ranks: int
     ) -> Generator[T, None, None]:
-        make = _Make(ray.put(feed), rank, ranks)
+        make = _Make(ray.put(feed), rank, ranks, self.shelf)
         for start in range(0, len(numbers), _ITEMS_PER_DATASET):
             dataset = self._dataset(make, numbers[start : start + _ITEMS_PER_DATASET])
             for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
@@ -89,10 +94,12 @@ class _Make:
     feed: ray.ObjectRef
     rank: int
     ranks: int
+    shelf: Any
 
     def items(self, numbers: pa.Table) -> pa.Table:
         # An item is ragged and nested, and only the loop reads it: one opaque cell suits it.
-        cells = [pickle.dumps(self._item(number), 5) for number in numbers["item"].to_pylist()]
+        with patch.object(sound, "fetch_block", partial(fetch_from, self.shelf, {})):
+            cells = [pickle.dumps(self._item(number), 5) for number in numbers["item"].to_pylist()]
         return pa.table({"item": pa.array(cells, pa.large_binary())})
 
     def _item(self, number: int) -> Any:

@@ -37,7 +37,7 @@ class Workload:
     def of(
         cls, task: Task, training: Index, held_out: Index | None, limit: Shape, config: Config
     ) -> "Workload":
-        schedule = Schedule(len(training), config.train.batch_size, config.train.seed)
+        schedule = Schedule.of(training, config.train.batch_size, config.train.seed)
         count = min(schedule.steps_per_epoch, math.ceil(_SAMPLED_EXAMPLES / schedule.batch_size))
         updates = [
             task.arrange(training.examples(schedule.examples(step)), schedule.random(step))

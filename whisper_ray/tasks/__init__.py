@@ -1,15 +1,18 @@
 """All that differs between models. `create_task` picks one from the config."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from whisper_ray.config import Config
+from whisper_ray.config import Config, DataConfig
+from whisper_ray.data.corpora import corpus_path
 from whisper_ray.data.index import Index, build_index
 from whisper_ray.data.readers.detect import detect_task
 from whisper_ray.data.readers.pairs import read_pairs
 from whisper_ray.data.readers.retrieval import read_retrieval
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
-from whisper_ray.locations import Location, locate
+from whisper_ray.locations import Location
 from whisper_ray.task import OnRows, Split, Task
 from whisper_ray.tasks.speech.measure import Ruler
 from whisper_ray.tasks.speech.task import SpeechTask
@@ -60,17 +63,36 @@ def create_task(config: Config) -> Task:
 def _text_task(config: Config, model: ModelFiles) -> str | None:
     if not config.data.train and (tuned_for := Saved.read(model).task):
         return tuned_for
-    corpus = config.data.train or config.data.eval
-    return detect_task(locate(corpus), config.data) if corpus else None
+    return _detect(config) if config.data.train or config.data.eval else None
 
 
-def index_without_model(config: Config, path: Location, split: Split, on_rows: OnRows) -> Index:
-    """For `check`: everything but what needs a tokenizer."""
-    name = config.task or detect_task(path, config.data)
-    if name == "speech":
-        index = Ruler(split, Capacity(), vocabulary=None).index(path, config.data, on_rows)
-    else:
-        read = read_retrieval if name == "retrieval" else read_pairs
-        index = build_index(*read(path, split, config.data), measure=list, on_rows=on_rows)
-    index.notes.append("Set model to check the text against its vocabulary and its limits too.")
-    return index
+def _detect(config: Config) -> str:
+    split: Split = "train" if config.data.train else "eval"
+    corpus, data = config.data.corpora(split)[0]
+    return detect_task(corpus_path(corpus.path, split), data)
+
+
+@dataclass(frozen=True)
+class WithoutModel:
+    """For `check`: it reads a corpus as a task does, but for what needs a tokenizer."""
+
+    config: Config
+
+    @cached_property
+    def name(self) -> str:
+        return self.config.task or _detect(self.config)
+
+    def index(
+        self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None
+    ) -> Index:
+        data = data or self.config.data
+        if self.name == "speech":
+            index = Ruler(split, Capacity(), vocabulary=None).index(path, data, on_rows)
+        else:
+            read = read_retrieval if self.name == "retrieval" else read_pairs
+            index = build_index(*read(path, split, data), measure=list, on_rows=on_rows)
+        index.notes.append("Set model to check the text against its vocabulary and its limits too.")
+        return index
+
+    def learn(self, index: Index, split: Split) -> None:
+        """There is no model to save."""

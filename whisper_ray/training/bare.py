@@ -5,11 +5,11 @@ import os
 import torch
 
 from whisper_ray.config import Config, load_config
+from whisper_ray.data.corpora import load_splits
 from whisper_ray.data.feed import in_process
 from whisper_ray.task import Shape
 from whisper_ray.tasks import create_task
 from whisper_ray.training import loop
-from whisper_ray.training.corpora import corpus_path
 from whisper_ray.training.events import Event
 from whisper_ray.training.job import TrainingJob, with_task_defaults
 from whisper_ray.training.world import World
@@ -21,8 +21,7 @@ def prepare(config: Config) -> TrainingJob:
     """With no cluster to ask, what the config leaves out suits one CPU."""
     config = load_config(_ONE_CPU, config)
     task = create_task(config)
-    training = task.index(corpus_path(config, "train"), "train")
-    held_out = task.index(corpus_path(config, "eval"), "eval") if config.data.eval else None
+    training, held_out = load_splits(task, config.data)
     job = TrainingJob.of(with_task_defaults(config, task), task, training, held_out, Shape(1, 2, 2))
     job.folder.path.mkdir(parents=True, exist_ok=True)
     job.folder.write_record({})

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import ray
 
 from whisper_ray import memory
+from whisper_ray.data.shelf import open_shelf
 from whisper_ray.errors import Diverged, Interrupted, RunError
 from whisper_ray.training.cluster import Cluster, Placement, kills, on_nodes
 from whisper_ray.training.events import Began, Event, Failed, Warned
@@ -63,6 +64,7 @@ class Crew:
         self._mail: deque[Any] = deque()
         self._group: str | None = None
         self._crash: Crash | None = None
+        self._shelf: Any = None
         self._kills: dict[str, int] = {}
         self._done, self._phase = 0, _STARTING
 
@@ -100,7 +102,8 @@ class Crew:
                 if isinstance(item, Controller):
                     self._run.controller = item.actor
         self._run.close()
-        ray.kill(self._mailbox)
+        for actor in filter(None, (self._mailbox, self._shelf)):
+            ray.kill(actor)
 
     def _answer(self, goes_on: bool) -> None:
         if self._paused_at is not None:
@@ -163,7 +166,9 @@ class Crew:
     def _assign(self) -> None:
         job, self._crash, self._done = self._director.next_job(self._crash), None, 0
         self._count_new_kills()
-        self._mailbox.assign.remote(self._group, [ray.put(job)])
+        if not self._shelf and any(index.has("block") for index in job.corpora):
+            self._shelf = open_shelf()
+        self._mailbox.assign.remote(self._group, [ray.put((job, self._shelf))])
 
     def _note_crash(self, error: str) -> None:
         self._crash = self._crash or Crash(self._phase, error, self._count_new_kills() > 0)

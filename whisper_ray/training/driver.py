@@ -21,7 +21,7 @@ from whisper_ray.terminal import Terminal
 from whisper_ray.training.chatter import logged_to
 from whisper_ray.training.checkpoint import Checkpoint, latest_checkpoint
 from whisper_ray.training.cluster import connected, place, running_ray
-from whisper_ray.training.corpora import Material, load_corpus
+from whisper_ray.training.corpora import Material, load_held_out
 from whisper_ray.training.crew import Crew, Director
 from whisper_ray.training.directors import EvaluationDirector, TrainingDirector
 from whisper_ray.training.identity import as_continued, earlier_passes
@@ -86,7 +86,7 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
 
 def evaluate(config: Config, terminal: Terminal) -> dict[str, Any]:
     task = create_task(config)
-    index = load_corpus(config, task, "eval", terminal)
+    index = load_held_out(config, task, terminal)
     blueprint = blueprint_of(task, config.model_copy(update={"task": task.name}))
     longest = longest_in(task, index, blueprint.longest)
     hardware = survey(config, terminal.say)

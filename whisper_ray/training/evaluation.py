@@ -80,7 +80,7 @@ class Evaluator:
             for skip in batch.skipped:
                 self.report(Skipped("eval", skip))
             if batch.lines:
-                doing = self.world.doing(f"generating for line {batch.lines[0]} of data.eval")
+                doing = self.world.doing(f"generating for row {batch.lines[0] + 1} of data.eval")
                 with doing, torch.no_grad(), self.world.autocast(precision):
                     written, summed_loss = self.network.predict(model, batch)
                 predictions.update(zip(batch.lines, written, strict=True))
@@ -97,8 +97,5 @@ class Evaluator:
 def _in_table_order(feed: EvaluationFeed, predictions: dict[int, Any]) -> list[dict[str, Any]]:
     if not predictions:
         raise UserError(f"{feed.index.path}: none of its audio could be decoded. Copy it again.")
-    return [
-        row | {"prediction": predictions[row["line"]]}
-        for row in feed.index.table.select(["line", "id", "target"]).to_pylist()
-        if row["line"] in predictions
-    ]
+    rows = feed.index.table.select(["line", "id", "target"]).to_pylist()
+    return [rows[at] | {"prediction": predictions[at]} for at in sorted(predictions)]

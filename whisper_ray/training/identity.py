@@ -25,6 +25,7 @@ _NO_EFFECT = (
     "eval.patience",
     "hardware.",
     "tune.",
+    "check.",
     "train.check_memory",
     "train.max_restarts",
     "train.micro_batch_",
@@ -42,6 +43,7 @@ def identify(config: Config, corpora: dict[str, Index | None]) -> dict[str, Any]
     for split, index in corpora.items():
         identity[f"data.{split}"] = index and f"{len(index):,} rows ({index.fingerprint})"
         identity[f"data.{split} languages"] = index and index.facts.get("languages")
+        identity[f"data.{split} translated"] = index and index.facts.get("translated", 0)
     if config.lora.rank or config.train.freeze_encoder:  # checkpoints lack the frozen weights
         identity["the base model's fingerprint"] = ModelFiles(str(config.model)).fingerprint()
     return identity | {"schedule version": SCHEDULE_VERSION}
@@ -51,7 +53,13 @@ def as_continued(
     config: Config, corpora: dict[str, Index | None], steps: int, record: dict[str, Any]
 ) -> Config:
     """The config with the first start's choices, if it is the recorded run or an extension."""
-    stored = record["identity"]
+    # A run from before a key existed did what that key's default does.
+    stored = {
+        key: value
+        for key, value in flatten(Config().model_dump()).items()
+        if key.startswith("augment.")
+    }
+    stored |= record["identity"]
     now = {key: value for key, value in identify(config, corpora).items() if key in stored}
     settled = {key: stored[key] for key, value in now.items() if value == "auto"}
     changes = [

@@ -48,7 +48,7 @@ class TrainingJob(Job):
         cls, config: Config, task: Task, training: Index, held_out: Index | None, heaviest: Shape
     ) -> "TrainingJob":
         assert config.output is not None
-        schedule = Schedule(len(training), config.train.batch_size, config.train.seed)
+        schedule = Schedule.of(training, config.train.batch_size, config.train.seed)
         return cls(
             config,
             task,

@@ -131,7 +131,7 @@ class Recorder:
     def _rewind_rejects(self) -> None:
         earlier = storage.read_json_lines(self._folder.rejected) if self._rows else []
         in_run = [row for row in earlier if row.get("in_run")]
-        self._skipped = {(row["split"], row["line"]) for row in in_run}
+        self._skipped = {(row["split"], row["line"], row["detail"]) for row in in_run}
         rejects = [
             {"split": split, **reject.describe()}
             for split, index in self._corpora.items()
@@ -175,7 +175,7 @@ class Recorder:
                 self.last_step = step
             case Scored():
                 self._record_scores(event)
-            case Skipped(split, skip) if (split, skip.line) not in self._skipped:
+            case Skipped(split, skip):
                 self._record_skip(split, skip)
             case ShardWritten():
                 self._commit_when_whole(event)
@@ -208,8 +208,10 @@ class Recorder:
         self._terminal.say(f"After {step:,} updates: {scores}")
 
     def _record_skip(self, split: str, skip: Skip) -> None:
-        self._skipped.add((split, skip.line))
         reject = Reject(skip.line, "undecodable", f"{skip.id}: {skip.reason}")
+        if (key := (split, skip.line, reject.detail)) in self._skipped:
+            return
+        self._skipped.add(key)
         self._rejects.append({"split": split, **reject.describe(), "in_run": True})
         rows = sum(len(index) for index in self._corpora.values() if index)
         if len(self._skipped) > max(_SKIPS_ALWAYS_BORNE, self._job.config.data.max_rejected * rows):

@@ -102,14 +102,15 @@ class Worker:
                 report(Paused(step))
             return bool(_answer_to(self.mailbox.goes_on, step))
 
-        streams = RayStreams(
-            lambda: self.placement.data_task(Cluster.now()),
-            warn=lambda message: report(Warned(message)),
-        )
         for number in count(1):
-            (job,) = _answer_to(self.mailbox.job, number)
+            job, shelf = ray.get(_answer_to(self.mailbox.job, number)[0])
+            streams = RayStreams(
+                lambda: self.placement.data_task(Cluster.now()),
+                lambda message: report(Warned(message)),
+                shelf,
+            )
             try:
-                loop.run(ray.get(job), world, streams, report, goes_on)
+                loop.run(job, world, streams, report, goes_on)
             except Diverged as error:
                 report(Failed(error))
             report(Done())

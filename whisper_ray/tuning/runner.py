@@ -147,7 +147,7 @@ class Runner(tune.Trainable):
         }
 
     def _end(self, status: Status, reason: str | None = None) -> dict[str, Any]:
-        standing = {"status": status, "reason": reason}
+        standing: dict[str, Any] = {"status": status, "reason": reason}
         if self._crew:
             with suppress(WhisperRayError, Interrupted):
                 self._crew.abandon()
@@ -157,6 +157,8 @@ class Runner(tune.Trainable):
             folder, standing = self._order.draft.job.folder, self._standing() | standing
             if status == "finished" and not self._order.is_timing:
                 standing["metrics"] = read_json(folder.result)["final"]
+                last = {"examples": standing["examples_seen"], **standing["metrics"]}
+                standing["curve"] = standing["curve"] or [last]  # it was too short for a rung
             self._recorder = None
             recorder.close(MLFLOW_STATUS[status], {"trial.status": status})
             if status in ("stopped", "diverged"):

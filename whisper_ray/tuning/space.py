@@ -23,7 +23,17 @@ SPEED_KEYS = (
     "zero.compile_adam",
 )
 # These make the measure, or the sweep itself.
-_FIXED = ("output", "task", "device", "data.eval", "eval.", "tune.", "mlflow.", "hardware.")
+_FIXED = (
+    "output",
+    "task",
+    "device",
+    "data.eval",
+    "data.split_seed",
+    "eval.",
+    "tune.",
+    "mlflow.",
+    "hardware.",
+)
 _STILL_OPEN = ("eval.beams",)
 _GRID_POINTS = 4
 _RATE_SPAN, _RATE_SPAN_WITH_LORA = 10, 5  # times the usual rate, either way
@@ -65,7 +75,8 @@ class Space:
         given = config.tune.space or _around(usual, examples)
         is_grid = config.tune.search == "grid"
         dimensions = {key: _dimension(key, values, is_grid) for key, values in given.items()}
-        speed = {k: v for k, v in dimensions.items() if k in SPEED_KEYS and isinstance(v, list)}
+        lists = {key: values for key, values in dimensions.items() if isinstance(values, list)}
+        speed = {key: values for key, values in lists.items() if key in SPEED_KEYS and values[1:]}
         return cls({k: v for k, v in dimensions.items() if k not in speed}, speed)
 
     @property

@@ -36,7 +36,7 @@ _ALSO_FIXED = ("train.epochs", "train.max_steps", "eval.every", "eval.at", "eval
 def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
     if config.output is None:
         raise UserError("Set output to a folder for the sweep, as in output=runs/sweep.")
-    if config.data.eval is None:
+    if not config.data.has_eval:
         raise UserError("A sweep compares its trials on held-out data. Set data.eval.")
     folder, workshop = lasting_output(config, terminal.warn), Workshop(config, terminal)
     with locked(folder) as check_lock:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Reject
-from whisper_ray.data.readers.table import SPLIT_NAMES, Column, find_table, read_table
+from whisper_ray.data.readers.folders import split_names
+from whisper_ray.data.readers.table import Column, find_table, read_table
 from whisper_ray.locations import Location
 from whisper_ray.task import Example, Split
 
@@ -32,7 +33,7 @@ def read_beir(path: Location, split: Split, data: DataConfig) -> Iterator[Exampl
     """Training gets each document, then each relevant pair. Evaluation gets each query once."""
     folder = beir_folder(path)
     assert folder is not None
-    data = DataConfig(encoding=data.encoding)  # the layout fixes the columns
+    data = DataConfig(encoding=data.encoding, split=data.split)  # the layout fixes the columns
     documents: set[str] = set()
     for document in _texts(find_table(folder, ["corpus"]), data):
         if not isinstance(document, Reject):
@@ -47,7 +48,7 @@ def read_beir(path: Location, split: Split, data: DataConfig) -> Iterator[Exampl
         if split == "train" and not any(folder.glob("qrels/train.*")):
             return  # most BEIR sets have test queries only
         qrels = find_table(
-            folder / "qrels" if (folder / "qrels").is_dir() else folder, SPLIT_NAMES[split]
+            folder / "qrels" if (folder / "qrels").is_dir() else folder, split_names(split, data)
         )
     pairs = _relevant_pairs(qrels, find_table(folder, ["queries"]), documents, data)
     yield from pairs if split == "train" else _by_query(pairs)

@@ -1,99 +1,110 @@
-"""Plain tables of audio path and transcript."""
+"""Tables of audio path and transcript: plain ones, audiofolder's, NeMo's, and `id|text` lists."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import product
+from itertools import islice
+from typing import Any
 
 from whisper_ray.config import DataConfig
-from whisper_ray.data.index import Reject
-from whisper_ray.data.readers.table import Column, read_table
+from whisper_ray.data.index import Record
+from whisper_ray.data.readers.columnar import is_columnar
+from whisper_ray.data.readers.finder import Finder, with_audio
+from whisper_ray.data.readers.table import Column, read_objects, read_table
+from whisper_ray.data.readers.textfile import first_text
+from whisper_ray.data.readers.times import as_segment
 from whisper_ray.errors import UserError
-from whisper_ray.locations import Location, RemotePath, locate, with_retries
+from whisper_ray.locations import Location
 from whisper_ray.task import Example
 
 # fmt: off
-COLUMNS = (
-    Column("id", ("path", "audio", "audio_path", "audio_filepath", "audio_file", "audio.path",
-                  "file_name", "filename", "file_path", "filepath", "file", "wav", "wav_filename",
-                  "wav_path"), "audio_column"),
-    Column("target", ("text", "sentence", "transcription", "transcript", "normalized_text"),
-           "text_column"),
+AUDIO = Column("id", (
+    "path", "audio", "audio_path", "audio_filepath", "audio_file", "audio.path", "file_name",
+    "filename", "file_path", "filepath", "file", "wav", "wav_filename", "wav_path",
+    "audio_file_name", "id", "utt_id", "utterance_id", "clip",
+), "audio_column")
+_TEXT = Column("target", (
+    "text", "sentence", "transcription", "transcript", "normalized_text", "txt", "caption",
+    "text_original", "text_normalized",
+), "text_column")
+_ABOUT = (
     Column("language", ("language", "locale", "lang")),
-    Column("offset", ("offset", "start", "start_time", "begin")),
+    Column("speaker", ("speaker", "speaker_id", "client_id", "spk", "spk_id", "speaker_name")),
+    Column("up_votes", ("up_votes",)),
+    Column("down_votes", ("down_votes",)),
+)
+_TIMES = (
+    Column("start", ("offset", "start", "start_time", "begin", "begin_time")),
+    Column("end", ("end", "end_time", "stop")),
+    Column("duration", ("duration",)),
 )
 # fmt: on
 
 _SWALLOWED_ROW = re.compile(r"\n.*\.(wav|mp3|flac|ogg|opus|m4a|webm)\b", re.IGNORECASE)
+_SNIFFED_ROWS = 50
 
 
-def read_clips(table: Location, data: DataConfig) -> Iterator[Example | Reject]:
-    roots = [table.parent, table.parent / "clips"]
-    return locate_audio(table, read_table(table, COLUMNS, data), roots, data)
+def clip_columns(data: DataConfig) -> tuple[Column, ...]:
+    """Of a row whose audio is a whole clip."""
+    first = ("translation",) if data.translate else ()
+    return AUDIO, replace(_TEXT, names=(*first, *_TEXT.names)), *_ABOUT
 
 
-def locate_audio(
-    table: Location, records: Iterable[Example | Reject], roots: list[Location], data: DataConfig
-) -> Iterator[Example | Reject]:
-    """Adds `audio`, the absolute path under the first root that has the file."""
-    folders = [data.audio_root] if data.audio_root else [str(r) for r in roots if r.is_dir()]
-    finder = _Finder(folders)
-    remedy = (
-        f"The audio was looked for in {' and '.join(folders)}. "
-        "If it is elsewhere, set data.audio_root."
-    )
+def read_clips(table: Location, data: DataConfig) -> Iterator[Record]:
+    if data.header == "auto" and starts_with_a_clip(table, data):
+        data = data.model_copy(update={"header": False})
+    _refuse_a_doubtful_text_column(table, data)
+    records = read_table(table, (*clip_columns(data), *_TIMES), data)
+    return with_audio(as_clips(table, records), [table.parent, table.parent / "clips"], data)
+
+
+def starts_with_a_clip(table: Location, data: DataConfig, line: int = 0) -> bool:
+    """Whether this line, from 0, starts with an id such as `p225_001` that an audio file has."""
+    if data.audio_column or is_columnar(table):
+        return False
+    text = "".join(first_text(table, data.encoding).splitlines()[line : line + 1])
+    if not (cell := re.match(r'"?([\w.-]*\d[\w.-]*)"?[\t,;|]', text)):
+        return False
+    finder = Finder([data.audio_root or str(table.parent)])
+    return isinstance(finder.resolve({"line": 1, "id": cell[1]}), dict)
+
+
+def clips_from(
+    path: Location, rows: Iterable[tuple[int, Any]], data: DataConfig
+) -> Iterator[Record]:
+    """As if these numbered mappings were a table at `path`, or in it."""
+    records = read_objects(path, rows, (*clip_columns(data), *_TIMES), data)
+    return with_audio(as_clips(path, records), [path if path.is_dir() else path.parent], data)
+
+
+def as_clips(table: Location, records: Iterable[Record]) -> Iterator[Record]:
     for record in records:
-        if isinstance(record, Reject):
-            yield record
-            continue
-        line, name = record["line"], record["id"]
-        if record.pop("offset").strip("0.:,"):
-            raise UserError(
-                f"{table}, line {line}: the row is a segment of a longer recording, and only whole "
-                "files are read. Cut the segments into files, and remove the column of offsets."
-            )
-        if _SWALLOWED_ROW.search(record["target"]):
-            raise UserError(
-                f"{table}, line {line}: a quote opens here and swallows the rows after it. "
-                'Put quotes round the whole cell and double those inside it: """hi"" she said".'
-            )
-        if not name:
-            yield Reject(line, "missing", "the row names no audio file")
-        elif audio := finder.find(name):
-            yield record | {"audio": audio, "target": " ".join(record["target"].split())}
-        else:
-            yield Reject(line, "missing", f"{name} is missing", remedy)
+        yield _as_clip(table, record) if isinstance(record, dict) else record
 
 
-class _Finder:
-    def __init__(self, folders: list[str]) -> None:
-        self._folders = folders
-        self._listed: dict[RemotePath, set[str]] = {}
-
-    def find(self, name: str) -> str | None:
-        for folder, spelling in product(self._folders, (name, name.replace("\\", "/"))):
-            if remote := _remote(folder, spelling):
-                if remote.name in self._names_in(remote.parent):
-                    return str(remote)
-            # os.path, because pathlib would be most of the time spent on a large corpus.
-            elif os.path.isfile(path := os.path.join(folder, spelling)):  # noqa: PTH113, PTH118
-                return path
-        return None
-
-    def _names_in(self, folder: RemotePath) -> set[str]:
-        """One listing, in place of a request for each clip."""
-        if folder not in self._listed:
-            listing = with_retries(folder.listing, folder)
-            self._listed[folder] = {info.base_name for info in listing if info.is_file}
-        return self._listed[folder]
+def _as_clip(table: Location, record: Example) -> Record:
+    if _SWALLOWED_ROW.search(record["target"]):
+        raise UserError(
+            f"{table}, line {record['line']}: a quote opens here and swallows the rows after it. "
+            'Put quotes round the whole cell and double those inside it: """hi"" she said".'
+        )
+    up, down = record.pop("up_votes"), record.pop("down_votes") or "0"
+    if counts := re.fullmatch(r"(\d{1,9})(?:\.0)? (\d{1,9})(?:\.0)?", f"{up} {down}"):
+        record["votes"] = int(counts[1]) - int(counts[2])
+    start, *rest = (record.pop(column.role, "") for column in _TIMES)
+    return as_segment(record, start, *rest) if start else record
 
 
-def _remote(folder: str, name: str) -> RemotePath | None:
-    if "://" not in folder and not name.startswith(("s3://", "gs://")):
-        return None
-    root, whole = locate(folder), locate(name)
-    if isinstance(whole, RemotePath) and whole.scheme in ("s3", "gs"):
-        # The config says which server holds the data. A row of a table may not name another.
-        return replace(whole, options=root.options if isinstance(root, RemotePath) else "")
-    return root / name if isinstance(root, RemotePath) else None
+def _refuse_a_doubtful_text_column(table: Location, data: DataConfig) -> None:
+    """With no header the text is the second column, but `id|speaker|text` is common too."""
+    if data.text_column:
+        return
+    columns = (*clip_columns(data), Column("last", (), is_last=True))
+    rows = [
+        r for r in islice(read_table(table, columns, data), _SNIFFED_ROWS) if isinstance(r, dict)
+    ]
+    if any(" " in row["last"] for row in rows) and not any(" " in row["target"] for row in rows):
+        raise UserError(
+            f"{table} has no header, and its second column ({rows[0]['target'][:40]!r}) does not "
+            "look like a transcript. Give the right one's number, as in data.text_column=3."
+        )

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from whisper_ray.config import DataConfig
-from whisper_ray.data.index import Reject
-from whisper_ray.data.readers.clips import COLUMNS, locate_audio
+from whisper_ray.data.index import Record, Reject
+from whisper_ray.data.readers.clips import as_clips, clip_columns
+from whisper_ray.data.readers.finder import with_audio
 from whisper_ray.data.readers.table import read_table
 from whisper_ray.data.readers.textfile import read_lines
 from whisper_ray.errors import UserError
@@ -31,12 +32,10 @@ def language_folder(folder: Location) -> Location:
     return languages[0]
 
 
-def read_common_voice(table: Location, data: DataConfig) -> Iterator[Example | Reject]:
+def read_common_voice(table: Location, data: DataConfig) -> Iterator[Record]:
     # Some releases quote as CSV does, and others not at all; none quotes a mere comma.
-    records = read_table(table, COLUMNS, data, by_spreadsheet=False)
-    return locate_audio(
-        table, map(_with_suffix, records), [table.parent / "clips", table.parent], data
-    )
+    records = map(_with_suffix, read_table(table, clip_columns(data), data, by_spreadsheet=False))
+    return with_audio(as_clips(table, records), [table.parent / "clips", table.parent], data)
 
 
 def _with_suffix(record: Example | Reject) -> Example | Reject:

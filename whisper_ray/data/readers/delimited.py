@@ -5,14 +5,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
-from whisper_ray.data.readers.textfile import read_lines
+from whisper_ray.data.readers.textfile import LONGEST_LINE, read_lines
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
 
 DELIMITERS = "\t,;|"
 SNIFFED_LINES = 50
 
-csv.field_size_limit(2**24)  # the default, 128 KiB, is less than a long document
+csv.field_size_limit(LONGEST_LINE + 1)  # the default, 128 KiB, is less than a long document
 
 
 def read_cells(
@@ -45,7 +45,12 @@ def find_delimiter(
         rows = [next(csv.reader([line], delimiter=delimiter)) for line in lines]
         widths = [len(row) for row in rows if len(row) > 1]
         tabbed = delimiter == "\t" and 2 * sum("\t" in line for line in lines) > len(lines)
-        return any(map(is_header, rows)), tabbed, max(map(widths.count, widths), default=0)
+        after_ids = delimiter == "|" and all(re.match(r"[^\s,;|]+\|", line) for line in lines)
+        return (
+            any(map(is_header, rows)),
+            tabbed or after_ids,
+            max(map(widths.count, widths), default=0),
+        )
 
     return max(DELIMITERS, key=evidence)
 

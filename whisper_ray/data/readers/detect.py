@@ -1,36 +1,66 @@
 """Tells which task a corpus is for, from its layout and its first rows."""
 
 import re
-from itertools import islice
 
+from whisper_ray import audio
 from whisper_ray.config import DataConfig
+from whisper_ray.data.readers import (
+    columnar,
+    custom,
+    kaldi,
+    lhotse,
+    librispeech,
+    sidecars,
+    webdataset,
+)
 from whisper_ray.data.readers.beir import beir_folder
-from whisper_ray.data.readers.table import TABLE_SUFFIXES, is_parquet
-from whisper_ray.data.readers.textfile import read_lines
+from whisper_ray.data.readers.clips import starts_with_a_clip
+from whisper_ray.data.readers.files import tables_of
+from whisper_ray.data.readers.folders import suffix_of, walk
+from whisper_ray.data.readers.table import TABLE_SUFFIXES
+from whisper_ray.data.readers.textfile import first_text
+from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
 
 _AUDIO = re.compile(r"\.(wav|mp3|flac|ogg|opus|m4a|webm|aiff|sph)\b|^client_id\t", re.I)
+_OF_SPEECH = {"audio", "audio_filepath", "file_name"}
 
 
 def detect_task(path: Location, data: DataConfig) -> str:
     if beir_folder(path):
         return "retrieval"
-    if path.is_dir():
-        tables = sorted(file for file in path.iterdir() if file.suffix.lower() in TABLE_SUFFIXES)
-        if not tables or (path / "clips").is_dir():
-            return "speech"
-        path = next((table for table in tables if table.stem == "train"), tables[0])
-    if is_parquet(path):
-        import pyarrow.parquet
-
-        try:
-            with path.open("rb") as file:
-                start = "\t".join(pyarrow.parquet.read_schema(file).names)
-        except (pyarrow.ArrowException, OSError):
-            return "text"  # its reader explains the damage
+    if custom.reader_for(path) or data.audio_column or data.audio_root:
+        return "speech"
+    if path.is_dir() and (path / "clips").is_dir():
+        return "speech"
+    if not (table := _a_table(path, data)) or _is_a_speech_format(table):
+        return "speech"
+    if columnar.is_columnar(table):
+        start = "\t".join(columnar.schema_of(table).names)
+    elif lhotse.is_lhotse(table, data):
+        return "speech"
     else:
-        start = "".join(islice(read_lines(path, data.encoding), 8))
+        start = first_text(table, data.encoding)
+        start = "".join(start.splitlines(keepends=True)[: 40 if start.startswith("[") else 8])
     names = set(re.findall(r'(?:^|[\t,;|{])\s*"?(\w+)"?\s*(?=$|[\t,;|:])', start.lower(), re.M))
     if "text_id" in names and not data.target_column and not names & {"target", "summary"}:
         return "retrieval"
-    return "speech" if data.audio_column or _AUDIO.search(start) else "text"
+    if _AUDIO.search(start) or names & _OF_SPEECH:
+        return "speech"
+    return "speech" if any(starts_with_a_clip(table, data, line) for line in (0, 1)) else "text"
+
+
+def _a_table(path: Location, data: DataConfig) -> Location | None:
+    try:
+        return next(iter(tables_of(path, "train", data)[0]), None)
+    except UserError:
+        names = [entry.name for entry in walk(path, depth=0)] if path.is_dir() else []
+        if any(suffix_of(name) in (*audio.SUFFIXES, ".scp") for name in names):
+            return None
+        return next((path / name for name in names if suffix_of(name) in TABLE_SUFFIXES), None)
+
+
+def _is_a_speech_format(file: Location) -> bool:
+    is_kaldi = file.name in kaldi.FILES and (file.parent / "wav.scp").is_file()
+    is_sound = suffix_of(file.name) in (*audio.SUFFIXES, *sidecars.SUBTITLES)
+    return is_kaldi or is_sound or bool(librispeech.find([file.name])) or webdataset.is_tar(file)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from whisper_ray.config import DataConfig
-from whisper_ray.data.index import Reject
-from whisper_ray.data.readers.table import SPLIT_NAMES, Column, find_table, read_table
+from whisper_ray.data.index import Record, Reject
+from whisper_ray.data.readers.files import each_file, tables_of
+from whisper_ray.data.readers.table import Column, read_table
 from whisper_ray.locations import Location
 from whisper_ray.task import Example, Split
 
@@ -25,10 +26,10 @@ DSI_COLUMNS = (
 
 def read_pairs(
     path: Location, split: Split, data: DataConfig, columns: tuple[Column, ...] = PAIR_COLUMNS
-) -> tuple[Location, Iterator[Example | Reject]]:
+) -> tuple[Location, Iterator[Record]]:
     """The table that `path` means, and its records: id, source and target."""
-    table = find_table(path, SPLIT_NAMES[split]) if path.is_dir() else path
-    return table, map(_require_both, read_table(table, columns, data))
+    files, notes = tables_of(path, split, data)
+    return each_file(path, files, notes, lambda f: map(_require_both, read_table(f, columns, data)))
 
 
 def _require_both(record: Example | Reject) -> Example | Reject:

@@ -1,26 +1,111 @@
-"""Chooses the reader for a speech corpus."""
+"""Chooses the reader for a speech corpus, and the files that it reads."""
 
+import posixpath
+import re
 from collections.abc import Iterator
 
+from whisper_ray import audio
 from whisper_ray.config import DataConfig
-from whisper_ray.data.index import Reject
+from whisper_ray.data.index import Note, Record
+from whisper_ray.data.readers import (
+    custom,
+    kaldi,
+    lhotse,
+    librispeech,
+    shards,
+    sidecars,
+    webdataset,
+)
 from whisper_ray.data.readers.clips import read_clips
 from whisper_ray.data.readers.commonvoice import is_common_voice, language_folder, read_common_voice
-from whisper_ray.data.readers.table import SPLIT_NAMES, find_table
+from whisper_ray.data.readers.files import each_file, tables_among
+from whisper_ray.data.readers.folders import (
+    is_pattern,
+    matching,
+    of_split,
+    split_names,
+    suffix_of,
+    walk,
+)
+from whisper_ray.data.readers.huggingface import audio_column, read_huggingface
+from whisper_ray.data.readers.table import TABLE_SUFFIXES, named_table
+from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
-from whisper_ray.task import Example, Split
+from whisper_ray.task import Split
 
 # `validated` holds dev and test too, so it serves only where there is no `train`.
-_TABLES = {
-    "train": (*SPLIT_NAMES["train"], "validated", "metadata"),
-    "eval": (*SPLIT_NAMES["eval"], "metadata"),
-}
+_ELSE = {"train": ("validated", "metadata"), "eval": ("metadata",)}
+_BY_LAYOUT = (kaldi.find, lhotse.find, librispeech.find, shards.find, webdataset.find)
 
 
 def read_speech(
     path: Location, split: Split, data: DataConfig
-) -> tuple[Location, Iterator[Example | Reject]]:
-    """The table that `path` means, and its records: id, audio, target and language."""
-    table = find_table(language_folder(path), _TABLES[split]) if path.is_dir() else path
-    reader = read_common_voice if is_common_voice(table, data) else read_clips
-    return table, reader(table, data)
+) -> tuple[Location, Iterator[Record]]:
+    """What `path` means, and its records: id, audio, target, and whatever else is known."""
+    if reader := custom.reader_for(path):
+        return path, custom.read_with(reader, path, data)
+    root, notes = path.parent, list[Note]()
+    if is_pattern(path):
+        files = matching(path)
+    elif path.is_dir():
+        root = language_folder(path)
+        files, notes = _files_in(root, split, data)
+    else:
+        files = [path]
+    if files and suffix_of(files[0].name) in (*audio.SUFFIXES, *sidecars.SUBTITLES):
+        records = sidecars.read_sidecars(root, files, data)
+        return path, (record for part in (notes, records) for record in part)
+    return each_file(path, files, notes, lambda file: _read_file(file, data))
+
+
+def _read_file(file: Location, data: DataConfig) -> Iterator[Record]:
+    if file.name in kaldi.FILES and (file.parent / "wav.scp").is_file():
+        return kaldi.read_kaldi(file, data)
+    if librispeech.find([file.name]):
+        return librispeech.read_librispeech(file, data)
+    if webdataset.is_tar(file):
+        return webdataset.read_webdataset(file, data)
+    if audio_column(file, data):
+        return read_huggingface(file, data)
+    if lhotse.is_lhotse(file, data):
+        return lhotse.read_lhotse(file, data)
+    return (read_common_voice if is_common_voice(file, data) else read_clips)(file, data)
+
+
+def _files_in(
+    folder: Location, split: Split, data: DataConfig
+) -> tuple[list[Location], list[Note]]:
+    stems = (*split_names(split, data), *(() if data.split else _ELSE[split]))
+    if not data.config and (table := named_table(folder, stems)):
+        return [table], []
+    names, is_split = shards.of_config(folder, [entry.name for entry in walk(folder)], split, data)
+    on_top = [name for name in names if "/" not in name]
+    for find, among in [
+        *((find, on_top) for find in _BY_LAYOUT[:-1]),  # a tar there may be what was unpacked
+        *((find, names) for find in (*_BY_LAYOUT[:-1], _manifests, webdataset.find, sidecars.find)),
+        (tables_among, on_top),
+    ]:
+        if found := find(among):
+            by_folder = find is sidecars.find
+            chosen, notes = (
+                (found, []) if is_split else of_split(folder, found, split, data, by_folder)
+            )
+            if find is tables_among and len(chosen) > 1 and not is_split:
+                break
+            return [folder / name for name in chosen], notes
+    holds = ", ".join(on_top[:8]) or "no file"
+    raise UserError(
+        f"{folder} has no table named {' or '.join(stems)}, and no layout that is known. It holds "
+        f"{holds}.\nGive the path of one table; docs/data.md lists the formats."
+        + shards.hint_for_scripts(names)
+    )
+
+
+def _manifests(names: list[str]) -> list[str]:
+    tables = (name for name in names if name.lower().removesuffix(".gz").endswith(TABLE_SUFFIXES))
+    by_folder: dict[tuple[str, str], str] = {}  # metadata.csv and metadata.jsonl say the same
+    for name in tables:
+        folder, file = posixpath.split(name.lower())
+        if re.search(r"^metadata\.|manifest.*\.json", file):
+            by_folder.setdefault((folder, file.partition(".")[0]), name)
+    return list(by_folder.values())

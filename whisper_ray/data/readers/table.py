@@ -1,22 +1,23 @@
-"""Picks the wanted columns out of a CSV, TSV, JSON Lines or Parquet file."""
+"""Picks the wanted columns out of a CSV, TSV, JSON Lines, Parquet or Arrow file."""
 
-import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
 from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Reject
+from whisper_ray.data.readers import columnar
 from whisper_ray.data.readers.delimited import SNIFFED_LINES, find_delimiter, read_cells
-from whisper_ray.data.readers.textfile import is_text, read_lines
+from whisper_ray.data.readers.objects import is_json, json_rows
+from whisper_ray.data.readers.textfile import is_text
 from whisper_ray.errors import UserError, did_you_mean
 from whisper_ray.locations import Location, children
 from whisper_ray.task import Example
 
 TABLE_SUFFIXES = (".tsv", ".csv", ".jsonl", ".json", ".parquet", ".txt")
-SPLIT_NAMES = {"train": ("train",), "eval": ("dev", "validation", "valid", "val", "eval", "test")}
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Column:
     role: str  # the key in each record
     names: tuple[str, ...]  # usual headings, the likeliest first
     key: str | None = None  # the field of `data` that names it; a column with one is required
+    is_last: bool = False  # it has no name, and is found only in a table with no header
 
 
 def read_table(
@@ -31,23 +33,34 @@ def read_table(
 ) -> Iterator[Example | Reject]:
     """Records of `line` and each column's text, which is empty where the row has none."""
     table = _Table(path, columns, data)
-    if is_parquet(path):
-        return table.from_objects(_parquet_rows(path))
-    if _is_json(path, data):
-        return table.from_objects(_json_rows(path, data))
+    if columnar.is_columnar(path):
+        return table.from_objects(columnar.rows(path))
+    if is_json(path, data):
+        return table.from_objects(json_rows(path, data))
     delimiter = find_delimiter(path, data.encoding, table.is_header)
     return table.from_cells(
         read_cells(path, data.encoding, delimiter, by_spreadsheet=by_spreadsheet)
     )
 
 
-def find_table(folder: Location, stems: Sequence[str]) -> Location:
+def read_objects(
+    path: Location, rows: Iterable[tuple[int, Any]], columns: Sequence[Column], data: DataConfig
+) -> Iterator[Example | Reject]:
+    """One record or reject for each numbered mapping, in order."""
+    return _Table(path, columns, data).from_objects(iter(rows))
+
+
+def named_table(folder: Location, stems: Sequence[str]) -> Location | None:
     """The table in a folder that has the first of these names."""
     files = {file.name.lower(): file for file in children(folder)}
-    for name in (stem + suffix for stem in stems for suffix in TABLE_SUFFIXES):
-        if name in files:
-            return files[name]
-    tables = [file.name for file in files.values() if file.suffix.lower() in TABLE_SUFFIXES]
+    names = (s + suffix + gz for gz in ("", ".gz") for s in stems for suffix in TABLE_SUFFIXES)
+    return next((files[name] for name in names if name in files), None)
+
+
+def find_table(folder: Location, stems: Sequence[str]) -> Location:
+    if table := named_table(folder, stems):
+        return table
+    tables = [file.name for file in children(folder) if file.suffix.lower() in TABLE_SUFFIXES]
     holds = f"It holds {', '.join(tables[:8])}" if tables else "It holds no table"
     raise UserError(
         f"{folder} has no table named {' or '.join(stems)}. {holds}. "
@@ -55,6 +68,7 @@ def find_table(folder: Location, stems: Sequence[str]) -> Location:
     )
 
 
+@lru_cache(maxsize=1024)
 def _heading(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
@@ -73,13 +87,17 @@ class _Table:
         required = {column.role for column in self.columns if column.key}
         places = self._require(headings) if objects else {}
         chosen = {role: headings[at] for role, at in places.items() if role in required}
+
+        @lru_cache(maxsize=64)
+        def names_among(present: tuple[str, ...]) -> dict[str, str]:
+            return {role: present[at] for role, at in self._locate(list(present)).items()} | chosen
+
         for line, row in chain(start, rows):
             if not isinstance(row, dict):
                 yield Reject(line, "malformed", "this is not a JSON object")
                 continue
             cells = _cells(row)
-            present = list(cells)
-            names = {role: present[at] for role, at in self._locate(present).items()} | chosen
+            names = names_among(tuple(cells))
             yield self._record(line, {role: cells.get(name) for role, name in names.items()})
 
     def from_cells(self, rows: Iterator[tuple[int, list[str]]]) -> Iterator[Example | Reject]:
@@ -90,6 +108,7 @@ class _Table:
         if header is None:
             widths = [len(cells) for _, cells in start]
             width, places = max(widths, key=widths.count), self._by_position()
+            places |= {column.role: width - 1 for column in self.columns if column.is_last}
         else:
             width, places = len(header), self._require([_heading(name) for name in header])
             while not header[width - 1].strip() and width - 1 > max(places.values()):
@@ -196,55 +215,4 @@ def _cells(row: dict[str, Any]) -> dict[str, Any]:
             cells |= {f"{name}.{inner}": cell for inner, cell in value.items()}
         else:
             cells[name] = value
-    return {_heading(name): value for name, value in cells.items()}
-
-
-def is_parquet(path: Location) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.read(4) == b"PAR1"
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror or error}. Check the path.") from None
-
-
-def _parquet_rows(path: Location) -> Iterator[tuple[int, Any]]:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        with path.open("rb") as file:
-            batches = pyarrow.parquet.ParquetFile(file).iter_batches(batch_size=1024)
-            yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
-    except (pyarrow.ArrowException, OSError) as error:
-        raise UserError(f"{path} is a damaged Parquet file ({error}). Copy it again.") from None
-
-
-def _is_json(path: Location, data: DataConfig) -> bool:
-    first = next((line for line in read_lines(path, data.encoding) if line.strip()), "")
-    return path.suffix.lower() in (".json", ".jsonl", ".ndjson") or bool(
-        re.match(r'\s*{\s*"', first)
-    )
-
-
-def _parse_json(text: str) -> Any:
-    # Numbers keep their spelling: an id of 1.50 is not 1.5. NaN is how pandas writes "none".
-    return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
-
-
-def _json_rows(path: Location, data: DataConfig) -> Iterator[tuple[int, Any]]:
-    """JSON Lines; or one array of objects, whose "lines" are then its items."""
-    lines = ((n, line) for n, line in enumerate(read_lines(path, data.encoding), 1) if line.strip())
-    first = list(islice(lines, 1))
-    if first and first[0][1].strip() == "{":
-        raise UserError(f"{path}, line {first[0][0]}: write each object on one line (JSON Lines).")
-    if first and first[0][1].lstrip().startswith("["):
-        try:
-            yield from enumerate(_parse_json("".join(read_lines(path, data.encoding))), 1)
-        except (ValueError, RecursionError) as error:
-            raise UserError(f"{path} is not valid JSON: {error}. Mend it there.") from None
-        return
-    for number, line in chain(first, lines):
-        try:
-            yield number, _parse_json(line)
-        except (ValueError, RecursionError):
-            yield number, None
+    return {_heading(str(name)): value for name, value in cells.items()}

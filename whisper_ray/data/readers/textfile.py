@@ -1,10 +1,17 @@
-"""Reads the lines of a text file as people save them: a BOM or none, UTF-16, any line ending."""
+"""Reads the lines of a text file as people save them: a BOM, UTF-16, any line ending, gzip."""
 
 import codecs
+import gzip
+import io
+import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from typing import Any, BinaryIO
 
 from whisper_ray.errors import UserError
-from whisper_ray.locations import Location
+from whisper_ray.locations import Location, seekable
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's, which it starts with
@@ -16,24 +23,78 @@ _MARKS = (
 _CONTAINERS = {
     b"PK\x03\x04": "a spreadsheet or zip archive",
     b"\xd0\xcf\x11\xe0": "a spreadsheet",
-    b"\x1f\x8b": "compressed with gzip",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"\xfd7zXZ": "compressed with xz",
 }
 _MARK_AND_END_OF_FILE = "\ufeff\x1a"  # left inside files that were joined, and by DOS tools
+_GZIP = b"\x1f\x8b"
+_ALWAYS_BORNE_BYTES = 2**24
+
+LONGEST_LINE = 2**24  # characters
+MOST_EXPANSION = 200  # of a gzip file. Tables reach about 30.
 
 
 def read_lines(path: Location, encoding: str | None) -> Iterator[str]:
     """Lines with their endings. A code page is never guessed: a wrong one garbles in silence."""
+    with _as_text(path, encoding) as file:
+        for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), ""), 1):
+            if len(line) > LONGEST_LINE:
+                raise UserError(
+                    f"{path}, line {number} is over {LONGEST_LINE:,} characters, which is the "
+                    "limit. Put each row on a line of its own."
+                )
+            if not is_text(line):
+                raise UserError(_explain(f"{path}, line {number}", file.encoding))
+            yield line.lstrip(_MARK_AND_END_OF_FILE)
+
+
+def read_text(path: Location, encoding: str | None, longest: int = LONGEST_LINE) -> str:
+    with _as_text(path, encoding) as file:
+        text = "".join(islice(iter(partial(file.read, 2**20), ""), longest // 2**20 + 1))
+        if len(text) > longest:
+            raise UserError(f"{path} is over {longest:,} characters, which is the limit. Split it.")
+        if not is_text(text):
+            raise UserError(_explain(str(path), file.encoding))
+    return text.strip(_MARK_AND_END_OF_FILE)
+
+
+def first_text(path: Location, encoding: str | None) -> str:
+    """How the file begins, after any white space."""
+    with _as_text(path, encoding) as file:
+        return file.read(2**16).lstrip(_MARK_AND_END_OF_FILE).lstrip()
+
+
+@contextmanager
+def _as_text(path: Location, stated: str | None) -> Iterator[io.TextIOWrapper]:
+    encoding = stated
     try:
-        encoding = _detect_encoding(path, encoding)
-        with path.open(encoding=encoding, errors="surrogateescape") as file:
-            for number, line in enumerate(file, 1):
-                if not is_text(line):
-                    raise UserError(_explain(f"{path}, line {number}", encoding))
-                yield line.lstrip(_MARK_AND_END_OF_FILE)
+        with seekable(path) as stored:
+            is_packed = stored.peek(2).startswith(_GZIP)
+            file = io.BufferedReader(_Unpacked(path, stored)) if is_packed else stored
+            encoding = _detect_encoding(path, file.peek(512), stated)
+            yield io.TextIOWrapper(file, encoding, "surrogateescape")
     except UnicodeError:
         raise UserError(_explain(str(path), encoding)) from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise UserError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
     except OSError as error:
         raise UserError(f"{path}: {error.strerror or error}. Check the path.") from None
+
+
+class _Unpacked(io.RawIOBase):
+    def __init__(self, path: Location, stored: BinaryIO) -> None:
+        self._path, self._stored, self._file = path, stored, gzip.GzipFile(fileobj=stored)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._file.tell() > _ALWAYS_BORNE_BYTES + MOST_EXPANSION * self._stored.tell():
+            raise UserError(
+                f"{self._path} unpacks to over {MOST_EXPANSION} times its size, which is the "
+                "limit. If it is what you meant, unpack it yourself."
+            )
+        return self._file.readinto(buffer)
 
 
 def is_text(text: str) -> bool:
@@ -50,9 +111,10 @@ def _explain(where: str, encoding: str | None) -> str:
     )
 
 
-def _detect_encoding(path: Location, stated: str | None) -> str:
-    with path.open("rb") as file:
-        start = file.read(256)
+def _detect_encoding(path: Location, start: bytes, stated: str | None) -> str:
+    if start[257:262] == b"ustar":
+        raise UserError(f"{path} is a compressed tar. Unpack it, or for a shard just gunzip it.")
+    start = start[:256]
     for magic, kind in _CONTAINERS.items():
         if start.startswith(magic):
             raise UserError(f"{path} is {kind}. Save it as a plain CSV, TSV or JSON Lines file.")

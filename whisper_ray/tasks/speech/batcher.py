@@ -1,21 +1,23 @@
 """Decodes clips, and turns them into the features and labels of a pass."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from whisper_ray import audio
-from whisper_ray.audio import SAMPLE_RATE, Waveform
+from whisper_ray.audio import Waveform
+from whisper_ray.data.sound import load_sound
 from whisper_ray.mel import HOP_SAMPLES, log_mel
 from whisper_ray.task import Batch, Example, Skip
 from whisper_ray.tasks.batching import teacher_forcing
+from whisper_ray.tasks.speech.augment import Augmenter
 from whisper_ray.tasks.speech.vocabulary import SAMPLES_PER_POSITION, Segment, Vocabulary
 from whisper_ray.tasks.speech.windows import Capacity, Window
 
 _FRAMES_PER_POSITION = SAMPLES_PER_POSITION // HOP_SAMPLES
-_LENGTH_TOLERANCE = SAMPLE_RATE // 10  # decoders differ by a frame or two of padding
 
 
 @dataclass(frozen=True)
@@ -23,64 +25,87 @@ class Batcher:
     vocabulary: Vocabulary
     capacity: Capacity
     mel_bins: int
+    augmenter: Augmenter
 
     def for_training(self, windows: Sequence[Window]) -> Batch:
         skipped: list[Skip] = []
-        rendered = [(*self._render(window, skipped), window.source_length) for window in windows]
-        heard = [(waveform, labels, length) for waveform, labels, length in rendered if labels]
-        if not heard:
+        rendered = [(*self._render(window, skipped), window) for window in windows]
+        if not (heard := [(waveform, labels, w) for waveform, labels, w in rendered if labels]):
             idle = self._inputs([np.zeros(0, np.float32)], [[self.vocabulary.end]], [1])
             return Batch(idle, tokens=0, examples=0, skipped=skipped)
-        inputs = self._inputs(*zip(*heard, strict=True))
+        waveforms, labels, kept = zip(*heard, strict=True)
+        inputs = self._inputs(waveforms, labels, [window.source_length for window in kept])
+        for features, window in zip(inputs["input_features"], kept, strict=True):
+            self.augmenter.mask(features, window.examples, window.starts)
         examples = sum(len(window.examples) for window in windows) - len(skipped)
         return Batch(inputs, len(inputs["labels"]), examples, skipped)
 
     def _render(self, window: Window, skipped: list[Skip]) -> tuple[Waveform, list[int]]:
         """A clip that cannot be decoded leaves silence, and no words."""
         waveform = np.zeros(window.source_length * SAMPLES_PER_POSITION, np.float32)
-        texts = self.vocabulary.encode([clip["target"] for clip in window.examples])
-        segments = []
-        for clip, start, tokens in zip(window.examples, window.starts, texts, strict=True):
-            if (sound := _load(clip, skipped)) is not None:
-                waveform[start : start + len(sound)] = sound
-                segments.append(Segment(start, start + len(sound), tokens))
+        segments, end = [], 0
+        for clip, start in zip(window.examples, window.starts, strict=True):
+            if (sound := self._load(clip, skipped)) is not None:
+                waveform[start : (end := start + len(sound))] = sound
+                segments += self._segments(clip, start, end)
         if not segments:
             return waveform, []
 
         unfinished_at = None
-        if window.overhang and (sound := _load(window.overhang[0], [])) is not None:
+        if window.overhang and (sound := self._load(window.overhang[0], [])) is not None:
             unfinished_at = window.overhang[1]
             waveform = np.concatenate([waveform[:unfinished_at], sound])[: len(waveform)]
         else:
-            waveform = waveform[: segments[-1].end]  # the rest needs no transform
-        language = window.examples[0]["language"]
+            waveform = waveform[:end]  # the rest needs no transform
+        prompt = self._prompt(window.examples[0])
         if window.timestamps:
-            return waveform, self.vocabulary.timed_labels(language, segments, unfinished_at)
-        return waveform, self.vocabulary.plain_labels(language, [s.tokens for s in segments])
+            return waveform, self.vocabulary.timed_labels(prompt, segments, unfinished_at)
+        return waveform, self.vocabulary.plain_labels(prompt, [s.tokens for s in segments])
+
+    def _segments(self, clip: Example, start: int, end: int) -> list[Segment]:
+        cues = clip.get("cues") or [{"start": 0, "end": end - start, "text": clip["target"]}]
+        texts, pace = (
+            self.vocabulary.encode([cue["text"] for cue in cues]),
+            cues[-1]["end"] / (end - start),
+        )
+        return [
+            Segment(start + round(cue["start"] / pace), start + round(cue["end"] / pace), tokens)
+            for cue, tokens in zip(cues, texts, strict=True)
+        ]
+
+    def _prompt(self, clip: Example) -> list[int]:
+        return self.vocabulary.prompt(clip["language"], bool(clip.get("translate")))
+
+    def _load(self, clip: Example, skipped: list[Skip]) -> Waveform | None:
+        try:
+            return self.augmenter.apply(load_sound(clip.get("as_recorded") or clip), clip)
+        except audio.UndecodableError as error:
+            skipped.append(Skip(clip["line"], clip["id"], f"it cannot be decoded ({error})"))
+            return None
 
     def for_evaluation(self, clips: list[Example]) -> list[Batch]:
         """As at inference: each clip alone in a full window, and a longer recording whole."""
         skipped: list[Skip] = []
-        heard = [(clip, sound) for clip in clips if (sound := _load(clip, skipped)) is not None]
-        batches = self._batches(heard)
+        sounds = [self._load(clip, skipped) for clip in clips]
+        batches = self.for_sounds(clips, sounds)
         return batches + ([Batch({}, tokens=0, examples=0, skipped=skipped)] if skipped else [])
 
-    def for_prediction(self, sounds: list[Waveform], language: str | None) -> list[Batch]:
-        clips = ({"line": at, "target": "", "language": language} for at in range(len(sounds)))
-        return self._batches(list(zip(clips, sounds, strict=True)))
+    def for_sounds(self, clips: list[Example], sounds: Sequence[Waveform | None]) -> list[Batch]:
+        groups: dict[object, list[tuple[int, Example, Waveform]]] = defaultdict(list)
+        for at, (clip, sound) in enumerate(zip(clips, sounds, strict=True)):
+            if sound is not None:
+                is_long = len(sound) > self.capacity.samples
+                groups[is_long and at + 1, bool(clip.get("translate"))].append((at, clip, sound))
+        return [self._evaluation_batch(*zip(*group, strict=True)) for group in groups.values()]
 
-    def _batches(self, heard: list[tuple[Example, Waveform]]) -> list[Batch]:
-        short = [pair for pair in heard if len(pair[1]) <= self.capacity.samples]
-        long = [[pair] for pair in heard if len(pair[1]) > self.capacity.samples]
-        return [self._evaluation_batch(pairs) for pairs in (*long, short) if pairs]
-
-    def _evaluation_batch(self, pairs: list[tuple[Example, Waveform]]) -> Batch:
-        clips, sounds = zip(*pairs, strict=True)
+    def _evaluation_batch(
+        self, places: Sequence[int], clips: Sequence[Example], sounds: Sequence[Waveform]
+    ) -> Batch:
         samples = max(self.capacity.samples, *map(len, sounds))
         texts = self.vocabulary.encode([clip["target"] for clip in clips])
         # What does not fit one window has no teacher-forced loss, but is still transcribed.
         labels = [
-            self.vocabulary.plain_labels(clip["language"], [tokens])
+            self.vocabulary.plain_labels(self._prompt(clip), [tokens])
             if clip["target"]
             and samples == self.capacity.samples
             and self.capacity.holds_text(len(tokens))
@@ -88,9 +113,9 @@ class Batcher:
             for clip, tokens in zip(clips, texts, strict=True)
         ]
         positions = [math.ceil(samples / SAMPLES_PER_POSITION)] * len(clips)
-        prompts = np.array([self.vocabulary.prompt(clip["language"]) for clip in clips], np.int64)
+        prompts = np.array(list(map(self._prompt, clips)), np.int64)
         inputs = self._inputs(sounds, labels, positions) | {"prompts": prompts}
-        return Batch(inputs, len(inputs["labels"]), len(clips), lines=[c["line"] for c in clips])
+        return Batch(inputs, len(inputs["labels"]), len(clips), lines=list(places))
 
     def _inputs(
         self, sounds: Sequence[Waveform], labels: Sequence[Sequence[int]], positions: Sequence[int]
@@ -105,20 +130,3 @@ class Batcher:
         if len(set(positions)) > 1:
             inputs["audible"] = np.arange(max(positions)) < np.array(positions)[:, None]
         return inputs
-
-
-def _load(clip: Example, skipped: list[Skip]) -> Waveform | None:
-    try:
-        sound = audio.load(clip["audio"])
-    except audio.UndecodableError as error:
-        reason = f"it cannot be decoded ({error})"
-    else:
-        # Part of a sentence under its whole transcript would teach the model to invent.
-        if abs(len(sound) - clip["length"]) <= _LENGTH_TOLERANCE:
-            return sound[: clip["length"]]
-        reason = (
-            f"it decodes to {len(sound) / SAMPLE_RATE:.1f} s, "
-            f"where its header gave {clip['length'] / SAMPLE_RATE:.1f} s"
-        )
-    skipped.append(Skip(clip["line"], clip["id"], reason))
-    return None

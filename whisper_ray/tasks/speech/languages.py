@@ -1,6 +1,5 @@
 """Decides each row's language, which then drives its labels and its decoding."""
 
-from collections import Counter
 from dataclasses import replace
 
 import pyarrow as pa
@@ -55,7 +54,6 @@ def assign_languages(
     return replace(
         index,
         table=index.table.set_column(position, "language", pa.array(languages, pa.large_string())),
-        facts=index.facts | {"languages": dict(Counter(filter(None, languages)))},
         notes=index.notes + notes,
         problems=index.problems + problems,
     )

@@ -1,20 +1,29 @@
 """Measures clips from their headers, and rejects those that cannot be used."""
 
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import astuple, dataclass
+from functools import lru_cache, partial
+
+import pyarrow as pa
 
 from whisper_ray import audio
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.config import DataConfig
-from whisper_ray.data.index import Index, Reject, build_index
+from whisper_ray.data.index import Index, Record, Reject, build_index
 from whisper_ray.data.readers.speech import read_speech
+from whisper_ray.data.stored import remembered
 from whisper_ray.locations import Location
 from whisper_ray.task import Example, OnRows, Split
+from whisper_ray.tasks.speech.cues import join_cues
 from whisper_ray.tasks.speech.vocabulary import Vocabulary
 from whisper_ray.tasks.speech.windows import Capacity
 
 _REMOTE_READERS = 16  # each mostly waits
+_OVERRUN = SAMPLE_RATE // 2  # that a segment may have past its recording's end
+_NEARLY_WHOLE = SAMPLE_RATE // 10
+
+Count = Callable[[str, bool], int]
 
 
 @dataclass(frozen=True)
@@ -26,55 +35,87 @@ class Ruler:
     vocabulary: Vocabulary | None
 
     def index(self, path: Location, data: DataConfig, on_rows: OnRows) -> Index:
-        table, records = read_speech(path, self.split, data)
-        index = build_index(table, records, self._measure, on_rows)
-        return replace(
-            index, facts={"hours": float(index.column("length").sum()) / SAMPLE_RATE / 3600}
-        )
+        def build() -> Index:
+            measure = partial(self._measure, lru_cache(2**14)(audio.count_samples))
+            index = build_index(*read_speech(path, self.split, data), measure, on_rows)
+            if data.translate and len(index):
+                index.table = index.table.append_column("translate", pa.repeat(True, len(index)))
+            return index
 
-    def _measure(self, clips: list[Example]) -> list[Example | Reject]:
+        return remembered(path, self.split, data, astuple(self), build)
+
+    def _measure(self, count: Count, clips: list[Example]) -> Iterator[Record]:
+        for clip in clips:
+            clip["target"] = " ".join(clip["target"].split())
+            clip["language"], clip["speaker"] = (
+                clip.get("language", ""),
+                clip.get("speaker") or None,
+            )
         texts = [clip["target"] for clip in clips]
         tokens = self.vocabulary.encode(texts) if self.vocabulary else [[] for _ in texts]
-        if not any("://" in clip["audio"] for clip in clips):
-            return list(map(self._measure_clip, clips, tokens))
-        with ThreadPoolExecutor(_REMOTE_READERS) as readers:
-            return list(readers.map(self._measure_clip, clips, tokens))
+        measure = partial(self._measure_clip, count)
+        if any("://" in clip["audio"] for clip in clips):
+            with ThreadPoolExecutor(_REMOTE_READERS) as readers:
+                measured = list(readers.map(measure, clips, tokens))
+        else:
+            measured = list(map(measure, clips, tokens))
+        for record in join_cues(measured, self.capacity):
+            yield (isinstance(record, dict) and self._check_fit(record)) or record
 
-    def _measure_clip(self, clip: Example, tokens: list[int]) -> Example | Reject:
-        return self._check_text(clip, tokens) or self._measure_audio(clip, len(tokens))
-
-    def _check_text(self, clip: Example, tokens: list[int]) -> Reject | None:
-        reject, name = partial(Reject, clip["line"]), clip["id"]
+    def _measure_clip(self, count: Count, clip: Example, tokens: list[int]) -> Example | Reject:
+        name, clip = clip["id"], clip | {"tokens": len(tokens)}
         if not clip["target"]:
-            return reject("no_text", f"{name} has no transcript")
+            return _reject(clip, "no_text", f"{name} has no transcript")
         if self.vocabulary and max(tokens) >= self.vocabulary.end:
-            return reject(
+            return _reject(
+                clip,
                 "control_token",
                 f"the transcript of {name} holds one of Whisper's <|...|> tokens",
                 "Give the words alone; those tokens are added for you.",
             )
-        if self.split == "train" and not self.capacity.holds_text(len(tokens)):
-            return reject(
+        try:
+            samples = clip["length"] if "length" in clip else count(clip["audio"], "start" in clip)
+        except audio.UndecodableError as error:
+            return _reject(clip, "undecodable", f"{name} cannot be decoded ({error})")
+        return _within(clip, samples) if samples else _reject(clip, "empty", f"{name} is empty")
+
+    def _check_fit(self, clip: Example) -> Reject | None:
+        name, capacity = clip["id"], self.capacity
+        if self.split == "train" and not capacity.holds_text(clip["tokens"]):
+            return _reject(
+                clip,
                 "text_too_long",
-                f"the transcript of {name} is {len(tokens) + self.capacity.frame_tokens} tokens "
-                f"with its prefix, and the decoder holds {self.capacity.tokens}",
+                f"the transcript of {name} is {clip['tokens'] + capacity.frame_tokens} tokens "
+                f"with its prefix, and the decoder holds {capacity.tokens}",
                 "Split the clip and its transcript.",
+            )
+        if self.split == "train" and clip["length"] > capacity.samples:
+            return _reject(
+                clip,
+                "audio_too_long",
+                f"{name} lasts {clip['length'] / SAMPLE_RATE:.1f} s, and Whisper's window is "
+                f"{capacity.samples / SAMPLE_RATE:g} s",
+                "Split the clip and its transcript: cutting the audio alone teaches invention.",
             )
         return None
 
-    def _measure_audio(self, clip: Example, tokens: int) -> Example | Reject:
-        reject, name, path = partial(Reject, clip["line"]), clip["id"], clip["audio"]
-        try:
-            samples = audio.count_samples(path)
-        except audio.UndecodableError as error:
-            return reject("undecodable", f"{name} cannot be decoded ({error})")
-        if not samples:
-            return reject("empty", f"{name} is empty")
-        if self.split == "train" and samples > self.capacity.samples:
-            return reject(
-                "audio_too_long",
-                f"{name} lasts {samples / SAMPLE_RATE:.1f} s, and Whisper's window is "
-                f"{self.capacity.samples / SAMPLE_RATE:g} s",
-                "Split the clip and its transcript: cutting the audio alone teaches invention.",
-            )
-        return clip | {"length": samples, "tokens": tokens}
+
+def _within(clip: Example, samples: int) -> Example | Reject:
+    """A segment keeps its `start`. One that is its whole file loses it."""
+    start, end = clip.get("start", 0), clip.pop("end", samples)
+    if start >= samples or end > samples + _OVERRUN:
+        return _reject(
+            clip,
+            "outside",
+            f"{clip['id']} runs from {start / SAMPLE_RATE:.2f} to {end / SAMPLE_RATE:.2f} s, and "
+            f"its recording lasts {samples / SAMPLE_RATE:.2f} s",
+            "Times are in seconds. If the files are cut already, remove the column of starts.",
+        )
+    if not start and end > samples - _NEARLY_WHOLE and "cue" not in clip:
+        clip.pop("start", None)
+        end = samples
+    return clip | {"length": min(end, samples) - start}
+
+
+def _reject(clip: Example, reason: str, detail: str, remedy: str = "") -> Reject:
+    return Reject(clip["line"], reason, detail, remedy, clip.get("file", ""), (clip["audio"],))

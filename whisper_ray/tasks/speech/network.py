@@ -84,6 +84,11 @@ class WhisperNetwork:
     config: Config
     vocabulary: Vocabulary
     language: str | None
+    translates: bool = False
+
+    @property
+    def _task(self) -> str:
+        return "translate" if self.translates else "transcribe"
 
     def load(self, folder: Path) -> Whisper:
         # `_decode` passes no causal mask, which only this kind of attention does without.
@@ -96,7 +101,7 @@ class WhisperNetwork:
         generation.num_beams = self.config.eval.beams or generation.num_beams or 1
         if self.vocabulary.languages:
             generation.forced_decoder_ids = model.config.forced_decoder_ids = None
-            generation.language, generation.task = self.language, "transcribe"
+            generation.language, generation.task = self.language, self._task
         return model
 
     def objective(self, model: Whisper) -> nn.Module:
@@ -131,7 +136,11 @@ class WhisperNetwork:
         code_of = {token: code for code, token in self.vocabulary.languages.items()}
         languages = [code_of[prompt[0]] for prompt in prompts.tolist()] if code_of else None
         limit = {"max_length": most} if (most := self.config.eval.max_tokens) else {}
-        tokens = model.generate(features, language=languages, return_timestamps=timestamps, **limit)
+        translates = bool(code_of) and int(prompts[0, 1]) == self.vocabulary.translate
+        task = ("translate" if translates else "transcribe") if code_of else None
+        tokens = model.generate(
+            features, language=languages, task=task, return_timestamps=timestamps, **limit
+        )
         return self._texts(tokens.tolist())
 
     def _texts(self, sequences: list[list[int]]) -> list[str]:
@@ -141,7 +150,7 @@ class WhisperNetwork:
     def save(self, model: Whisper, folder: Path) -> None:
         tokenizer = AutoTokenizer.from_pretrained(self.files.folder())
         if self.vocabulary.languages:
-            tokenizer.set_prefix_tokens(language=self.language, task="transcribe")
+            tokenizer.set_prefix_tokens(language=self.language, task=self._task)
         extractor = WhisperFeatureExtractor(feature_size=model.config.num_mel_bins)
         save_without_weights(model, folder)
         WhisperProcessor(extractor, tokenizer).save_pretrained(folder)

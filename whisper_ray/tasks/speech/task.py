@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from whisper_ray import audio
-from whisper_ray.config import Config
+from whisper_ray.config import Config, DataConfig
 from whisper_ray.data.index import Index
+from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import Location
-from whisper_ray.metrics import transcription_scores
+from whisper_ray.metrics import generation_scores, transcription_scores
 from whisper_ray.task import Batch, Example, Network, OnRows, Split
 from whisper_ray.tasks.adapters import lora_learning_rate
+from whisper_ray.tasks.speech.augment import Augmenter
 from whisper_ray.tasks.speech.batcher import Batcher
 from whisper_ray.tasks.speech.languages import assign_languages, language_token
 from whisper_ray.tasks.speech.measure import Ruler
@@ -22,7 +24,6 @@ from whisper_ray.tasks.speech.windows import Capacity, Window, arrange_windows
 
 class SpeechTask:
     name = "speech"
-    metric = "cer"  # WER says little in a script without spaces
 
     def __init__(self, model: ModelFiles, config: Config) -> None:
         shape = model.read_json("config.json")
@@ -34,7 +35,10 @@ class SpeechTask:
             tokens=shape["max_target_positions"],
             frame_tokens=5 if self.vocabulary.languages else 3,
         )
-        self._batcher = Batcher(self.vocabulary, self.capacity, shape["num_mel_bins"])
+        self._augmenter = Augmenter.of(config.augment)
+        self._batcher = Batcher(
+            self.vocabulary, self.capacity, shape["num_mel_bins"], self._augmenter
+        )
         # 1e-4 for tiny, down to 9e-6 for large.
         rate = float(f"{1e-4 * (384 / max(shape['d_model'], 384)) ** 2:.2g}")
         if config.lora.rank:
@@ -46,6 +50,12 @@ class SpeechTask:
         }
         self.language = self._models_language()
         """What the saved model transcribes by default. None: it detects the language."""
+        self.translates = model.read_json("generation_config.json").get("task") == "translate"
+        self._scores_translations = False
+
+    @property
+    def metric(self) -> str:
+        return "chrf" if self.translates else "cer"  # WER says little in a script without spaces
 
     def _models_language(self) -> str | None:
         tuned_for = self.model.read_json("generation_config.json").get("language")
@@ -55,21 +65,40 @@ class SpeechTask:
 
     def with_config(self, config: Config) -> "SpeechTask":
         task = SpeechTask(self.model, config)
-        task.language = self.language
+        task.language, task.translates = self.language, self.translates
+        task._scores_translations = self._scores_translations
         return task
 
-    def index(self, path: Location, split: Split, on_rows: OnRows = None) -> Index:
-        stated = self.config.data.language
-        setting = language_token(stated, self.vocabulary) if stated else None
-        index = Ruler(split, self.capacity, self.vocabulary).index(path, self.config.data, on_rows)
-        index = assign_languages(index, self.vocabulary, setting, default=self.language)
-        if split == "train":
-            languages = list(index.facts.get("languages", ()))
-            self.language = languages[0] if len(languages) == 1 else None
+    def index(
+        self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None
+    ) -> Index:
+        data = data or self.config.data
+        if "translate" not in data.model_fields_set and not data.train:
+            data = data.model_copy(update={"translate": self.translates})
+        if data.translate and not self.vocabulary.translate:
+            raise UserError(f"model={self.model.name} knows only English, and cannot translate.")
+        setting = language_token(data.language, self.vocabulary) if data.language else None
+        index = Ruler(split, self.capacity, self.vocabulary).index(path, data, on_rows)
+        default = self._models_language() if split == "train" else self.language
+        self.learn(index := assign_languages(index, self.vocabulary, setting, default), split)
         return index
 
+    def learn(self, index: Index, split: Split) -> None:
+        if not len(index):
+            return
+        counts = index.table["language"].value_counts().to_pylist()
+        languages = {entry["values"]: entry["counts"] for entry in counts if entry["values"]}
+        translated = index.has("translate") and len(index) - index.table["translate"].null_count
+        index.facts |= {"languages": languages, "translated": int(translated)}
+        if split == "train":
+            self.language = next(iter(languages)) if len(languages) == 1 else None
+            self.translates = translated == len(index)
+        else:
+            self._scores_translations = translated > 0
+
     def arrange(self, examples: list[Example], random: np.random.RandomState) -> list[Any]:
-        return arrange_windows(examples, self.config.speech, self.capacity, random)
+        clips = self._augmenter.draw(examples, self.capacity.samples, random)
+        return arrange_windows(clips, self.config.speech, self.capacity, random)
 
     def encode(self, rows: Sequence[Window]) -> Batch:
         return self._batcher.for_training(rows)
@@ -78,10 +107,14 @@ class SpeechTask:
         return self._batcher.for_evaluation(examples)
 
     def encode_inputs(self, inputs: Sequence[Any]) -> list[Batch]:
-        return self._batcher.for_prediction([audio.decode(data) for data in inputs], self.language)
+        clip = {"target": "", "language": self.language, "translate": self.translates}
+        return self._batcher.for_sounds([clip] * len(inputs), list(map(audio.decode, inputs)))
 
     def score(self, targets: list[Any], predictions: list[Any]) -> dict[str, float]:
-        return transcription_scores(targets, predictions)
+        scores = transcription_scores(targets, predictions)
+        if self.translates or self._scores_translations:
+            scores |= generation_scores(targets, predictions)
+        return scores
 
     def remarks(self, predictions: list[Any]) -> list[str]:
         return []
@@ -89,4 +122,6 @@ class SpeechTask:
     def network(self) -> Network:
         from whisper_ray.tasks.speech.network import WhisperNetwork
 
-        return WhisperNetwork(self.model, self.config, self.vocabulary, self.language)
+        return WhisperNetwork(
+            self.model, self.config, self.vocabulary, self.language, self.translates
+        )

@@ -30,6 +30,7 @@ class Vocabulary:
     no_timestamps: int
     transcribe: int | None  # an English-only model names neither task nor language
     languages: dict[str, int]
+    translate: int | None = None
 
     @classmethod
     def of(cls, model: ModelFiles) -> "Vocabulary":
@@ -46,6 +47,7 @@ class Vocabulary:
                     token.strip("<|>"): number
                     for token, number in (generation["lang_to_id"] if multilingual else {}).items()
                 },
+                translate=generation["task_to_id"].get("translate") if multilingual else None,
             )
         except KeyError as key:
             raise UserError(
@@ -68,21 +70,22 @@ class Vocabulary:
         # Whisper starts each segment with a space; without it, words join at window edges.
         return self.tokenizer.encode([f" {text}" for text in texts])
 
-    def prompt(self, language: str | None) -> list[int]:
+    def prompt(self, language: str | None, translates: bool = False) -> list[int]:
         """What follows the start token, before the choice of timestamps."""
         if self.transcribe is None:
             return []
-        return [self.languages[language] if language else UNKNOWN_LANGUAGE, self.transcribe]
+        task = self.translate if translates and self.translate else self.transcribe
+        return [self.languages[language] if language else UNKNOWN_LANGUAGE, task]
 
-    def plain_labels(self, language: str, texts: Sequence[Sequence[int]]) -> list[int]:
+    def plain_labels(self, prompt: list[int], texts: Sequence[Sequence[int]]) -> list[int]:
         words = [token for tokens in texts for token in tokens]
-        return [*self.prompt(language), self.no_timestamps, *words, self.end]
+        return [*prompt, self.no_timestamps, *words, self.end]
 
     def timed_labels(
-        self, language: str, segments: Sequence[Segment], unfinished_at: int | None
+        self, prompt: list[int], segments: Sequence[Segment], unfinished_at: int | None
     ) -> list[int]:
         """A last lone start time is Whisper's sign that speech runs past the window's end."""
-        labels = self.prompt(language)
+        labels = list(prompt)
         for start, end, tokens in segments:
             labels += [self._timestamp(start), *tokens, self._timestamp(end)]
         if unfinished_at is not None:

@@ -66,12 +66,16 @@ def arrange_windows(
     return windows
 
 
+def _prompt(clip: Example) -> tuple[str, bool]:
+    return clip["language"], bool(clip.get("translate"))
+
+
 def _pack(clips: list[Example], capacity: Capacity) -> list[list[Example]]:
-    """First fit, longest first. A window holds one language."""
+    """First fit, longest first. A window holds one language, transcribed or translated."""
     groups: list[list[Example]] = []
     for clip in sorted(clips, key=lambda clip: -clip["length"]):
         for group in groups:
-            if group[0]["language"] == clip["language"] and capacity.holds([*group, clip]):
+            if _prompt(group[0]) == _prompt(clip) and capacity.holds([*group, clip]):
                 group.append(clip)
                 break
         else:
@@ -86,6 +90,6 @@ def _overhang(
     for clip in clips:
         # By a fifth at least, so that the cut is seldom in the silence after its last word.
         is_cut = start < capacity.samples < start + clip["length"] * 0.8
-        if is_cut and clip["language"] == group[0]["language"] and clip not in group:
+        if is_cut and _prompt(clip) == _prompt(group[0]) and clip not in group:
             return clip, start
     return None

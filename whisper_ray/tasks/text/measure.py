@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from whisper_ray.data.index import Index, Reject, build_index
+from whisper_ray.data.index import Index, Record, build_index
 from whisper_ray.locations import Location
 from whisper_ray.task import Example, OnRows
 from whisper_ray.tokenizer import ByteTokenizer, FastTokenizer
@@ -38,7 +38,7 @@ class Speller:
 
 def measure_corpus(
     path: Location,
-    records: Iterable[Example | Reject],
+    records: Iterable[Record],
     speller: Speller,
     max_unknown: float,
     on_rows: OnRows,
@@ -84,4 +84,4 @@ def measure_corpus(
             else:
                 notes.append(finding)
     facts = {"truncated": {side: cut[side] for side in _SIDES}, "unknown_share": shares}
-    return replace(index, facts=facts, notes=notes, problems=problems)
+    return replace(index, facts=facts, notes=index.notes + notes, problems=problems)

@@ -3,13 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
+from whisper_ray.data.corpora import load_split
 from whisper_ray.data.index import Index
 from whisper_ray.data.readers.retrieval import read_retrieval
 from whisper_ray.errors import UserError
-from whisper_ray.locations import Location, locate
 from whisper_ray.metrics import ranking_scores
-from whisper_ray.task import Network, OnRows, Split
-from whisper_ray.tasks.text.measure import measure_corpus
+from whisper_ray.task import Network, Split
 from whisper_ray.tasks.text.task import TextTask
 from whisper_ray.tasks.text.trie import build_trie
 
@@ -19,21 +18,19 @@ class RetrievalTask(TextTask):
     metric = "hits_at_10"
     _peak_rate = 1e-3
     _decay = "constant"  # an index is learnt by heart, late in the run, and a falling rate halts it
+    _read = staticmethod(read_retrieval)
 
-    def index(self, path: Location, split: Split, on_rows: OnRows = None) -> Index:
-        table, records = read_retrieval(path, split, self.config.data)
-        index = measure_corpus(table, records, self.speller, self.config.text.max_unknown, on_rows)
+    def learn(self, index: Index, split: Split) -> None:
         targets = index.table["target"].to_pylist() if len(index) else []
         if split == "train":
             self._learn_ids(sorted(set(targets)), index)
-            return index
+            return
         known = set(self._document_ids())
         if hopeless := sum(known.isdisjoint(relevant) for relevant in targets):
             index.notes.append(
                 f"{hopeless:,} of {len(index):,} queries want a document that is not in the "
                 "training corpus. They count as misses."
             )
-        return index
 
     def _document_ids(self) -> list[str]:
         data = self.config.data
@@ -43,7 +40,7 @@ class RetrievalTask(TextTask):
                     f"model={self.model.name} has no list of document ids to choose from. "
                     "Set data.train to the corpus that has them."
                 )
-            self.index(locate(data.train), "train").require_usable(data.max_rejected)
+            load_split(self, data, "train").require_usable(data.max_rejected)
         return self.saved.document_ids
 
     def _learn_ids(self, ids: list[str], index: Index) -> None:

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
 
-from whisper_ray.config import Config
+from whisper_ray.config import Config, DataConfig
 from whisper_ray.data.index import Index
 from whisper_ray.data.readers.pairs import read_pairs
+from whisper_ray.data.stored import remembered
 from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import Location
 from whisper_ray.metrics import generation_scores
@@ -28,6 +29,7 @@ class TextTask:
     metric = "chrf"
     _peak_rate = 3e-4  # for a width of 512; wider models get less
     _decay = "linear"
+    _read: Any = staticmethod(read_pairs)
 
     def __init__(self, model: ModelFiles, config: Config) -> None:
         shape, text, saved = model.read_json("config.json"), config.text, Saved.read(model)
@@ -61,14 +63,24 @@ class TextTask:
         task.saved = self.saved
         return task
 
-    def index(self, path: Location, split: Split, on_rows: OnRows = None) -> Index:
-        table, records = read_pairs(path, split, self.config.data)
-        index = measure_corpus(table, records, self.speller, self.config.text.max_unknown, on_rows)
+    def index(
+        self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None
+    ) -> Index:
+        data, max_unknown = data or self.config.data, self.config.text.max_unknown
+
+        def build() -> Index:
+            table, records = self._read(path, split, data)
+            return measure_corpus(table, records, self.speller, max_unknown, on_rows)
+
+        how = (self.name, astuple(self.speller), max_unknown)
+        self.learn(index := remembered(path, split, data, how, build), split)
+        return index
+
+    def learn(self, index: Index, split: Split) -> None:
         # The library's default, 20 tokens, stops in mid-sentence. No limit lets a loop run on.
         longest = int(index.column("target_length").max(initial=0))
         limit = min(longest + max(longest // 2, 16), self.config.text.max_target_tokens)
         self.saved = replace(self.saved, max_new_tokens=max(self.saved.max_new_tokens, limit))
-        return index
 
     def arrange(self, examples: list[Example], random: np.random.RandomState) -> list[Row]:
         return [Row([e], e["length"], e["target_length"]) for e in examples]
@@ -82,12 +94,10 @@ class TextTask:
 
     def encode_for_evaluation(self, examples: list[Example]) -> list[Batch]:
         batch = self.encode([Row(examples, 0, 0)])
-        return [replace(batch, lines=[example["line"] for example in examples])]
+        return [replace(batch, lines=list(range(len(examples))))]
 
     def encode_inputs(self, inputs: Sequence[Any]) -> list[Batch]:
-        return self.encode_for_evaluation(
-            [{"line": at, "source": text, "target": ""} for at, text in enumerate(inputs)]
-        )
+        return self.encode_for_evaluation([{"source": text, "target": ""} for text in inputs])
 
     def _inputs(self, sources: list[list[int]], targets: list[list[int]]) -> dict[str, np.ndarray]:
         return {

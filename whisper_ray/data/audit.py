@@ -1,0 +1,130 @@
+"""What is odd about a corpus whose rows are all usable. It only reports; nothing is left out."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from whisper_ray.audio import SAMPLE_RATE
+from whisper_ray.data import splits
+from whisper_ray.data.index import Index
+from whisper_ray.data.scripts import SCRIPTS, scripts_of
+
+# Letters a second. Languages speak at 4 (Chinese) to 18, and a corpus's own median says more.
+_SLOWEST, _FASTEST, _SPREAD = 0.8, 35.0, 3.0
+_FEW = 20  # rows, of which a median means little
+_EXAMPLES = 3
+
+
+class Finding(NamedTuple):
+    kind: str
+    rows: np.ndarray  # a mask
+    what: str  # "N rows ..."
+
+    def describe(self, index: Index) -> dict[str, Any]:
+        found = np.flatnonzero(self.rows)
+        ids = [example["id"] for example in index.examples(found[:_EXAMPLES])]
+        first = ids[0] if index.has("audio") else f"line {index.examples(found[:1])[0]['line']}"
+        message = f"{len(found):,} of {len(index):,} rows {self.what} The first is {first}."
+        return {"kind": self.kind, "rows": len(found), "examples": ids, "message": message}
+
+
+def findings(index: Index, training: Index | None = None) -> list[Finding]:
+    """`training` is the other split, if `index` is for evaluation."""
+    if not len(index):
+        return []
+    found = [*_repeats(index), *(_shared(index, training) if training else ())]
+    if index.has("audio"):
+        found += [*_paces(index), *_capitals(index), *_scripts(index)]
+    return [finding for finding in found if finding.rows.any()]
+
+
+def figures(index: Index) -> dict[str, Any]:
+    if not len(index) or not index.has("length"):
+        return {}
+    is_speech, lengths = index.has("audio"), index.column("length")
+    points = {"min": 0, "p5": 5, "median": 50, "p95": 95, "max": 100}
+    spread = np.percentile(lengths / (SAMPLE_RATE if is_speech else 1), list(points.values()))
+    found: dict[str, Any] = {
+        "seconds" if is_speech else "source_tokens": dict(
+            zip(points, spread.round(2).tolist(), strict=True)
+        ),
+        "distinct_texts": len(pc.unique(splits.keys(index, "text"))),
+    }
+    if index.has("speaker"):
+        speakers = splits.numbered(splits.keys(index, "speaker"))
+        each = np.bincount(speakers[speakers >= 0], lengths[speakers >= 0])
+        found |= {"speakers": len(each), "largest_speaker_share": float(each.max() / lengths.sum())}
+    return found
+
+
+def _repeats(index: Index) -> Iterator[Finding]:
+    kinds = (
+        ["audio"] + ["translate"] * index.has("translate")
+        if index.has("audio")
+        else ["audio", "target"]
+    )
+    again = splits.first_alike(index, kinds) < np.arange(len(index))
+    what = "audio" if index.has("audio") else "source and target"
+    yield Finding("duplicate", again, f"repeat an earlier row's {what}.")
+
+
+def _shared(index: Index, training: Index) -> Iterator[Finding]:
+    for kind in ("audio", "text", "speaker") if index.has("audio") else ("text",):
+        yield Finding(
+            f"shared_{kind}",
+            splits.shared(index, training, kind),
+            f"have their {kind} in data.train too, which flatters the scores. "
+            f"data.drop_overlap={kind} leaves those out of training.",
+        )
+
+
+def _paces(index: Index) -> Iterator[Finding]:
+    letters = np.asarray(pc.count_substring_regex(index.table["target"], r"[\pL\pM\pN]"))
+    paces, usual = letters / index.column("length") * SAMPLE_RATE, np.full(len(index), np.nan)
+    languages = splits.numbered(splits.keys(index, "language"))
+    for rows in (languages == language for language in np.unique(languages)):
+        usual[rows] = np.median(paces[rows]) if rows.sum() >= _FEW else np.nan
+    is_long = index.column("length") > 3 * SAMPLE_RATE  # a single word is mostly silence
+    yield Finding(
+        "text_too_long_for_audio",
+        (paces > _FASTEST) | (paces > _SPREAD * usual),
+        "have more text than could be said in their time: the audio may be cut, or another's.",
+    )
+    yield Finding(
+        "text_too_short_for_audio",
+        ((paces < _SLOWEST) | (paces < usual / _SPREAD / 1.5)) & is_long,
+        "have very little text for their time: words may be missing.",
+    )
+
+
+def _capitals(index: Index) -> Iterator[Finding]:
+    texts = index.table["target"]
+    shouts = pc.and_(
+        pc.utf8_is_upper(texts), pc.match_substring_regex(texts, r"\p{Lu}{2}.*\p{Lu}{2}")
+    )
+    yield Finding("all_capitals", np.asarray(shouts), "are in capitals, which the model will copy.")
+
+
+def _scripts(index: Index) -> Iterator[Finding]:
+    texts = index.table["target"]
+    masks = {s: np.asarray(pc.match_substring_regex(texts, rf"\p{{{s}}}")) for s in SCRIPTS}
+    languages = index.table["language"]
+    if index.has("translate"):
+        languages = pc.if_else(
+            index.table["translate"].is_valid(), pa.scalar("en", languages.type), languages
+        )
+    odd, names = np.zeros(len(index), bool), []
+    for language in pc.unique(languages).to_pylist():
+        rows = np.asarray(pc.equal(languages, language))
+        commonest = Counter({s: int(mask[rows].sum()) for s, mask in masks.items()}).most_common(1)
+        expected = scripts_of(language) or [commonest[0][0]]
+        strays = rows & np.any(list(masks.values()), 0) & ~np.any([masks[s] for s in expected], 0)
+        odd |= strays
+        names += [f"{' or '.join(expected)}{f' for {language}' * bool(language)}"] * bool(
+            strays.any()
+        )
+    yield Finding("unexpected_script", odd, f"are not in the usual script: {', '.join(names)}.")

@@ -1,0 +1,39 @@
+"""Readers that users add, for speech corpora in formats of their own."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
+from importlib import metadata
+from typing import Any, NamedTuple
+
+from whisper_ray.config import DataConfig
+from whisper_ray.data.index import Record
+from whisper_ray.data.readers.clips import clips_from
+from whisper_ray.locations import Location
+
+ENTRY_POINTS = "whisper_ray.readers"
+
+
+class Reader(NamedTuple):
+    claims: Callable[[Any], bool]
+    read: Callable[[Any], Iterable[Mapping[str, Any]]]
+
+
+registered: dict[str, Reader] = {}
+
+
+def reader_for(path: Location) -> Reader | None:
+    _load_plugins()
+    return next((reader for reader in registered.values() if reader.claims(path)), None)
+
+
+def read_with(reader: Reader, path: Location, data: DataConfig) -> Iterator[Record]:
+    rows = enumerate(
+        (dict(row) if isinstance(row, Mapping) else row for row in reader.read(path)), 1
+    )
+    return clips_from(path, rows, data)
+
+
+@cache
+def _load_plugins() -> None:
+    for entry in metadata.entry_points(group=ENTRY_POINTS):
+        entry.load()  # a module that calls `register_reader`

@@ -1,0 +1,111 @@
+"""Finds the audio file that a row means."""
+
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from whisper_ray import audio
+from whisper_ray.config import DataConfig
+from whisper_ray.data.index import Note, Record, Reject
+from whisper_ray.data.readers.folders import suffix_of, walk
+from whisper_ray.locations import Location, RemotePath, locate
+from whisper_ray.task import Example
+
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_SEARCH_DEPTH = 4
+
+
+def with_audio(
+    records: Iterable[Record], roots: Sequence[Location], data: DataConfig
+) -> Iterator[Record]:
+    """Turns each record's `audio`, or else its `id`, into the path of a file that exists."""
+    finder = Finder([data.audio_root] if data.audio_root else [str(r) for r in roots if r.is_dir()])
+    for record in records:
+        yield finder.resolve(record) if isinstance(record, dict) else record
+    if finder.moved:
+        yield Note("Audio under {} is read from {}, where it now is.".format(*finder.moved))
+
+
+class Finder:
+    def __init__(self, folders: list[str]) -> None:
+        self._folders = list(dict.fromkeys(folders))
+        self._listed: dict[tuple[str, int], dict[str, list[str]]] = {}
+        self.moved: tuple[str, str] | None = None
+        self._remedy = (
+            f"The audio was looked for in {' and '.join(self._folders)}. "
+            "If it is elsewhere, set data.audio_root."
+        )
+
+    def resolve(self, record: Example) -> Example | Reject:
+        line, name, file = (
+            record["line"],
+            record.get("audio") or record["id"],
+            record.get("file", ""),
+        )
+        if not name:
+            return Reject(line, "missing", "the row names no audio file", file=file)
+        spelt = name.replace("\\", "/")
+        found = self._exactly(name) or self._exactly(spelt) or self._loosely(spelt)
+        if len(found) == 1:
+            return record | {"audio": found[0]}
+        sought = tuple(_joined(folder, posixpath.dirname(spelt)) for folder in self._folders)
+        if found:
+            detail = f"{name} could be {found[0]} or {found[1]}"
+            return Reject(line, "ambiguous", detail, "Give its whole path.", file, tuple(found))
+        return Reject(line, "missing", f"{name} is missing", self._remedy, file, sought)
+
+    def _exactly(self, name: str, folders: Sequence[str] = ()) -> list[str]:
+        for folder in folders or self._folders:
+            if "://" in (path := _joined(folder, name)):
+                remote = locate(path)  # one listing, in place of a request for each clip
+                if path in self._files_in(str(remote.parent), 0).get(remote.name, ()):
+                    return [path]
+            # os.path, because pathlib would be most of the time spent on a large corpus.
+            elif os.path.isfile(path):  # noqa: PTH113
+                return [path]
+        return []
+
+    def _loosely(self, name: str) -> list[str]:
+        """Without its extension, without its folder, or where another machine kept it."""
+        inside, _, last = name.rpartition("/")
+        for depth in (0,) if inside else (0, _SEARCH_DEPTH):
+            for folder in self._folders[: 1 if depth else None]:
+                if found := self._files_in(_joined(folder, inside), depth).get(last):
+                    return found
+        return self._as_moved(name) if _ABSOLUTE.match(name) else []
+
+    def _as_moved(self, name: str) -> list[str]:
+        """The first such row settles which folder moved where, so no two files can be confused."""
+        if self.moved:
+            before, now = self.moved
+            return self._exactly(name[len(before) :], [now]) if name.startswith(before) else []
+        for slash in re.finditer("/", name):
+            for folder in self._folders:
+                if found := self._exactly(name[slash.end() :], [folder]):
+                    self.moved = name[: slash.end()], folder
+                    return found
+        return []
+
+    def _files_in(self, folder: str, depth: int) -> dict[str, list[str]]:
+        """By name, and audio by its stem too."""
+        if (folder, depth) not in self._listed:
+            files = self._listed[folder, depth] = defaultdict(list)
+            for name, _ in walk(locate(folder), depth, insists=False) if "\0" not in folder else []:
+                last, path = posixpath.basename(name), _joined(folder, name)
+                files[last].append(path)
+                if suffix_of(last) in audio.SUFFIXES:
+                    files[posixpath.splitext(last)[0]].append(path)
+        return self._listed[folder, depth]
+
+
+def _joined(folder: str, name: str) -> str:
+    if "://" not in folder and not name.startswith(("s3://", "gs://")):
+        return os.path.join(folder, name.replace("://", ":/"))  # noqa: PTH118
+    root, whole = locate(folder), locate(name)
+    if isinstance(whole, RemotePath) and whole.scheme in ("s3", "gs"):
+        # The config says which server holds the data. A row of a table may not name another.
+        return str(replace(whole, options=root.options if isinstance(root, RemotePath) else ""))
+    return str(root / name)

@@ -1,0 +1,99 @@
+"""Audio files, each with its words in a file of the same name: plain text, or subtitles."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from whisper_ray import audio
+from whisper_ray.config import DataConfig
+from whisper_ray.data.index import Note, Record, Reject
+from whisper_ray.data.readers.folders import suffix_of, walk
+from whisper_ray.data.readers.subtitles import read_cues
+from whisper_ray.data.readers.textfile import read_text
+from whisper_ray.errors import UserError
+from whisper_ray.locations import Location
+
+SUBTITLES = (".srt", ".vtt")
+_KINDS = (*SUBTITLES, ".txt", ".lab")  # the first that a recording has is read
+_TAG = re.compile(r"\.([a-z]{2,3}(-\w+)?|original)$", re.IGNORECASE)  # talk.en.srt, a.wav.txt
+
+
+def find(names: list[str]) -> list[str]:
+    recordings, sidecars = _recordings(names), _by_stem(names)
+    return recordings if any(_stem(name) in sidecars for name in recordings) else []
+
+
+def recording_of(subtitles: Location) -> Location:
+    stems = (subtitles.stem, _TAG.sub("", subtitles.stem))
+    for name in _recordings(entry.name for entry in walk(subtitles.parent, depth=0)):
+        if _stem(name) in stems:
+            return subtitles.parent / name
+    raise UserError(f"{subtitles} has no recording of its name beside it. Put one there.")
+
+
+def read_sidecars(root: Location, files: list[Location], data: DataConfig) -> Iterator[Record]:
+    """`files` are recordings, or subtitles that were asked for by name."""
+    folders: dict[Location, dict[str, list[str]]] = {}
+    taken: dict[tuple[Location, str], str] = {}
+    for line, file in enumerate(files, 1):
+        folder, given = file.parent, [file.name] * (suffix_of(file.name) in SUBTITLES)
+        if folder not in folders:
+            folders[folder] = _by_stem(entry.name for entry in walk(folder, depth=0))
+        recording = recording_of(file) if given else file
+        name = str(recording).partition("?")[0][len(str(root).partition("?")[0]) :].lstrip("/")
+        record = {"line": line, "id": name, "audio": str(recording)}
+        if not (beside := given or folders[folder].get(file.stem)):
+            detail = f"{name} has no .txt, .srt or .vtt of its name beside it"
+            yield Reject(1, "no_text", detail, file=str(file))
+        elif (twin := taken.setdefault((folder, file.stem), name)) != name:
+            yield Reject(1, "duplicate", f"{name} has the same text file as {twin}", file=str(file))
+        elif suffix_of((words := folder / _choose(file, beside, data)).name) in SUBTITLES:
+            yield from read_cues(words, record, data)
+        else:
+            text = read_text(words, data.encoding)
+            yield record | {"line": 1, "target": text, "file": str(words)}
+    if len(files) > 1:
+        yield from _orphans(folders, taken)
+
+
+def _orphans(
+    folders: dict[Location, dict[str, list[str]]], taken: dict[tuple[Location, str], str]
+) -> Iterator[Note]:
+    used = {(folder, name) for folder, stem in taken for name in folders[folder][stem]}
+    known = {
+        (f, name) for f, stems in folders.items() for names in stems.values() for name in names
+    }
+    if unused := sorted(str(folder / name) for folder, name in known - used):
+        yield Note(f"{len(unused):,} text files, such as {unused[0]}, have no audio of their name.")
+
+
+def _choose(recording: Location, names: list[str], data: DataConfig) -> str:
+    first = min(_KINDS.index(suffix_of(name)) for name in names)
+    alike = [name for name in names if suffix_of(name) == _KINDS[first]]
+    language = "en" if data.translate else (data.language or "").lower()
+    for stem in (f"{recording.stem}.{language}", recording.stem):
+        if exact := [name for name in alike if _stem(name).lower() == stem.lower()]:
+            return exact[0]
+    if len(alike) > 1:
+        raise UserError(f"{recording} has both {alike[0]} and {alike[1]}. Set data.language.")
+    return alike[0]
+
+
+def _recordings(names: Iterable[str]) -> list[str]:
+    return [name for name in names if suffix_of(name) in audio.SUFFIXES]
+
+
+def _by_stem(names: Iterable[str]) -> dict[str, list[str]]:
+    sidecars = defaultdict(list)
+    for name in names:
+        if suffix_of(name) in _KINDS:
+            stem = _stem(name)
+            bare = _stem(stem) if suffix_of(stem) in audio.SUFFIXES else _TAG.sub("", stem)
+            for key in {stem, bare}:
+                sidecars[key].append(name)
+    return sidecars
+
+
+def _stem(name: str) -> str:
+    return posixpath.splitext(name)[0]

@@ -1,0 +1,96 @@
+"""Fetches and decodes one row of a speech index, wherever its corpus keeps the audio."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from threading import Lock
+from typing import Any, Generic, TypeVar
+
+import pyarrow as pa
+
+from whisper_ray import audio
+from whisper_ray.audio import SAMPLE_RATE, Waveform
+from whisper_ray.data.mix import WINDOW_BYTES
+from whisper_ray.data.readers.columnar import contents_of
+from whisper_ray.locations import locate, read_range, with_retries
+from whisper_ray.task import Example
+
+_LENGTH_TOLERANCE = SAMPLE_RATE // 10  # decoders differ by a frame or two of padding
+_FEWEST_BLOCKS = 3
+
+Block = tuple[str, int, str]  # a Parquet file, one of its row groups, and the column
+T = TypeVar("T")
+
+
+def load_sound(clip: Example) -> Waveform:
+    if clip.get("start") is not None or clip.get("channel") is not None:
+        sound = audio.load_part(
+            clip["audio"], clip.get("start") or 0, clip["length"], clip.get("channel")
+        )
+    else:
+        sound = audio.decode(_content(clip))
+    # Part of a sentence under its whole transcript would teach the model to invent.
+    if not len(sound) or abs(len(sound) - clip["length"]) > _LENGTH_TOLERANCE:
+        raise audio.UndecodableError(
+            f"it decodes to {len(sound) / SAMPLE_RATE:.1f} s, "
+            f"where its header gave {clip['length'] / SAMPLE_RATE:.1f} s"
+        )
+    return sound[: clip["length"]]
+
+
+def _content(clip: Example) -> bytes:
+    file = locate(clip["audio"])
+    if clip.get("block") is not None:
+        block = fetch_block((clip["audio"], clip["block"], clip["column"]))
+        return bytes(block[clip["at"]].as_py())
+    if clip.get("at") is not None:
+        return with_retries(lambda: read_range(file, clip["at"], clip["size"]), file)
+    return with_retries(file.read_bytes, file)
+
+
+def read_block(block: Block) -> pa.ChunkedArray:
+    import pyarrow.parquet
+
+    path, group, column = block
+
+    def read() -> pa.ChunkedArray:
+        with locate(path).open("rb") as file:
+            parquet = pyarrow.parquet.ParquetFile(file)
+            return contents_of(parquet.read_row_group(group, [column], use_threads=False)[column])
+
+    return with_retries(read, locate(path))
+
+
+class Recent(Generic[T]):
+    """The blocks used last: enough for the schedule's window, the one before and the one after."""
+
+    def __init__(self) -> None:
+        self._held: OrderedDict[Block, tuple[T, int]] = OrderedDict()
+
+    def get(self, block: Block) -> T | None:
+        if block not in self._held:
+            return None
+        self._held.move_to_end(block)
+        return self._held[block][0]
+
+    def put(self, block: Block, value: T, size: int) -> None:
+        self._held[block] = value, size
+        while (
+            len(self._held) > _FEWEST_BLOCKS
+            and sum(size for _, size in self._held.values()) > 3 * WINDOW_BYTES
+        ):
+            self._held.popitem(last=False)
+
+
+_recent, _one_reader = Recent[Any](), Lock()
+
+
+def _fetch_here(block: Block) -> pa.ChunkedArray:
+    with _one_reader:
+        if (values := _recent.get(block)) is None:
+            values = read_block(block)
+            _recent.put(block, values, values.nbytes)
+        return values
+
+
+fetch_block: Callable[[Block], pa.ChunkedArray] = _fetch_here
+"""Ray's data tasks replace it with one whose blocks they all share."""

@@ -1,0 +1,113 @@
+"""Keeps indexes between commands. One is used until any file that went into it changes."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import fields
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from whisper_ray.config import DataConfig
+from whisper_ray.config.schema import Reading
+from whisper_ray.data.index import Index, Reject, fingerprint_of
+from whisper_ray.data.readers import custom, kaldi, lhotse
+from whisper_ray.data.readers.beir import beir_folder
+from whisper_ray.data.readers.folders import is_pattern, matching, walk
+from whisper_ray.locations import Location, locate
+from whisper_ray.provenance import source_digest
+from whisper_ray.task import Split
+
+INDEX_FORMAT = 1
+_KEPT = 32
+_PLAIN = [field.name for field in fields(Index) if field.name not in ("path", "table", "weights")]
+
+
+def remembered(
+    path: Location, split: Split, data: DataConfig, how: Any, build: Callable[[], Index]
+) -> Index:
+    """`how` is all else that the index depends on, such as the tokenizer."""
+    if not data.cache or custom.reader_for(path):  # its code could change unseen
+        return build()
+    reading = data.model_dump(include=set(Reading.model_fields))
+    name = fingerprint_of(INDEX_FORMAT, source_digest(), path, split, reading, how, Path.cwd())
+    file, tables = _folder() / f"{name}.arrow", _state_of(_tables(path))
+    with suppress(OSError, ValueError, KeyError, TypeError):  # none yet, or a damaged one
+        index, state = _read(file)
+        if state == [tables, _state_of(_watched(index))]:
+            file.touch()
+            index.facts["index_reused"] = True
+            return index
+    index = build()
+    with suppress(OSError):  # it only saves time
+        _write(file, index, [tables, _state_of(_watched(index))])
+    index.facts["index_reused"] = False
+    return index
+
+
+def _folder() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "whisper-ray")
+    return Path(os.environ.get("WHISPER_RAY_CACHE") or usual, "indexes")
+
+
+def _tables(path: Location) -> Iterable[str]:
+    """The files that a reader may open, audio aside."""
+    if is_pattern(path):
+        return map(str, matching(path))
+    if (folder := beir_folder(path) or path).is_dir():
+        return (str(folder / entry.name) for entry in walk(folder))
+    beside = [path.parent / name for name in kaldi.FILES if path.name in kaldi.FILES]
+    return map(str, [path, lhotse.partner(path), *beside])
+
+
+def _watched(index: Index) -> Iterable[str]:
+    for column in filter(index.has, ("audio", "file")):
+        for piece in _pieces(index.table[column]):
+            yield from filter(None, dict.fromkeys(piece))
+    yield from dict.fromkeys(path for r in index.rejects for path in (*r.watch, r.file) if path)
+
+
+def _pieces(column: pa.ChunkedArray, rows: int = 2**14) -> Iterable[list[str]]:
+    return (column.slice(start, rows).to_pylist() for start in range(0, len(column), rows))
+
+
+def _state_of(paths: Iterable[str]) -> str:
+    listing, digest = cache(lambda folder: dict(walk(folder, depth=0))), hashlib.sha256()
+    for path in paths:
+        state: Any = None
+        if "://" in path:  # a listing costs less than a request for each file
+            remote = locate(path)
+            state = listing(remote.parent).get(remote.name) or listing(remote)
+        else:
+            with suppress(OSError, ValueError):
+                status = os.stat(path)  # noqa: PTH116
+                state = status.st_size, status.st_mtime_ns, status.st_ino
+        digest.update(repr((path, state)).encode())
+    return digest.hexdigest()
+
+
+def _write(file: Path, index: Index, state: list[str]) -> None:
+    about = {name: getattr(index, name) for name in _PLAIN}
+    about |= {"format": INDEX_FORMAT, "path": str(index.path), "state": state}
+    table = index.table.replace_schema_metadata({"index": json.dumps(about)})
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    partial = file.with_suffix(f".{uuid.uuid4().hex}")
+    with pa.ipc.new_file(str(partial), table.schema) as writer:
+        writer.write_table(table)
+    partial.replace(file)
+    for old in sorted(file.parent.iterdir(), key=lambda each: -each.stat().st_mtime)[_KEPT:]:
+        old.unlink()
+
+
+def _read(file: Path) -> tuple[Index, list[str]]:
+    table = pa.ipc.open_file(pa.memory_map(str(file))).read_all()
+    table.validate(full=True)
+    about = json.loads(table.schema.metadata[b"index"])
+    about["rejects"] = list(map(Reject._make, about["rejects"]))
+    plain = {name: about[name] for name in _PLAIN}
+    return Index(locate(about["path"]), table.replace_schema_metadata(), **plain), about["state"]
