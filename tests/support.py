@@ -13,11 +13,13 @@ import transformers as hf
 
 import whisper_ray
 from whisper_ray.config import DataConfig, load_config
+from whisper_ray.data.feed import in_process
 from whisper_ray.hub import ModelFiles
 from whisper_ray.storage import RunFolder
 from whisper_ray.tasks import create_task
 from whisper_ray.tasks.speech.measure import Ruler
 from whisper_ray.tasks.speech.windows import Capacity
+from whisper_ray.training import bare, driver, loop
 from whisper_ray.training.checkpoint import Checkpoint, checkpoint_folder
 from whisper_ray.training.events import ShardWritten
 from whisper_ray.training.export import save_model
@@ -140,3 +142,13 @@ def checkpoint_at(step, job, events):
     (written,) = (e for e in events if isinstance(e, ShardWritten) and e.step == step)
     folder = checkpoint_folder(job.folder.checkpoints, step)
     return Checkpoint(folder, step, written.counters, [written.shard])
+
+
+def training_without_ray(monkeypatch):
+    """The driver and the loop are real, and share this process."""
+
+    def run_here(job, director, log, terminal):
+        loop.run(director.next_job(None), bare.alone(), in_process, director)
+
+    monkeypatch.setattr(driver, "run_on_ray", run_here)
+    monkeypatch.setenv("RAY_ADDRESS", "local")

@@ -1,6 +1,16 @@
 """Fine-tune Whisper and mT5 on Ray and DeepSpeed, without paying for padding."""
 
-from whisper_ray.api import check, demo, evaluate, plan, register_reader, train, tune
+from whisper_ray.api import (
+    check,
+    demo,
+    evaluate,
+    export,
+    plan,
+    predict,
+    register_reader,
+    train,
+    tune,
+)
 from whisper_ray.config import Config
 from whisper_ray.errors import Interrupted, RunError, UserError, WhisperRayError
 
@@ -13,7 +23,9 @@ __all__ = [
     "check",
     "demo",
     "evaluate",
+    "export",
     "plan",
+    "predict",
     "register_reader",
     "train",
     "tune",

@@ -65,10 +65,28 @@ def tune(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
 def evaluate(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Score `model` on `data.eval`, by real generation."""
     config = load_config(*sources, settings)
-    from whisper_ray.training import driver
+    from whisper_ray.inference import evaluating
 
     with Terminal() as terminal:
-        return driver.evaluate(config, terminal)
+        return evaluating.evaluate(config, terminal)
+
+
+def predict(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
+    """Run `model` on `data.input`: audio of any length, texts or queries."""
+    config = load_config(*sources, settings)
+    from whisper_ray.inference import predicting
+
+    with Terminal() as terminal:
+        return predicting.predict(config, terminal)
+
+
+def export(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
+    """Write `model` to `export.to` for Hugging Face or faster-whisper, and check the copy."""
+    config = load_config(*sources, settings)
+    from whisper_ray import exporting
+
+    with Terminal() as terminal:
+        return exporting.export(config, terminal)
 
 
 def demo(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The `check` verb: reads the corpora as `train` would, and audits them."""
 
-import math
 import tempfile
 from typing import Any
 
@@ -11,17 +10,13 @@ from whisper_ray.data import audit
 from whisper_ray.data.corpora import load_split, load_splits
 from whisper_ray.data.index import Index
 from whisper_ray.data.listening import listen
-from whisper_ray.data.schedule import Schedule
 from whisper_ray.errors import UserError
 from whisper_ray.locations import locate
 from whisper_ray.storage import write_json_lines
 from whisper_ray.tasks import WithoutModel, create_task
-from whisper_ray.tasks.speech.vocabulary import SAMPLES_PER_POSITION
-from whisper_ray.tasks.speech.windows import Capacity, arrange_windows
+from whisper_ray.tasks.speech.windows import window_fill
 from whisper_ray.terminal import Terminal
 from whisper_ray.training.corpora import announcing
-
-_SAMPLED_CLIPS = 4096
 
 
 def check(config: Config, terminal: Terminal) -> dict[str, Any]:
@@ -59,21 +54,8 @@ def _report(index: Index, found: list[audit.Finding], training: Config | None) -
     report = index.report() | audit.figures(index)
     report["findings"] = [finding.describe(index) for finding in found]
     if training and index.has("audio"):
-        report["window_fill"] = _window_fill(index, training)
+        report["window_fill"] = window_fill(index, training)
     return report
-
-
-def _window_fill(index: Index, config: Config) -> float:
-    """The share of the encoder's work that is spent on sound, at this batch size."""
-    schedule = Schedule.of(index, config.train.batch_size, config.train.seed)
-    steps = min(schedule.steps_per_epoch, math.ceil(_SAMPLED_CLIPS / schedule.batch_size))
-    sound = room = 0
-    for step in range(1, steps + 1):
-        clips = index.examples(schedule.examples(step))
-        windows = arrange_windows(clips, config.speech, Capacity(), schedule.random(step))
-        sound += sum(clip["length"] for clip in clips)
-        room += sum(window.source_length for window in windows) * SAMPLES_PER_POSITION
-    return sound / room
 
 
 def _rows(index: Index, finding: audit.Finding) -> list[dict[str, Any]]:

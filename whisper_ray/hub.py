@@ -37,11 +37,11 @@ class ModelFiles:
 
     def folder(self) -> Path:
         """Holds at least the configs and the tokenizer."""
-        return self._fetch(_SMALL_FILES)
+        return self.fetch(_SMALL_FILES)
 
     def folder_with_weights(self) -> Path:
         for patterns in _WEIGHTS:
-            folder = self._fetch(_SMALL_FILES + patterns)
+            folder = self.fetch(_SMALL_FILES + patterns)
             if any(any(folder.glob(pattern)) for pattern in patterns):
                 return folder
         raise UserError(
@@ -70,7 +70,7 @@ class ModelFiles:
         except (ValueError, TypeError) as error:
             raise UserError(f"{path} is not a JSON object ({error}). Restore it.") from None
 
-    def _fetch(self, patterns: list[str]) -> Path:
+    def fetch(self, patterns: list[str]) -> Path:
         if Path(self.name).is_absolute():
             return Path(self.name)
         if isinstance(remote := locate(self.name), RemotePath):

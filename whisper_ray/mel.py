@@ -12,6 +12,7 @@ FFT_SAMPLES = 400  # 25 ms
 HOP_SAMPLES = 160  # 10 ms, so 3,000 frames in 30 s
 _SILENCE = -10.0  # log10 of the floor on power
 _DYNAMIC_RANGE = 8.0  # 80 dB under the loudest point
+_FRAMES_AT_ONCE = 3000  # the spectrum of a long recording would take far more than its features
 
 _HANN = np.hanning(FFT_SAMPLES + 1)[:-1].astype(np.float32)
 
@@ -23,12 +24,16 @@ def log_mel(waveform: Waveform, bins: int, frames: int) -> NDArray[np.float32]:
     padded[: len(waveform)] = waveform[: len(padded)]
     centred = np.pad(padded, FFT_SAMPLES // 2, mode="reflect")
     windows = sliding_window_view(centred, FFT_SAMPLES)[::HOP_SAMPLES][:sounding]
-    spectrum = np.fft.rfft(windows * _HANN)
-    power = _filters(bins) @ (spectrum.real**2 + spectrum.imag**2).T
 
     features = np.full((bins, frames), _SILENCE, np.float32)
-    features[:, :sounding] = np.log10(np.maximum(power, 10**_SILENCE))
-    return (np.maximum(features, features.max() - _DYNAMIC_RANGE) + 4) / 4
+    for first in range(0, sounding, _FRAMES_AT_ONCE):
+        spectrum = np.fft.rfft(windows[first : first + _FRAMES_AT_ONCE] * _HANN)
+        power = _filters(bins) @ (spectrum.real**2 + spectrum.imag**2).T
+        features[:, first : first + len(spectrum)] = np.log10(np.maximum(power, 10**_SILENCE))
+    np.maximum(features, features.max() - _DYNAMIC_RANGE, out=features)
+    features += 4
+    features /= 4
+    return features
 
 
 @cache

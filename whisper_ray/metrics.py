@@ -3,8 +3,12 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
-from statistics import fmean
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from whisper_ray import private
 
 LOWER_IS_BETTER = frozenset({"loss", "wer", "cer", "wer_raw", "cer_raw"})
 
@@ -29,43 +33,102 @@ def _without_punctuation(text: str) -> str:
     return " ".join(spaced.split())
 
 
-def transcription_scores(references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
-    raw = _error_rates(references, hypotheses, lambda text: " ".join(text.split()))
-    return _error_rates(references, hypotheses, normalise) | {
-        f"{name}_raw": rate for name, rate in raw.items()
+def tidy(text: str) -> str:
+    return " ".join(text.split())
+
+
+class Tally(NamedTuple):
+    """A score as a function of sums over rows, so that any sample of rows can be scored quickly."""
+
+    rows: np.ndarray
+    of_sums: Callable[[np.ndarray], float]
+
+    @classmethod
+    def ratio(cls, rows: Sequence[tuple[float, float]]) -> "Tally":
+        return cls(np.array(rows, float), lambda sums: float(sums[0] / max(sums[1], 1)))
+
+    @classmethod
+    def mean(cls, values: Iterable[float]) -> "Tally":
+        return cls.ratio([(value, 1) for value in values])
+
+    def score(self, chosen: Any = slice(None)) -> float:
+        return self.of_sums(self.rows[chosen].sum(axis=0))
+
+
+def scores_of(tallies: dict[str, Tally]) -> dict[str, float]:
+    return {name: tally.score() for name, tally in tallies.items()}
+
+
+def transcription_tallies(
+    references: Sequence[str], hypotheses: Sequence[str], prepare: Callable[[str], str] = normalise
+) -> dict[str, Tally]:
+    import jiwer
+
+    tallies = {}
+    for suffix, clean in (("", prepare), ("_raw", tidy)):
+        pairs = [(clean(a), clean(b)) for a, b in zip(references, hypotheses, strict=True)]
+        for name, align in (("wer", jiwer.process_words), ("cer", jiwer.process_characters)):
+            counts = (align(*pair) for pair in pairs)  # a row at a time: alignments are large
+            tallies[name + suffix] = Tally.ratio(
+                [
+                    (
+                        c.substitutions + c.deletions + c.insertions,
+                        c.substitutions + c.deletions + c.hits,
+                    )
+                    for c in counts
+                ]
+            )
+    return tallies
+
+
+def generation_tallies(references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, Tally]:
+    from sacrebleu.metrics import BLEU, CHRF
+
+    bleu = BLEU(tokenize="char" if is_unspaced(references) else "13a", force=True)
+    pairs = list(zip(references, hypotheses, strict=True))
+    return {
+        "chrf": Tally(*private.sacrebleu_statistics(CHRF(), references, hypotheses)),
+        "bleu": Tally(*private.sacrebleu_statistics(bleu, references, hypotheses)),
+        "exact_match": Tally.mean(a.split() == b.split() for a, b in pairs),
+        "rouge_l": Tally.mean(_rouge_l(a, b) for a, b in pairs),
     }
 
 
-def _error_rates(
-    references: Sequence[str], hypotheses: Sequence[str], prepare: Callable[[str], str]
-) -> dict[str, float]:
-    import jiwer
+def ranking_tallies(
+    relevant: Sequence[Sequence[str]], rankings: Sequence[Sequence[str]]
+) -> dict[str, Tally]:
+    ranks = [
+        next((rank for rank, found in enumerate(ranking, 1) if found in wanted), math.inf)
+        for wanted, ranking in zip(relevant, rankings, strict=True)
+    ]
+    return {
+        "hits_at_1": Tally.mean(rank <= 1 for rank in ranks),
+        "hits_at_10": Tally.mean(rank <= 10 for rank in ranks),
+        "mrr": Tally.mean(1 / rank for rank in ranks),
+    }
 
-    pairs = [(prepare(a), prepare(b)) for a, b in zip(references, hypotheses, strict=True)]
-    rates = {}
-    for name, align in (("wer", jiwer.process_words), ("cer", jiwer.process_characters)):
-        errors = length = 0
-        for reference, hypothesis in pairs:  # a row at a time: alignments are large
-            counts = align(reference, hypothesis)
-            errors += counts.substitutions + counts.deletions + counts.insertions
-            length += counts.substitutions + counts.deletions + counts.hits
-        rates[name] = errors / max(length, 1)
-    return rates
+
+def transcription_scores(references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
+    return scores_of(transcription_tallies(references, hypotheses))
 
 
 def generation_scores(references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
-    from sacrebleu.metrics import BLEU, CHRF
+    return scores_of(generation_tallies(references, hypotheses))
 
-    unspaced = sum(len(_UNSPACED.findall(text)) for text in references)
-    by_character = 2 * unspaced > sum(map(len, references))
-    pairs = list(zip(references, hypotheses, strict=True))
-    bleu = BLEU(tokenize="char" if by_character else "13a", force=True)
-    return {
-        "chrf": CHRF().corpus_score(hypotheses, [references]).score,
-        "bleu": bleu.corpus_score(hypotheses, [references]).score,
-        "exact_match": fmean(a.split() == b.split() for a, b in pairs),
-        "rouge_l": fmean(_rouge_l(a, b) for a, b in pairs),
-    }
+
+def ranking_scores(
+    relevant: Sequence[Sequence[str]], rankings: Sequence[Sequence[str]]
+) -> dict[str, float]:
+    return scores_of(ranking_tallies(relevant, rankings))
+
+
+def is_unspaced(texts: Sequence[str]) -> bool:
+    return 2 * sum(len(_UNSPACED.findall(text)) for text in texts) > sum(map(len, texts))
+
+
+def words_of(text: str) -> list[str]:
+    """In a script without spaces, each character is one."""
+    return _UNSPACED.sub(r" \g<0> ", text).split()
 
 
 def _rouge_l(reference: str, hypothesis: str) -> float:
@@ -73,25 +136,10 @@ def _rouge_l(reference: str, hypothesis: str) -> float:
     from rapidfuzz.distance import LCSseq
 
     def words(text: str) -> list[str]:
-        plain = _without_punctuation(unicodedata.normalize("NFKC", text).lower())
-        return _UNSPACED.sub(r" \g<0> ", plain).split()
+        return words_of(_without_punctuation(unicodedata.normalize("NFKC", text).lower()))
 
     a, b = words(reference), words(hypothesis)
     return 2 * LCSseq.similarity(a, b) / (len(a) + len(b)) if a or b else 1.0
-
-
-def ranking_scores(
-    relevant: Sequence[Sequence[str]], rankings: Sequence[Sequence[str]]
-) -> dict[str, float]:
-    ranks = [
-        next((rank for rank, found in enumerate(ranking, 1) if found in wanted), math.inf)
-        for wanted, ranking in zip(relevant, rankings, strict=True)
-    ]
-    return {
-        "hits_at_1": fmean(rank <= 1 for rank in ranks),
-        "hits_at_10": fmean(rank <= 10 for rank in ranks),
-        "mrr": fmean(1 / rank for rank in ranks),
-    }
 
 
 def show_score(name: str, value: float | None) -> str:

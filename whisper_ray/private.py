@@ -141,3 +141,11 @@ def autoscaler_refuses(resource: str) -> bool:
         return False
     gangs = state.infeasible_gang_resource_requests
     return any(resource in wish.resources_bundle for gang in gangs for wish in gang.requests)
+
+
+def sacrebleu_statistics(metric: Any, references: Any, hypotheses: Any) -> tuple[Any, Any]:
+    """Each row's counts, and the score of their sums. No public call gives the counts."""
+    import numpy as np
+
+    rows = np.array(metric._extract_corpus_statistics(hypotheses, [references]))
+    return rows, lambda sums: float(metric._compute_score_from_stats(sums.tolist()).score)

@@ -42,6 +42,14 @@ class RunFolder:
         return self.path / "predictions.jsonl"
 
     @property
+    def baseline(self) -> Location:
+        return self.path / "baseline.jsonl"
+
+    @property
+    def report(self) -> Location:
+        return self.path / "report.html"
+
+    @property
     def model(self) -> Location:
         return self.path / "model"
 

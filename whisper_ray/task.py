@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from whisper_ray.data.index import Index
     from whisper_ray.hub import ModelFiles
     from whisper_ray.locations import Location
+    from whisper_ray.metrics import Tally
 
-Split = Literal["train", "eval"]
+Split = Literal["train", "eval", "input"]
 OnRows = Callable[[int], None] | None  # told how many rows have been read so far
 Example = dict[str, Any]
 """One row of an index. Every task's has `line`, `id`, `target` and `length`."""
@@ -99,6 +100,9 @@ class Task(Protocol):
     def learn(self, index: Index, split: Split) -> None:
         """Takes from a split what the saved model must know, such as its language."""
 
+    def settings_to_share(self, index: Index) -> dict[str, Any]:
+        """Under which another model would be given this task's inputs as this one is."""
+
     def arrange(self, examples: list[Example], random: np.random.RandomState) -> list[Row]:
         """Lays one update's examples out in rows."""
 
@@ -109,6 +113,12 @@ class Task(Protocol):
 
     def encode_inputs(self, inputs: Sequence[Any]) -> list[Batch]:
         """For prediction, from texts or the bytes of audio files."""
+
+    @property
+    def normalise(self) -> Callable[[str], str]:
+        """A text as its words are compared."""
+
+    def tally(self, targets: list[Any], predictions: list[Any]) -> dict[str, Tally]: ...
 
     def score(self, targets: list[Any], predictions: list[Any]) -> dict[str, float]: ...
 
@@ -129,6 +139,9 @@ class Network(Protocol):
 
     def predict(self, model: PreTrainedModel, batch: Batch) -> tuple[list[Any], float]:
         """Each row's prediction, by real generation, and the batch's summed loss."""
+
+    def infer(self, model: PreTrainedModel, batch: Batch) -> list[dict[str, Any]]:
+        """For `predict`: each row's `text`, and whatever else the task gives."""
 
     def save(self, model: PreTrainedModel, folder: Path) -> None:
         """Writes all of a model's folder but its weights."""

@@ -8,22 +8,23 @@ import pytest
 import torch
 
 import whisper_ray
-from tests.support import largest_gap, saved_weights, sentence_pairs, write_rows
-from whisper_ray.data.feed import in_process
+from tests.support import (
+    largest_gap,
+    saved_weights,
+    sentence_pairs,
+    training_without_ray,
+    write_rows,
+)
 from whisper_ray.errors import UserError
 from whisper_ray.storage import read_json_lines
 from whisper_ray.tasks.text.task import TextTask
 from whisper_ray.tracking import StoredRun
-from whisper_ray.training import bare, driver, loop, publishing
+from whisper_ray.training import loop, publishing
 
 
 @pytest.fixture
 def train(mt5, tmp_path, monkeypatch):
-    def without_ray(job, director, folder, terminal):
-        loop.run(director.next_job(None), bare.alone(), in_process, director)
-
-    monkeypatch.setattr(driver, "_run", without_ray)
-    monkeypatch.setenv("RAY_ADDRESS", "local")
+    training_without_ray(monkeypatch)
     table = write_rows(tmp_path / "train.jsonl", sentence_pairs(2))
     settings = {"model": mt5, "output": tmp_path / "run", "device": "cpu", "eval.max_tokens": 2}
     settings |= {"data": {"train": table, "eval": table}, "checkpoint.background": False}
@@ -91,7 +92,7 @@ def test_what_a_server_missed_is_sent_by_the_next_command(train, tmp_path, monke
     assert run.info.status == "FINISHED"
     assert {"version.torch", "data.train.fingerprint"} <= run.data.tags.keys()
     files = {file.path for file in client.list_artifacts(run_id)}
-    assert files == {"config.yaml", "plan.json", "predictions-2.json", "model"}
+    assert files == {"config.yaml", "plan.json", "predictions-2.json", "report.html", "model"}
 
     monkeypatch.setattr(sys, "path", list(sys.path))  # MLflow adds the model's copy of the code
     served = mlflow.pyfunc.load_model(f"{run.info.artifact_uri}/model")

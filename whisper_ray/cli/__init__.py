@@ -63,6 +63,8 @@ _add(api.plan, summaries.plan)
 _add(api.train, summaries.training)
 _add(api.tune, summaries.sweep)
 _add(api.evaluate, summaries.evaluation)
+_add(api.predict, summaries.prediction)
+_add(api.export, summaries.export)
 
 
 def main() -> None:

@@ -4,13 +4,14 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from whisper_ray.inference import formats
 from whisper_ray.locations import locate
 from whisper_ray.metrics import show_score
 from whisper_ray.planner import wording
 from whisper_ray.terminal import duration
 from whisper_ray.tuning import ranking
 
-_REJECTS_SHOWN = 10
+_REJECTS_SHOWN, _GROUPS_SHOWN = 10, 6
 
 
 def check(report: dict[str, Any]) -> str:
@@ -120,8 +121,10 @@ def training(result: dict[str, Any]) -> str:
         [
             *lines,
             "",
+            *_where_the_report_is(result),
             f"The model is in {model}, as a plain Hugging Face folder. Next:",
             f"  whisper-ray evaluate {shlex.quote(f'model={model.parent}')} data.eval=TABLE",
+            f"  whisper-ray predict {shlex.quote(f'model={model.parent}')} data.input=FILE",
             _how_to_see(result["mlflow_uri"]),
         ]
     )
@@ -139,6 +142,7 @@ def sweep(result: dict[str, Any]) -> str:
             f"{result['examples_timed']:,}.",
             *(f"WARNING: {warning}" for warning in result["warnings"]),
             f"The curves are in {result['plot']}, and the best model in {result['model_dir']}.",
+            *_where_the_report_is(result),
             "To train with its settings, perhaps for longer:",
             f"  whisper-ray train {shlex.quote(result['best_config'])}",
             _how_to_see(result["mlflow_uri"]),
@@ -154,11 +158,64 @@ def _how_to_see(uri: str) -> str:
 
 def evaluation(result: dict[str, Any]) -> str:
     left_out = f" ({result['rejected']:,} more left out)" if result["rejected"] else ""
+    lines, rival = (
+        [f"{result['examples']:,} examples{left_out}, with 95% intervals"],
+        result["against"],
+    )
+    for name, value in result["metrics"].items():
+        line = (
+            f"  {name:<12}{show_score(name, value):>10}{_span(name, result['intervals'].get(name))}"
+        )
+        if rival and (change := rival["differences"].get(name)):
+            theirs, by = (show_score(name, v) for v in (rival["metrics"][name], change["value"]))
+            line = f"{line:<44}against {theirs:>7}: {change['verdict']}, by {by}"
+            line += _span(name, change["interval"])
+        lines.append(line)
+    metric = result["metric"]
+    for kind, groups in result["by"].items():
+        each = (
+            f"{g['name'][:12]} {show_score(metric, g['metrics'][metric])}"
+            for g in groups[:_GROUPS_SHOWN]
+        )
+        lines.append(
+            f"{metric} by {kind}: {', '.join(each)}" + ", ..." * bool(groups[_GROUPS_SHOWN:])
+        )
+    if "looping" in result:
+        lines.append(
+            f"{result['looping']:,} outputs loop, and {result['invented']:,} more invent words."
+        )
     return "\n".join(
         [
-            f"{result['examples']:,} examples{left_out}",
-            *(f"  {name:<12}{show_score(name, v):>10}" for name, v in result["metrics"].items()),
+            *lines,
             *(f"WARNING: {warning}" for warning in result["warnings"]),
             f"Each prediction is in {result['predictions_file']}.",
+            *_where_the_report_is(result),
         ]
+    )
+
+
+def _span(name: str, interval: list[float] | None) -> str:
+    return f"  ({' to '.join(show_score(name, end) for end in interval)})" if interval else ""
+
+
+def _where_the_report_is(result: dict[str, Any]) -> list[str]:
+    return [f"The report is {result['report']}."] if result.get("report") else []
+
+
+def prediction(result: dict[str, Any]) -> str:
+    if not result["files"]:
+        return formats.render(result["predictions"], result["format"]).rstrip("\n")
+    files = result["files"]
+    more = f", and {len(files) - 1:,} more files beside it" * (len(files) > 1)
+    left_out = f" {result['rejected']:,} rows were left out." * bool(result["rejected"])
+    return f"{len(result['predictions']):,} predictions are in {files[0]}{more}.{left_out}"
+
+
+def export(result: dict[str, Any]) -> str:
+    pushed = f"\nIt is on the Hub, at {result['url']}." if result["url"] else ""
+    return (
+        f"{result['path']} holds the model: {result['format']}, {result['quantization']}, "
+        f"{result['bytes'] / 2**20:,.0f} MiB.\nLoaded again, its outputs differ from the "
+        f"source's by {result['difference']:.1e} of their spread. Its README.md says how to use it."
+        + pushed
     )

@@ -104,6 +104,8 @@ class DataConfig(Reading):
     """A file, folder, URI or Hub id, in any format; or [several](data.md#several-corpora)."""
     eval: Corpora | None = None
     """The same, for evaluation."""
+    input: Corpora | None = None
+    """What `predict` reads: the same, with no need of targets, or any audio file or folder."""
     max_rejected: Share = 0.1
     """The share of a corpus's rows that may be unusable before the run is refused."""
     min_votes: int | None = None
@@ -121,16 +123,33 @@ class DataConfig(Reading):
     cache: bool = True
     """Keep each corpus's index in `~/.cache/whisper-ray`, and use it until the corpus changes."""
 
-    def corpora(self, split: Literal["train", "eval"]) -> list[tuple[Corpus, "DataConfig"]]:
+    def corpora(
+        self, split: Literal["train", "eval", "input"]
+    ) -> list[tuple[Corpus, "DataConfig"]]:
         """Each one, with the settings that it is read under."""
         given = getattr(self, split) or []
         listed = [Corpus(path=given)] if isinstance(given, str) else given
         own = (c.model_dump(exclude_unset=True, exclude={"path", "weight"}) for c in listed)
-        return [(c, self.model_copy(update=keys)) for c, keys in zip(listed, own, strict=True)]
+        data = (
+            Unlabelled.model_construct(self.model_fields_set, **dict(self))
+            if split == "input"
+            else self
+        )
+        return [(c, data.model_copy(update=keys)) for c, keys in zip(listed, own, strict=True)]
 
     @property
     def has_eval(self) -> bool:
         return bool(self.eval or self.eval_share)
+
+    @property
+    def needs_targets(self) -> bool:
+        return True
+
+
+class Unlabelled(DataConfig):
+    @property
+    def needs_targets(self) -> bool:
+        return False
 
 
 class AugmentConfig(Section):
@@ -264,6 +283,10 @@ class EvalConfig(Section):
     """Generate on the CPU from a bf16 copy, for a model that the device cannot hold whole."""
     beams: PositiveInt | None = None
     """Beams in generation, which the saved model keeps. Unset: the model's own, or one."""
+    normaliser: Literal["basic", "english"] = "basic"
+    """What WER and CER ignore. `english` is Whisper's own, which published figures use."""
+    against: str | None = None
+    """For `evaluate`: a second model, to compare with row by row."""
 
     @property
     def between_updates(self) -> bool:
@@ -279,6 +302,29 @@ class CheckpointConfig(Section):
     """How many of the latest to keep. With 0, none is written, and the run cannot resume."""
     background: bool | Auto = "auto"
     """Write behind training, from a copy in host memory. `auto`: if that copy fits."""
+
+
+class PredictConfig(Section):
+    format: Literal["auto", "jsonl", "txt", "srt", "vtt"] = "auto"
+    """`auto` follows the extension of `output`, and is otherwise `jsonl`."""
+    timestamps: bool | Auto = "auto"
+    """Whether clips of up to 30 s are cut into timed segments too. `auto`: for subtitles."""
+
+
+class ExportConfig(Section):
+    format: Literal["hf", "ctranslate2"] = "hf"
+    """A Hugging Face folder, or one for CTranslate2 and faster-whisper."""
+    to: PathOrUri | None = None
+    """The folder to write."""
+    quantization: Literal["float32", "float16", "bfloat16", "int8", "int8_float16"] = "float32"
+    """How the weights are stored. The 8-bit kinds are for `ctranslate2`."""
+    push_to: str | None = None
+    """Then upload it to this repository of the Hub, which is made private if it is new."""
+
+
+class ReportConfig(Section):
+    audio: bool = True
+    """Put the worst examples' recordings in `report.html`."""
 
 
 class HardwareConfig(Section):
@@ -299,6 +345,8 @@ class MlflowConfig(Section):
     """Upload the tuned model too, in a form that `mlflow.pyfunc` serves. Of a sweep, the best."""
     register_as: str | None = None
     """Upload it, and add it to the model registry under this name."""
+    log_audio: bool = False
+    """Leave the recordings in MLflow's copy of the report. They are personal data."""
 
 
 class Range(Section):
@@ -329,7 +377,7 @@ class TuneConfig(Section):
 
 class Config(Section):
     model: str | None = None
-    """A Hub id or model folder. `evaluate` also takes a run folder."""
+    """A Hub id or model folder. To use one, also a run folder, a checkpoint or an adapter."""
     task: Literal["speech", "text", "retrieval"] | None = None
     """Unset: inferred from the model and the data."""
     output: PathOrUri | None = None
@@ -349,6 +397,9 @@ class Config(Section):
     zero: ZeroConfig = ZeroConfig()
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
+    predict: PredictConfig = PredictConfig()
+    export: ExportConfig = ExportConfig()
+    report: ReportConfig = ReportConfig()
     hardware: HardwareConfig = HardwareConfig()
     mlflow: MlflowConfig = MlflowConfig()
     tune: TuneConfig = TuneConfig()

@@ -17,7 +17,7 @@ ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str]
 _UNSET = ("", "~", "null")
 _SPACE = "tune.space"
 _LISTS = ("eval.at", "data.drop_overlap")
-_CORPORA = ("data.train", "data.eval")
+_CORPORA = ("data.train", "data.eval", "data.input")
 _DEEPEST = 4  # as in tune.space.train.learning_rate.min
 
 

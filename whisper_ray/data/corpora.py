@@ -63,7 +63,7 @@ def load_split(
     if not corpora:
         raise UserError(f"Set data.{split} to a corpus: a table, or a folder that holds one.")
     weights = tuple(corpus.weight for corpus, _ in corpora if corpus.weight)
-    if weights and (split == "eval" or len(weights) < len(corpora)):
+    if weights and (split != "train" or len(weights) < len(corpora)):
         raise UserError(f"data.{split}: give a weight to every training corpus, or to none.")
     paths = [corpus_path(corpus.path, split) for corpus, _ in corpora]
     indexes = [

@@ -1,18 +1,21 @@
 """What one rank consumes, addressed by number. Any process can make any item, in any order."""
 
-import math
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol, TypeVar
 
 import numpy as np
 
+from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.data.index import Index
 from whisper_ray.data.mix import WINDOW_BYTES, bytes_in_blocks
 from whisper_ray.data.schedule import PassLimits, Schedule, deal
 from whisper_ray.task import Batch, Task, Update
+
+_LONG_SAMPLES = 30 * SAMPLE_RATE  # such a recording is a batch by itself
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
@@ -46,21 +49,27 @@ class EvaluationFeed:
     batch_size: int
 
     def __len__(self) -> int:
-        return math.ceil(len(self.index) / self.batch_size)
+        return len(self.batches)
 
     def sample(self, rows: int) -> "EvaluationFeed":
         """Always the same rows, whatever the run's seed, so that runs can be compared."""
-        chosen = np.sort(np.random.RandomState(0).permutation(len(self.index))[:rows])
+        return self.only(np.sort(np.random.RandomState(0).permutation(len(self.index))[:rows]))
+
+    def only(self, chosen: np.ndarray) -> "EvaluationFeed":
         return replace(self, index=replace(self.index, table=self.index.table.take(chosen)))
 
     @cached_property
-    def _order(self) -> np.ndarray:
-        """Within a stretch of blocks at a time, so that each is read once."""
-        stretch = np.cumsum(bytes_in_blocks(self.index)) // WINDOW_BYTES
-        return np.lexsort((-self.index.column("length"), stretch))
+    def batches(self) -> list[np.ndarray]:
+        """Positions in the index. They keep to a stretch of blocks, so that each is read once."""
+        lengths = self.index.column("length")
+        order = np.lexsort((-lengths, np.cumsum(bytes_in_blocks(self.index)) // WINDOW_BYTES))
+        is_long = lengths[order] > (_LONG_SAMPLES if self.index.has("audio") else np.inf)
+        short = order[~is_long]
+        starts = range(0, len(short), self.batch_size)
+        return [*order[is_long, None], *(short[at : at + self.batch_size] for at in starts)]
 
     def make(self, number: int, rank: int, ranks: int) -> list[Batch]:
-        positions = self._order[number * self.batch_size : (number + 1) * self.batch_size]
+        positions = self.batches[number]
         batches = self.task.encode_for_evaluation(self.index.examples(positions))
         return [replace(batch, lines=positions[batch.lines].tolist()) for batch in batches]
 
@@ -80,3 +89,18 @@ class Streams(Protocol):
 def in_process(feed: Feed[T], numbers: range, rank: int, ranks: int) -> Stream[T]:
     """The stream without Ray, for tests and profiling."""
     return (feed.make(number, rank, ranks) for number in numbers)
+
+
+def in_a_thread(feed: Feed[T], numbers: range, rank: int, ranks: int) -> Stream[T]:
+    """For a job too small to be worth starting Ray. It stays one item ahead."""
+
+    def items() -> Generator[T, None, None]:
+        with ThreadPoolExecutor(1) as maker:
+            ahead = (maker.submit(feed.make, number, rank, ranks) for number in numbers)
+            current = next(ahead, None)
+            while current:
+                following = next(ahead, None)
+                yield current.result()
+                current = following
+
+    return items()

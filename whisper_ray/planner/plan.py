@@ -23,6 +23,7 @@ from whisper_ray.task import Shape
 from whisper_ray.tasks.blueprint import Blueprint
 
 _SHARE_OF_PEAK_SPEED = 0.6  # that a whole update reaches, against one large product
+_PROCESS_BYTES, _CPUS_AN_EVALUATOR = GIB, 4
 _EVALUATION_MARGIN = 1.15
 
 
@@ -130,11 +131,16 @@ def plan_evaluation(
     hosts = (False, True) if settings.on_host == "auto" else (settings.on_host,)
     sizes = EVAL_ROWS if settings.batch_size == "auto" else (settings.batch_size,)
     for on_host, rows in product(hosts, sizes):
-        workers = choose_workers(config, hardware, math.ceil(longest.rows / rows))
+        batches = math.ceil(longest.rows / rows)
+        workers = choose_workers(config, hardware, batches)
         if card and not on_host:
             fits = needs(rows, on_host) <= card.free_bytes
         else:
-            workers = 1 if config.workers == "auto" else workers
+            if config.workers == "auto":  # one process makes poor use of many cores
+                held = hardware.host_bytes / (needs(rows, on_host) + _PROCESS_BYTES)
+                each = int(min(held, hardware.cpus / _CPUS_AN_EVALUATOR))
+                most = hardware.gpus or hardware.trainers or batches
+                workers = max(1, min(max(each, 1) * hardware.machines, batches, most))
             fits = (
                 hardware.workers_on_a_machine(workers) * needs(rows, on_host) <= hardware.host_bytes
             )

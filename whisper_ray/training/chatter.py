@@ -13,12 +13,12 @@ from whisper_ray.locations import Location, RemotePath, write_whole
 
 
 @contextmanager
-def logged_to(log: Location) -> Iterator[None]:
+def logged_to(log: Location, library: str = "ray") -> Iterator[None]:
     with _open(log) as file:
         stream: Any = _WhileOpen(file)
-        # Ray's logger took standard error when Ray was imported.
+        # The library's logger took standard error when it was imported.
         handlers = [
-            h for h in logging.getLogger("ray").handlers if isinstance(h, logging.StreamHandler)
+            h for h in logging.getLogger(library).handlers if isinstance(h, logging.StreamHandler)
         ]
         with ExitStack() as restore, redirect_stdout(stream), redirect_stderr(stream):
             for handler in handlers:

@@ -70,7 +70,7 @@ def latest_checkpoint(root: Location, warn: Callable[[str], None]) -> Checkpoint
     """The newest whose every byte is as it was written."""
     for folder in _newest_first(root):
         if (folder / _MANIFEST).exists():  # or else the run ended in mid-save
-            if checkpoint := _verified(folder):
+            if checkpoint := verified_checkpoint(folder):
                 return checkpoint
             warn(f"{folder} is damaged, and is passed over.")
     return None
@@ -81,10 +81,10 @@ def committed_checkpoint(folder: Location) -> Checkpoint | None:
     deadline = time.monotonic() + _COMMIT_WAIT_S
     while folder.exists() and not (folder / _MANIFEST).exists() and time.monotonic() < deadline:
         time.sleep(0.1)
-    return _verified(folder)
+    return verified_checkpoint(folder)
 
 
-def _verified(folder: Location) -> Checkpoint | None:
+def verified_checkpoint(folder: Location) -> Checkpoint | None:
     """An outage raises: it must never pass for damage."""
     try:
         checkpoint = _read(folder)

@@ -48,6 +48,16 @@ def load_held_out(config: Config, task: Task, terminal: Terminal) -> Index:
     return index
 
 
+def load_input(config: Config, task: Task, terminal: Terminal) -> Index:
+    _accept(
+        index := load_split(task, config.data, "input", announcing(terminal)),
+        "input",
+        config,
+        terminal,
+    )
+    return index
+
+
 def announcing(terminal: Terminal) -> OnCorpus:
     def announce(path: Location) -> OnRows:
         terminal.begin(f"Reading {path}")
@@ -63,7 +73,8 @@ def _accept(index: Index, split: Split, config: Config, terminal: Terminal) -> N
         f"{len(index.facts['corpora'])} corpora" if "corpora" in index.facts else index.path.name
     )
     terminal.say(f"data.{split}: {len(index):,} examples{hours}, from {source}")
-    terminal.say(f"  the first: {index.sample()}")
+    if split != "input":
+        terminal.say(f"  the first: {index.sample()}")
     if chosen := Counter(reject.reason for reject in index.rejects if reject.reason in CHOSEN):
         terminal.say(f"  filtered out: {', '.join(f'{n:,} by {why}' for why, n in chosen.items())}")
     if faults := index.faults:
@@ -73,7 +84,7 @@ def _accept(index: Index, split: Split, config: Config, terminal: Terminal) -> N
         )
     for note in index.notes:
         terminal.warn(note)
-    for finding in audit.findings(index):
+    for finding in audit.findings(index) if split != "input" else ():
         if finding.rows.mean() > config.data.max_rejected:  # `check` lists the rarer ones
             terminal.warn(f"data.{split}: {finding.describe(index)['message']}")
 

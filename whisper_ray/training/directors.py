@@ -8,7 +8,6 @@ from whisper_ray.terminal import Terminal
 from whisper_ray.training.checkpoint import latest_checkpoint
 from whisper_ray.training.events import Event
 from whisper_ray.training.job import Job, TrainingJob
-from whisper_ray.training.progress import Progress
 from whisper_ray.training.recorder import Recorder
 from whisper_ray.training.recovery import Crash, with_less_memory
 
@@ -53,20 +52,3 @@ class TrainingDirector:
     def has_unsaved_work(self) -> bool:
         can_save = self.job.config.checkpoint.keep > 0
         return can_save and self.recorder.last_step > self.recorder.saved_step
-
-
-@dataclass
-class EvaluationDirector:
-    job: Job
-    progress: Progress
-    has_unsaved_work = False
-
-    def next_job(self, crash: Crash | None) -> Job:
-        if crash and crash.is_out_of_memory:
-            raise RunError("Memory ran out. Lower eval.batch_size, or set eval.on_host=true.")
-        if crash and crash.is_a_fault_in_code:
-            raise RunError(f"A worker failed.\n{crash.error}")
-        return self.job
-
-    def __call__(self, event: Event) -> None:
-        self.progress(event)

@@ -1,6 +1,5 @@
 """Carries a config through checks, a plan and workers to a result."""
 
-import tempfile
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -9,34 +8,29 @@ from typing import Any
 from whisper_ray.config import Config
 from whisper_ray.data.index import Index
 from whisper_ray.errors import Interrupted, UserError, did_you_mean
-from whisper_ray.locations import with_retries
+from whisper_ray.locations import Location, with_retries
 from whisper_ray.planner import wording
 from whisper_ray.planner.hardware import Hardware
-from whisper_ray.planner.plan import plan_evaluation
-from whisper_ray.planner.workload import longest_in
-from whisper_ray.storage import RunFolder, read_json, read_json_lines, write_json_lines
+from whisper_ray.storage import RunFolder, read_json, read_json_lines
 from whisper_ray.task import Task
-from whisper_ray.tasks import create_task
 from whisper_ray.terminal import Terminal
 from whisper_ray.training.chatter import logged_to
 from whisper_ray.training.checkpoint import Checkpoint, latest_checkpoint
 from whisper_ray.training.cluster import connected, place, running_ray
-from whisper_ray.training.corpora import Material, load_held_out
+from whisper_ray.training.corpora import Material
 from whisper_ray.training.crew import Crew, Director
-from whisper_ray.training.directors import EvaluationDirector, TrainingDirector
+from whisper_ray.training.directors import TrainingDirector
 from whisper_ray.training.identity import as_continued, earlier_passes
 from whisper_ray.training.job import (
     Job,
     TrainingJob,
     count_steps,
-    evaluation_feed,
     with_task_defaults,
 )
-from whisper_ray.training.lasting import lasting, lasting_output
+from whisper_ray.training.lasting import lasting_output
 from whisper_ray.training.lock import locked
 from whisper_ray.training.outcome import standings_in
-from whisper_ray.training.planning import blueprint_of, plan_for, require_room
-from whisper_ray.training.progress import Progress
+from whisper_ray.training.planning import plan_for, require_room
 from whisper_ray.training.publishing import send_what_is_missing
 from whisper_ray.training.reach import require_reach
 from whisper_ray.training.recorder import Recorder
@@ -77,35 +71,11 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
         with Recorder(job, report, corpora, terminal, check_lock) as recorder:
             director = TrainingDirector(job, recorder, terminal)
             try:
-                _run(job, director, folder, terminal)
+                run_on_ray(job, director, folder.log, terminal)
             except KeyboardInterrupt:
                 raise Interrupted(_explain_stop(recorder.saved_step)) from None
             recorder.finish(time.monotonic() - started, director.restarts)
         return read_json(folder.result)
-
-
-def evaluate(config: Config, terminal: Terminal) -> dict[str, Any]:
-    task = create_task(config)
-    index = load_held_out(config, task, terminal)
-    blueprint = blueprint_of(task, config.model_copy(update={"task": task.name}))
-    longest = longest_in(task, index, blueprint.longest)
-    hardware = survey(config, terminal.say)
-    config = plan_evaluation(config, blueprint, longest, hardware)
-    output = lasting("output", config.output or tempfile.mkdtemp(prefix="whisper-ray-evaluate-"))
-    output.mkdir(parents=True, exist_ok=True)
-    job, progress = Job(config, task, evaluation_feed(config, task, index)), Progress(terminal)
-    fetch(task, hardware, terminal)
-    _run(job, EvaluationDirector(job, progress), RunFolder(output), terminal)
-    scored = progress.last_scored
-    assert scored is not None
-    write_json_lines(output / "evaluation.jsonl", scored.predictions)
-    return {
-        "examples": len(scored.predictions),
-        "metrics": scored.metrics,
-        "rejected": len(index.rejects) + len(progress.skipped["eval"]),
-        "predictions_file": str(output / "evaluation.jsonl"),
-        "warnings": scored.remarks,
-    }
 
 
 def fetch(task: Task, hardware: Hardware, terminal: Terminal) -> None:
@@ -115,11 +85,11 @@ def fetch(task: Task, hardware: Hardware, terminal: Terminal) -> None:
         task.model.folder_with_weights()
 
 
-def _run(job: Job, director: Director, folder: RunFolder, terminal: Terminal) -> None:
+def run_on_ray(job: Job, director: Director, log: Location, terminal: Terminal) -> None:
     config = job.config
     assert config.workers != "auto" and config.device != "auto"
     terminal.begin("Joining Ray" if running_ray() else "Starting Ray")
-    with logged_to(folder.log), connected() as cluster:
+    with logged_to(log), connected() as cluster:
         placement = place(cluster, config.workers, config.device)
         output = job.folder.path if isinstance(job, TrainingJob) else None
         require_reach(cluster, config.device, job.task, job.corpora, output, terminal)

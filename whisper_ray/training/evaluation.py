@@ -1,9 +1,10 @@
 """Scores a model by real generation, spread over the workers. Only strings and counts are kept."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -12,9 +13,20 @@ from transformers import PreTrainedModel
 from whisper_ray.config import Config
 from whisper_ray.data.feed import EvaluationFeed, Streams
 from whisper_ray.errors import UserError
-from whisper_ray.task import Batch, Network
-from whisper_ray.training.events import Began, Generated, Occasion, Report, Scored, Skipped
+from whisper_ray.task import Batch, Network, Split
+from whisper_ray.training.events import (
+    Began,
+    Generated,
+    Occasion,
+    Predicted,
+    Report,
+    Scored,
+    Skipped,
+)
+from whisper_ray.training.job import Job, PredictionJob
 from whisper_ray.training.world import DTYPES, World, on_host
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -25,6 +37,7 @@ class Evaluator:
     world: World
     streams: Streams
     report: Report
+    split: Split = "eval"
 
     @property
     def on_host(self) -> bool:
@@ -70,28 +83,59 @@ class Evaluator:
             )
         return self.world.gather(metrics)[0]
 
+    def infer(self, model: PreTrainedModel) -> None:
+        """Sends each batch's predictions to the driver as it goes."""
+        if self.world.leads:
+            self.report(Began("Predicting", len(self.feed.index)))
+        self.world.barrier()
+        for batch, rows in self._each(self.feed, partial(self.network.infer, model.eval())):
+            self.report(Predicted(batch.lines, rows))
+
     def _predict(
         self, model: PreTrainedModel, feed: EvaluationFeed
     ) -> tuple[dict[int, Any], float, int]:
         predictions: dict[int, Any] = {}
         loss, tokens = 0.0, 0
+        for batch, (written, summed_loss) in self._each(feed, partial(self.network.predict, model)):
+            predictions.update(zip(batch.lines, written, strict=True))
+            loss, tokens = loss + summed_loss, tokens + batch.tokens
+        return predictions, loss, tokens
+
+    def _each(
+        self, feed: EvaluationFeed, compute: Callable[[Batch], T]
+    ) -> Iterator[tuple[Batch, T]]:
         precision = "fp32" if self.on_host else self.config.train.precision
         for batch in self._batches(feed):
             for skip in batch.skipped:
-                self.report(Skipped("eval", skip))
+                self.report(Skipped(self.split, skip))
             if batch.lines:
-                doing = self.world.doing(f"generating for row {batch.lines[0] + 1} of data.eval")
+                doing = self.world.doing(
+                    f"generating for row {batch.lines[0] + 1} of data.{self.split}"
+                )
                 with doing, torch.no_grad(), self.world.autocast(precision):
-                    written, summed_loss = self.network.predict(model, batch)
-                predictions.update(zip(batch.lines, written, strict=True))
-                loss, tokens = loss + summed_loss, tokens + batch.tokens
+                    result = compute(batch)
+                yield batch, result
             self.report(Generated(len(batch.lines) + len(batch.skipped)))
-        return predictions, loss, tokens
 
     def _batches(self, feed: EvaluationFeed) -> Iterator[Batch]:
         rank, ranks = self.world.rank, self.world.size
         for batches in self.streams(feed, range(rank, len(feed), ranks), rank, ranks):
             yield from map(on_host, batches) if self.on_host else self.world.on_device(batches)
+
+
+def use_model(job: Job, world: World, streams: Streams, report: Report) -> None:
+    """One rank's part of a job that trains nothing."""
+    assert job.evaluation is not None
+    network, split = (
+        job.task.network(),
+        cast(Split, "input" if isinstance(job, PredictionJob) else "eval"),
+    )
+    evaluator = Evaluator(job.evaluation, network, job.config, world, streams, report, split)
+    model = evaluator.place(network.load(job.task.model.folder_with_weights()))
+    if split == "input":
+        evaluator.infer(model)
+    else:
+        evaluator.evaluate(model, 0, "final", "Evaluating")
 
 
 def _in_table_order(feed: EvaluationFeed, predictions: dict[int, Any]) -> list[dict[str, Any]]:

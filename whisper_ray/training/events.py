@@ -39,6 +39,12 @@ class Generated:
 
 
 @dataclass(frozen=True)
+class Predicted:
+    positions: list[int]
+    rows: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
 class Scored:
     step: int
     occasion: Occasion
@@ -89,6 +95,16 @@ class Failed:
 
 
 Event = (
-    Began | Stepped | Generated | Scored | Skipped | ShardWritten | Saved | Spent | Warned | Failed
+    Began
+    | Stepped
+    | Generated
+    | Predicted
+    | Scored
+    | Skipped
+    | ShardWritten
+    | Saved
+    | Spent
+    | Warned
+    | Failed
 )
 Report = Callable[[Event], None]

@@ -33,7 +33,7 @@ def save_model(network: Network, base: Path, config: Config, read: Read, run: Ru
     if adapted:
         for name, parameter in trained.items():
             parameter.detach().copy_(read(name).view_as(parameter))
-        with _appearing_whole(run.adapter) as folder:
+        with appearing_whole(run.adapter) as folder:
             adapted.save_pretrained(folder, save_embedding_layers=False)
             (folder / "README.md").unlink(missing_ok=True)  # an empty form
     checksums: dict[str, int] = {}
@@ -49,7 +49,7 @@ def save_model(network: Network, base: Path, config: Config, read: Read, run: Ru
             checksums[name] = _checksum(weight)
             yield weight
 
-    with _appearing_whole(run.model) as folder:
+    with appearing_whole(run.model) as folder:
         network.save(model, folder)
         write_whole(folder / "model.safetensors", lambda f: write_tensors(f, shapes, weights()))
         for name, weight in network.load(folder).named_parameters():
@@ -62,7 +62,7 @@ def _checksum(weight: Tensor) -> int:
 
 
 @contextmanager
-def _appearing_whole(target: Location) -> Iterator[Path]:
+def appearing_whole(target: Location) -> Iterator[Path]:
     """A local folder to fill. It becomes `target` only if nothing goes wrong."""
     try:
         if isinstance(target, RemotePath):

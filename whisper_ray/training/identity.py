@@ -26,6 +26,10 @@ _NO_EFFECT = (
     "hardware.",
     "tune.",
     "check.",
+    "predict.",
+    "export.",
+    "report.",
+    "eval.against",
     "train.check_memory",
     "train.max_restarts",
     "train.micro_batch_",
@@ -33,6 +37,7 @@ _NO_EFFECT = (
     "train.gradient_checkpointing",
     "data.",  # the fingerprints stand for these
 )
+_NEWER = ("augment.", "eval.normaliser")  # than the first stored runs
 # Dropout is drawn by pass, so a resume repeats it only if the passes stay as they were.
 PASS_SETTINGS = ("device", "workers", "train.micro_batch_size", "train.micro_batch_tokens")
 
@@ -57,7 +62,7 @@ def as_continued(
     stored = {
         key: value
         for key, value in flatten(Config().model_dump()).items()
-        if key.startswith("augment.")
+        if key.startswith(_NEWER)
     }
     stored |= record["identity"]
     now = {key: value for key, value in identify(config, corpora).items() if key in stored}

@@ -28,6 +28,11 @@ class Job:
 
 
 @dataclass(frozen=True)
+class PredictionJob(Job):
+    """Its `evaluation` has no targets."""
+
+
+@dataclass(frozen=True)
 class TrainingJob(Job):
     training: TrainingFeed
     steps: int

@@ -20,7 +20,7 @@ from whisper_ray.training import shards
 from whisper_ray.training.allocator import release_freed_memory
 from whisper_ray.training.checkpoint import Checkpoint, checkpoint_folder, committed_checkpoint
 from whisper_ray.training.engine import Engine, Read
-from whisper_ray.training.evaluation import Evaluator
+from whisper_ray.training.evaluation import Evaluator, use_model
 from whisper_ray.training.events import Began, Event, Report, Saved, Skipped, Stepped, Warned
 from whisper_ray.training.export import save_model
 from whisper_ray.training.job import Job, TrainingJob
@@ -39,11 +39,8 @@ def run(
     """One rank's part of a job. `goes_on` is asked after each of its `pauses`."""
     if isinstance(job, TrainingJob):
         _Training(job, world, streams, report).run(goes_on)
-    elif job.evaluation:
-        network = job.task.network()
-        evaluator = Evaluator(job.evaluation, network, job.config, world, streams, report)
-        model = evaluator.place(network.load(job.task.model.folder_with_weights()))
-        evaluator.evaluate(model, 0, "final", "Evaluating")
+    else:
+        use_model(job, world, streams, report)
 
 
 class _Training:

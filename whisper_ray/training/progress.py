@@ -1,7 +1,7 @@
 """Shows the workers' events on the terminal, and adds up where the time went."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from statistics import fmean
 
 from whisper_ray.task import Skip
@@ -24,7 +24,7 @@ _SKIPS_SHOWN = 5
 class Progress:
     def __init__(self, terminal: Terminal) -> None:
         self.last_scored: Scored | None = None
-        self.skipped: dict[str, set[Skip]] = {"train": set(), "eval": set()}
+        self.skipped: dict[str, set[Skip]] = defaultdict(set)
         self.seconds = dict.fromkeys(("train", "data_wait", "eval", "checkpoint"), 0.0)
         self._terminal = terminal
         self._recent: deque[float] = deque(maxlen=50)

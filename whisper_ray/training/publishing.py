@@ -7,7 +7,8 @@ import yaml
 
 from whisper_ray.config import Config, flatten
 from whisper_ray.errors import UserError
-from whisper_ray.locations import local_copy
+from whisper_ray.locations import Location, local_copy
+from whisper_ray.reporting.page import without_audio
 from whisper_ray.storage import RunFolder, read_json, read_json_lines, to_json, write_json
 from whisper_ray.tracking import Address, StoredRun, Tracker, tracking_uri, without_secrets
 
@@ -64,6 +65,7 @@ class Publisher:
             summary = {f"seconds_{phase}": s for phase, s in result["seconds"].items()}
             summary |= {f"final_{name}": value for name, value in (result["final"] or {}).items()}
             tracker.log(result["steps"], summary)
+            send_report(tracker, folder.report, self._config)
         uploaded = record.get("mlflow_model")
         if result and (wanted := _wanted_model(self._config, record)) not in (None, uploaded):
             takes_audio, uploaded = result["task"] == "speech", wanted
@@ -77,6 +79,13 @@ class Publisher:
         sent = tracker.close(status, patience)
         changes = {"mlflow_run_id": tracker.run_id, "mlflow_pending": not sent}
         return changes | ({"mlflow_model": uploaded} if sent and uploaded else {})
+
+
+def send_report(tracker: Tracker, report: Location, config: Config) -> None:
+    if report.exists():
+        page = report.read_bytes().decode()
+        page = page if config.mlflow.log_audio else without_audio(page)
+        tracker.request(lambda run: run.add_file(report.name, page))
 
 
 def _wanted_model(config: Config, record: dict[str, Any]) -> list[Any] | None:

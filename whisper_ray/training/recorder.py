@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -18,6 +19,7 @@ from whisper_ray.data.index import Index, Reject
 from whisper_ray.errors import UserError, WhisperRayError
 from whisper_ray.locations import remove_folder, with_retries
 from whisper_ray.provenance import provenance
+from whisper_ray.reporting.page import of_run, write_report
 from whisper_ray.task import Skip
 from whisper_ray.terminal import Terminal
 from whisper_ray.tracking import without_secrets
@@ -32,6 +34,7 @@ from whisper_ray.training.publishing import Publisher
 _SKIPS_ALWAYS_BORNE = 10  # so that one bad file does not end a small run
 _FLUSH_EVERY_S = 60
 _HURRIED_S = 5.0
+_OF_OTHER_VERBS = {"hardware", "tune", "check", "predict", "export"}
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,8 @@ class Recorder:
         self._record |= (earlier if self._continues else {}) | run
         if not self._continues and folder.metrics.exists():
             folder.metrics.unlink()  # before the record that it would seem to belong to
-        folder.result.unlink(missing_ok=True)
+        for stale in (folder.result, folder.report, *[folder.baseline] * (not self._continues)):
+            stale.unlink(missing_ok=True)
         tags = self._sweep.tags if self._sweep else provenance()
         corpora = {f"data.{k}.fingerprint": v.fingerprint for k, v in self._corpora.items() if v}
         self._update_record(
@@ -123,7 +127,7 @@ class Recorder:
         self._folder.write_record(self._record)
 
     def _settings(self) -> dict[str, Any]:
-        settings = self._job.config.model_dump(exclude_none=True, exclude={"hardware", "tune"})
+        settings = self._job.config.model_dump(exclude_none=True, exclude=_OF_OTHER_VERBS)
         if "uri" in settings["mlflow"]:
             settings["mlflow"]["uri"] = without_secrets(self._publisher.uri)
         return settings
@@ -202,6 +206,8 @@ class Recorder:
         if scored.occasion == "interim":
             self._standings = self._standings.with_scores(step, scored.metrics)
         storage.write_json_lines(self._folder.predictions, scored.predictions)
+        if scored.occasion == "baseline":
+            storage.write_json_lines(self._folder.baseline, scored.predictions)
         self._update_record(predictions_step=step)
         self._flush()
         scores = ", ".join(f"{name} {value:.4g}" for name, value in scored.metrics.items())
@@ -252,4 +258,8 @@ class Recorder:
             "mlflow_run_id": self._publisher.tracker.run_id,
         }
         self._flush()
+        if not self._sweep:
+            self._terminal.begin("Writing the report")
+            page = partial(of_run, job.config, job.task, self._corpora, self._folder, result)
+            result["report"] = write_report(self._folder.report, page, self._terminal.warn)
         storage.write_json(self._folder.result, result)

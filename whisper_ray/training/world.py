@@ -20,16 +20,19 @@ T = TypeVar("T")
 
 
 class World:
-    """Needs torch's default process group."""
+    """Needs torch's default process group, unless it is `alone`."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, alone: bool = False) -> None:
         self.device = device
-        os.environ["DS_ACCELERATOR"] = device.type  # DeepSpeed reads it once, whoever imports it
+        if not alone:
+            os.environ["DS_ACCELERATOR"] = (
+                device.type
+            )  # DeepSpeed reads it once, whoever imports it
         # cuDNN's attention plans anew for each length: 0.3 s, and nearly every pass has a new one.
         torch.backends.cuda.enable_cudnn_sdp(False)
-        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        self.rank, self.size = (0, 1) if alone else (dist.get_rank(), dist.get_world_size())
         # Counts and strings go between hosts, so that sharing them never waits for the GPU.
-        self._hosts = dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
+        self._hosts = None if alone else dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
         self.activity = ""  # which the driver shows if the run stalls
         self.asked_to_stop = False
         self._copies = torch.cuda.Stream(device) if device.type == "cuda" else None
@@ -52,12 +55,14 @@ class World:
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
-        values: list[Any] = [None] * self.size
-        dist.all_gather_object(values, value, group=self._hosts)
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value, group=self._hosts)
         return values
 
     def barrier(self) -> None:
-        dist.barrier(group=self._hosts)
+        if self.size > 1:
+            dist.barrier(group=self._hosts)
 
     def agrees_to_stop(self) -> bool:
         """Ranks hear of a stop at different moments, and must act on it at the same step."""

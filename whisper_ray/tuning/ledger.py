@@ -63,7 +63,15 @@ class Ledger:
     @classmethod
     def open(cls, folder: Location, identity: dict[str, Any]) -> "Ledger":
         if not (file := folder / "sweep.json").exists():
-            ours = ("run.json", "result.json", "best.yaml", "trials", "curves.png", "ranking.txt")
+            ours = (
+                "run.json",
+                "result.json",
+                "best.yaml",
+                "trials",
+                "curves.png",
+                "ranking.txt",
+                "report.html",
+            )
             if taken := [name for name in ours if (folder / name).exists()]:
                 raise UserError(
                     f"output={folder} is not a sweep, and already holds {taken[0]}. "

@@ -1,6 +1,7 @@
 """The `tune` verb: from a config, through its trials, to the sweep's files and MLflow's record."""
 
 import json
+from base64 import b64encode
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.errors import Interrupted, UserError
 from whisper_ray.locations import replace_whole, with_retries
 from whisper_ray.provenance import provenance
+from whisper_ray.reporting.page import of_run, write_report
 from whisper_ray.terminal import Terminal
 from whisper_ray.tracking import Address, StoredRun, Tracker, tracking_uri, without_secrets
 from whisper_ray.training import publishing
@@ -25,7 +27,7 @@ from whisper_ray.training.signals import stop_requests
 from whisper_ray.training.survey import survey
 from whisper_ray.tuning import ranking, verdict
 from whisper_ray.tuning.foreman import Foreman
-from whisper_ray.tuning.ledger import MLFLOW_STATUS, Ledger
+from whisper_ray.tuning.ledger import MLFLOW_STATUS, Ledger, Trial
 from whisper_ray.tuning.plot import plot_curves
 from whisper_ray.tuning.tuner import Tuner
 from whisper_ray.tuning.workshop import Workshop
@@ -54,7 +56,7 @@ def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
                     _run_trials(foreman, tags, terminal)
             finally:
                 _settle(foreman, uri, terminal)
-            result = _conclude(foreman, parent)
+            result = _conclude(foreman, parent, terminal)
             status = "FINISHED"
         except KeyboardInterrupt:
             status = "KILLED"
@@ -137,7 +139,7 @@ def _settle(foreman: Foreman, uri: str, terminal: Terminal) -> None:
     foreman.save()
 
 
-def _conclude(foreman: Foreman, parent: Tracker) -> dict[str, Any]:
+def _conclude(foreman: Foreman, parent: Tracker, terminal: Terminal) -> dict[str, Any]:
     ledger, workshop = foreman.ledger, foreman.workshop
     winner = verdict.require_winner(ledger, workshop.metric)
     result = verdict.summarise(ledger, workshop, winner)
@@ -151,8 +153,28 @@ def _conclude(foreman: Foreman, parent: Tracker) -> dict[str, Any]:
         data = content.encode() if isinstance(content, str) else content
         with_retries(partial(replace_whole, ledger.folder / name, data), ledger.folder, "written")
         parent.request(partial(StoredRun.add_file, name=name, content=content))
+    report = ledger.folder / "report.html"
+    result["report"] = write_report(report, partial(_page, foreman, winner, result), terminal.warn)
+    publishing.send_report(parent, report, foreman.config)
     count, found = len(ledger.trials), result["best_settings"] | {"trial": winner.name}
     parent.request(lambda run: run.add_table(f"ranking-{count}.json", ranking.rows(result)))
     parent.request(lambda run: run.describe({}, {f"best.{k}": v for k, v in found.items()}))
     parent.log(count, {f"best_{name}": value for name, value in winner.metrics.items()})
     return result
+
+
+def _page(foreman: Foreman, winner: Trial, result: dict[str, Any]) -> dict[str, Any]:
+    """The winner's report, under the ranking. Whichever trial came first scored the base model."""
+    ledger, workshop = foreman.ledger, foreman.workshop
+    folder, material = ledger.folder_of(winner), workshop.material_of(winner.config)
+    key = workshop.baseline_key(winner.config)
+    alike = (ledger.folder_of(t) for t in ledger.learning if workshop.baseline_key(t.config) == key)
+    scorer = next((other for other in alike if other.baseline.exists()), folder)
+    config, won = workshop.config_of(winner.config), storage.read_json(folder.result)
+    page = of_run(config, material.task, material.corpora, folder, won, scorer.baseline)
+    return page | {
+        "title": f"{ledger.folder.name}: trial {winner.number} won",
+        "warnings": result["warnings"] + won["warnings"],
+        "ranking": ranking.rows(result),
+        "sweep_plot": b64encode((ledger.folder / "curves.png").read_bytes()).decode(),
+    }

@@ -40,7 +40,7 @@ class Workshop:
         self._materials: dict[str, Material] = {}
         lists = {k: v[0] for k, v in (config.tune.space or {}).items() if isinstance(v, list)}
         self._first = {key: value for key, value in lists.items() if key.startswith(_READING)}
-        self.material = self._material(self._first)
+        self.material = self.material_of(self._first)
         self.usual = with_task_defaults(load_config(config, self._first), self.material.task)
         check_evaluation(self.usual, self.material.task, self.material.held_out, in_sweep=True)
         self.space = Space.of(config, self.usual, len(self.material.training))
@@ -56,7 +56,7 @@ class Workshop:
         total = self._examples(config, len(self.material.training))
         self.rungs = self._meetings(len(self.material.training)).rungs(total, config.tune.reduction)
 
-    def _material(self, settings: Settings) -> Material:
+    def material_of(self, settings: Settings) -> Material:
         if (key := _key(settings, _READING)) not in self._materials:
             self._materials[key] = Material.load(load_config(self._base, settings), self._terminal)
         return self._materials[key]
@@ -79,7 +79,7 @@ class Workshop:
         config, base = load_config(self._base, settings), self._base
         if "train.epochs" in settings:
             config = load_config(config, {"train.max_steps": None})
-        size = len(self._material(settings).training)
+        size = len(self.material_of(settings).training)
         total, meetings = self._examples(config, size), self._meetings(size)
         usual = Schedule(size, base.train.batch_size, 0)
         every = base.eval.every
@@ -93,7 +93,7 @@ class Workshop:
         at = sorted({step_reaching(schedule, point) for point in points if point < total} | {steps})
         length = (
             {}
-            if steps == count_steps(config, self._material(settings).training)
+            if steps == count_steps(config, self.material_of(settings).training)
             else {"train.max_steps": steps}
         )
         return load_config(config, length, {"eval.every": None, "eval.at": at})
@@ -103,7 +103,7 @@ class Workshop:
     ) -> Draft:
         """Raises `UserError` for settings that cannot run."""
         config = load_config(self.config_of(settings), more, {"output": str(folder.path)})
-        material = self._material(settings)
+        material = self.material_of(settings)
         material = replace(material, task=material.task.with_config(config))
         plan = plan_for(with_task_defaults(config, material.task), material, hardware)
         job = TrainingJob.of(

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from whisper_ray.config import DataConfig
@@ -47,7 +47,8 @@ _SNIFFED_ROWS = 50
 def clip_columns(data: DataConfig) -> tuple[Column, ...]:
     """Of a row whose audio is a whole clip."""
     first = ("translation",) if data.translate else ()
-    return AUDIO, replace(_TEXT, names=(*first, *_TEXT.names)), *_ABOUT
+    key = _TEXT.key if data.needs_targets else None
+    return AUDIO, replace(_TEXT, names=(*first, *_TEXT.names), key=key), *_ABOUT
 
 
 def read_clips(table: Location, data: DataConfig) -> Iterator[Record]:
@@ -78,11 +79,13 @@ def clips_from(
 
 
 def as_clips(table: Location, records: Iterable[Record]) -> Iterator[Record]:
-    for record in records:
-        yield _as_clip(table, record) if isinstance(record, dict) else record
+    start = list(islice(rest := iter(records), _SNIFFED_ROWS))
+    has_starts = any(isinstance(record, dict) and record.get("start") for record in start)
+    for record in chain(start, rest):
+        yield _as_clip(table, record, has_starts) if isinstance(record, dict) else record
 
 
-def _as_clip(table: Location, record: Example) -> Record:
+def _as_clip(table: Location, record: Example, has_starts: bool) -> Record:
     if _SWALLOWED_ROW.search(record["target"]):
         raise UserError(
             f"{table}, line {record['line']}: a quote opens here and swallows the rows after it. "
@@ -92,12 +95,14 @@ def _as_clip(table: Location, record: Example) -> Record:
     if counts := re.fullmatch(r"(\d{1,9})(?:\.0)? (\d{1,9})(?:\.0)?", f"{up} {down}"):
         record["votes"] = int(counts[1]) - int(counts[2])
     start, *rest = (record.pop(column.role, "") for column in _TIMES)
+    if has_starts and not start and any(rest):
+        return as_segment(record | {"must_be_whole": True}, 0, *rest)
     return as_segment(record, start, *rest) if start else record
 
 
 def _refuse_a_doubtful_text_column(table: Location, data: DataConfig) -> None:
     """With no header the text is the second column, but `id|speaker|text` is common too."""
-    if data.text_column:
+    if data.text_column or not data.needs_targets:
         return
     columns = (*clip_columns(data), Column("last", (), is_last=True))
     rows = [

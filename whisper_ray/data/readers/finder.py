@@ -24,7 +24,8 @@ def with_audio(
     """Turns each record's `audio`, or else its `id`, into the path of a file that exists."""
     finder = Finder([data.audio_root] if data.audio_root else [str(r) for r in roots if r.is_dir()])
     for record in records:
-        yield finder.resolve(record) if isinstance(record, dict) else record
+        # One with `at` is inside a file that has just been read.
+        yield finder.resolve(record) if isinstance(record, dict) and "at" not in record else record
     if finder.moved:
         yield Note("Audio under {} is read from {}, where it now is.".format(*finder.moved))
 

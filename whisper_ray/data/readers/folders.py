@@ -15,6 +15,7 @@ from whisper_ray.locations import Location, RemotePath, with_retries
 from whisper_ray.task import Split
 
 SPLIT_NAMES = {"train": ("train",), "eval": ("dev", "validation", "valid", "val", "eval", "test")}
+SPLIT_NAMES["input"] = SPLIT_NAMES["eval"]
 _SPLIT_WORDS = (*SPLIT_NAMES["train"], *SPLIT_NAMES["eval"])
 _OURS = {"run.json", "sweep.json", ".lock"}  # an output kept inside a corpus is no part of it
 _RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")

@@ -1,11 +1,12 @@
 """Tables of source and target text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Record, Reject
 from whisper_ray.data.readers.files import each_file, tables_of
 from whisper_ray.data.readers.table import Column, read_table
+from whisper_ray.data.readers.textfile import read_lines
 from whisper_ray.locations import Location
 from whisper_ray.task import Example, Split
 
@@ -29,7 +30,27 @@ def read_pairs(
 ) -> tuple[Location, Iterator[Record]]:
     """The table that `path` means, and its records: id, source and target."""
     files, notes = tables_of(path, split, data)
+    if split == "input":
+        source = next(column for column in columns if column.role == "source")
+        return each_file(path, files, notes, lambda file: _sources(file, source, data))
     return each_file(path, files, notes, lambda f: map(_require_both, read_table(f, columns, data)))
+
+
+def _sources(file: Location, source: Column, data: DataConfig) -> Iterator[Record]:
+    """In a .txt file, each line is one."""
+    records: Iterable[Example | Reject]
+    if file.suffix.lower() == ".txt" and not data.source_column:
+        lines = enumerate(map(str.strip, read_lines(file, data.encoding)), 1)
+        records = ({"line": line, "source": text, "id": ""} for line, text in lines if text)
+    else:
+        records = read_table(file, (source, Column("id", ("id", "_id", "qid", "query_id"))), data)
+    for record in records:
+        if isinstance(record, Reject):
+            yield record
+        elif record["source"]:
+            yield record | {"id": record["id"] or str(record["line"]), "target": ""}
+        else:
+            yield Reject(record["line"], "no_text", "the row has no source")
 
 
 def _require_both(record: Example | Reject) -> Example | Reject:

@@ -20,13 +20,13 @@ _TAG = re.compile(r"\.([a-z]{2,3}(-\w+)?|original)$", re.IGNORECASE)  # talk.en.
 
 
 def find(names: list[str]) -> list[str]:
-    recordings, sidecars = _recordings(names), _by_stem(names)
+    recordings, sidecars = recordings_among(names), _by_stem(names)
     return recordings if any(_stem(name) in sidecars for name in recordings) else []
 
 
 def recording_of(subtitles: Location) -> Location:
     stems = (subtitles.stem, _TAG.sub("", subtitles.stem))
-    for name in _recordings(entry.name for entry in walk(subtitles.parent, depth=0)):
+    for name in recordings_among(entry.name for entry in walk(subtitles.parent, depth=0)):
         if _stem(name) in stems:
             return subtitles.parent / name
     raise UserError(f"{subtitles} has no recording of its name beside it. Put one there.")
@@ -43,7 +43,9 @@ def read_sidecars(root: Location, files: list[Location], data: DataConfig) -> It
         recording = recording_of(file) if given else file
         name = str(recording).partition("?")[0][len(str(root).partition("?")[0]) :].lstrip("/")
         record = {"line": line, "id": name, "audio": str(recording)}
-        if not (beside := given or folders[folder].get(file.stem)):
+        if not data.needs_targets:
+            yield record | {"target": ""}
+        elif not (beside := given or folders[folder].get(file.stem)):
             detail = f"{name} has no .txt, .srt or .vtt of its name beside it"
             yield Reject(1, "no_text", detail, file=str(file))
         elif (twin := taken.setdefault((folder, file.stem), name)) != name:
@@ -53,7 +55,7 @@ def read_sidecars(root: Location, files: list[Location], data: DataConfig) -> It
         else:
             text = read_text(words, data.encoding)
             yield record | {"line": 1, "target": text, "file": str(words)}
-    if len(files) > 1:
+    if len(files) > 1 and data.needs_targets:
         yield from _orphans(folders, taken)
 
 
@@ -80,7 +82,7 @@ def _choose(recording: Location, names: list[str], data: DataConfig) -> str:
     return alike[0]
 
 
-def _recordings(names: Iterable[str]) -> list[str]:
+def recordings_among(names: Iterable[str]) -> list[str]:
     return [name for name in names if suffix_of(name) in audio.SUFFIXES]
 
 

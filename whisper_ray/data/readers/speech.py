@@ -34,7 +34,11 @@ from whisper_ray.locations import Location
 from whisper_ray.task import Split
 
 # `validated` holds dev and test too, so it serves only where there is no `train`.
-_ELSE = {"train": ("validated", "metadata"), "eval": ("metadata",)}
+_ELSE = {
+    "train": ("validated", "metadata"),
+    "eval": ("metadata",),
+    "input": ("validated", "metadata"),
+}
 _BY_LAYOUT = (kaldi.find, lhotse.find, librispeech.find, shards.find, webdataset.find)
 
 
@@ -85,6 +89,12 @@ def _files_in(
         *((find, names) for find in (*_BY_LAYOUT[:-1], _manifests, webdataset.find, sidecars.find)),
         (tables_among, on_top),
     ]:
+        if (
+            split == "input"
+            and find in (sidecars.find, tables_among)
+            and sidecars.recordings_among(on_top)
+        ):
+            break  # a folder of recordings means all of them
         if found := find(among):
             by_folder = find is sidecars.find
             chosen, notes = (
@@ -93,6 +103,8 @@ def _files_in(
             if find is tables_among and len(chosen) > 1 and not is_split:
                 break
             return [folder / name for name in chosen], notes
+    if split == "input" and (found := sidecars.recordings_among(names)):
+        return [folder / name for name in found], []
     holds = ", ".join(on_top[:8]) or "no file"
     raise UserError(
         f"{folder} has no table named {' or '.join(stems)}, and no layout that is known. It holds "

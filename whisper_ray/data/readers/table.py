@@ -144,7 +144,12 @@ class _Table:
         first = [cell.strip() for cell in rows[0] if cell.strip()]
         could_be_names = all(re.fullmatch(r"[^\W\d][\w-]*( [\w-]+)?", cell) for cell in first)
         named = any(self._stated(c) and not self._number(c) for c in self.columns)
-        if self.data.header is True or could_be_names or named or len(first) < 2:
+        if (
+            self.data.header is True
+            or could_be_names
+            or named
+            or len(first) < sum(bool(c.key) for c in self.columns)
+        ):
             return rows[0], 1
         return None, 0
 

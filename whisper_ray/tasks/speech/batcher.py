@@ -115,6 +115,7 @@ class Batcher:
         positions = [math.ceil(samples / SAMPLES_PER_POSITION)] * len(clips)
         prompts = np.array(list(map(self._prompt, clips)), np.int64)
         inputs = self._inputs(sounds, labels, positions) | {"prompts": prompts}
+        inputs["samples"] = np.array(list(map(len, sounds)))
         return Batch(inputs, len(inputs["labels"]), len(clips), lines=list(places))
 
     def _inputs(

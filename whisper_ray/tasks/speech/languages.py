@@ -16,7 +16,11 @@ def language_token(setting: str, vocabulary: Vocabulary) -> str:
 
 
 def assign_languages(
-    index: Index, vocabulary: Vocabulary, setting: str | None, default: str | None
+    index: Index,
+    vocabulary: Vocabulary,
+    setting: str | None,
+    default: str | None,
+    detects: bool = False,
 ) -> Index:
     """`setting` holds for every row, except those of a mixed table that name a known language.
 
@@ -36,6 +40,8 @@ def assign_languages(
         )
         chosen[name] = code or ""
         where = f"{index.path}, line {index.table['line'][stated.index(name)]}"
+        if code is None and detects:
+            continue
         if code is None and name:
             problems.append(f"{where}: the language is {name}, and {_no_token(vocabulary)}")
         elif code is None:

@@ -64,9 +64,11 @@ class Ruler:
 
     def _measure_clip(self, count: Count, clip: Example, tokens: list[int]) -> Example | Reject:
         name, clip = clip["id"], clip | {"tokens": len(tokens)}
-        if not clip["target"]:
+        if self.split == "input":
+            clip |= {"target": "", "tokens": 0}
+        elif not clip["target"]:
             return _reject(clip, "no_text", f"{name} has no transcript")
-        if self.vocabulary and max(tokens) >= self.vocabulary.end:
+        elif self.vocabulary and max(tokens) >= self.vocabulary.end:
             return _reject(
                 clip,
                 "control_token",
@@ -111,6 +113,8 @@ def _within(clip: Example, samples: int) -> Example | Reject:
             f"its recording lasts {samples / SAMPLE_RATE:.2f} s",
             "Times are in seconds. If the files are cut already, remove the column of starts.",
         )
+    if clip.pop("must_be_whole", False) and end < samples - _OVERRUN:
+        return _reject(clip, "malformed", f"{clip['id']} is part of a recording, and has no start")
     if not start and end > samples - _NEARLY_WHOLE and "cue" not in clip:
         clip.pop("start", None)
         end = samples

@@ -12,9 +12,12 @@ from transformers import (
     WhisperProcessor,
 )
 from transformers import WhisperForConditionalGeneration as Whisper
+from transformers.modeling_outputs import BaseModelOutput
 
+from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.config import Config
 from whisper_ray.hub import ModelFiles
+from whisper_ray.mel import HOP_SAMPLES
 from whisper_ray.task import Batch
 from whisper_ray.tasks.loss import ChunkedLoss, summed_loss
 from whisper_ray.tasks.pretrained import load_pretrained, save_without_weights
@@ -68,6 +71,29 @@ def _decode(model: Whisper, tokens: Tensor, heard: Tensor, mask: Tensor | None =
     return decoder.layer_norm(hidden)
 
 
+def _is_long(model: Whisper, batch: Batch) -> bool:
+    return bool(batch.inputs["input_features"].shape[-1] > 2 * model.config.max_source_positions)
+
+
+def _detect_languages(model: Whisper, prompts: Tensor, **sound: Any) -> None:
+    """In place, for the rows that name none."""
+    if (unknown := (prompts == UNKNOWN_LANGUAGE).any(dim=1)).any():
+        prompts[unknown, 0] = model.detect_language(**sound)[unknown]
+
+
+def _segments(parts: list[tuple[float, float, str]], seconds: float) -> list[dict[str, Any]]:
+    """The model can name a time in the silence that pads its last window."""
+    segments: list[dict[str, Any]] = []
+    for start, end, text in parts:
+        start = min(max(start, segments[-1]["end"] if segments else 0), seconds)
+        end = seconds if end <= start and not segments else min(end, seconds)
+        if text and end > start:
+            segments.append({"start": round(start, 3), "end": round(end, 3), "text": text})
+        elif text and segments:
+            segments[-1]["text"] += f" {text}"
+    return segments
+
+
 def _set_dropout(model: Whisper, rate: float) -> None:
     """Sets the config's `dropout`. Zero also turns off attention's and the activations'."""
     for module in model.modules():
@@ -109,14 +135,13 @@ class WhisperNetwork:
 
     def predict(self, model: Whisper, batch: Batch) -> tuple[list[Any], float]:
         inputs = batch.inputs
+        if _is_long(model, batch):
+            return [row["text"] for row in self.infer(model, batch)], 0.0
         features = inputs["input_features"].to(model.dtype)
-        if (inputs["prompts"] == UNKNOWN_LANGUAGE).any():
-            inputs["prompts"][:, 0] = model.detect_language(features)
-        if features.shape[-1] > 2 * model.config.max_source_positions:
-            return self._generate(model, features, inputs["prompts"], timestamps=True), 0.0
         # One clip at a time is faster on a CPU, whose cache then holds the activations.
         parts = features.split(1 if features.is_cpu else len(features))
         heard = torch.cat([model.model.encoder(part).last_hidden_state for part in parts])
+        _detect_languages(model, inputs["prompts"], encoder_outputs=BaseModelOutput(heard))
         loss = 0.0
         if batch.tokens:
             hidden = _decode(model, inputs["decoder_input_ids"], heard)
@@ -124,24 +149,60 @@ class WhisperNetwork:
                 hidden, model.proj_out.weight, inputs["scored"], inputs["labels"]
             ).item()
         if not is_greedy(model.generation_config):
-            return self._generate(model, features, inputs["prompts"], timestamps=False), loss
+            tokens = self._generate(model, features, inputs["prompts"], return_timestamps=False)
+            return self._texts(tokens.tolist()), loss
         prompts = nn.functional.pad(inputs["prompts"], (1, 0), value=self.vocabulary.start)
         prompts = nn.functional.pad(prompts, (0, 1), value=self.vocabulary.no_timestamps)
         limit = self.config.eval.max_tokens
         return self._texts(decode_greedily(model, heard, prompts, self.vocabulary.end, limit)), loss
 
-    def _generate(
-        self, model: Whisper, features: Tensor, prompts: Tensor, timestamps: bool
-    ) -> list[str]:
+    def infer(self, model: Whisper, batch: Batch) -> list[dict[str, Any]]:
+        inputs = batch.inputs
+        seconds = (inputs["samples"] / SAMPLE_RATE).tolist()
+        if _is_long(model, batch) or self.config.predict.timestamps is True:
+            features = inputs["input_features"].to(model.dtype)
+            _detect_languages(model, inputs["prompts"], input_features=features)
+            frames = torch.arange(features.shape[-1], device=features.device)
+            heard = frames * HOP_SAMPLES < inputs["samples"][:, None]
+            found = self._generate(
+                model,
+                features,
+                inputs["prompts"],
+                attention_mask=heard.long(),
+                return_timestamps=True,
+                return_segments=True,
+            )["segments"]
+            spans = [
+                [(float(s["start"]), float(s["end"]), s["tokens"].tolist()) for s in row]
+                for row in found
+            ]
+            texts = self._texts(
+                [[token for *_, tokens in row for token in tokens] for row in spans]
+            )
+            parts = [
+                [(start, end, self._texts([tokens])[0]) for start, end, tokens in row]
+                for row in spans
+            ]
+        else:
+            texts = self.predict(model, batch)[0]
+            parts = [[(0.0, end, text)] for text, end in zip(texts, seconds, strict=True)]
+        languages = self._languages(inputs["prompts"]) or ["en"] * len(texts)
+        return [
+            {"text": text, "language": language, "segments": _segments(row, end)}
+            for text, language, row, end in zip(texts, languages, parts, seconds, strict=True)
+        ]
+
+    def _languages(self, prompts: Tensor) -> list[str] | None:
         code_of = {token: code for code, token in self.vocabulary.languages.items()}
-        languages = [code_of[prompt[0]] for prompt in prompts.tolist()] if code_of else None
-        limit = {"max_length": most} if (most := self.config.eval.max_tokens) else {}
-        translates = bool(code_of) and int(prompts[0, 1]) == self.vocabulary.translate
-        task = ("translate" if translates else "transcribe") if code_of else None
-        tokens = model.generate(
-            features, language=languages, task=task, return_timestamps=timestamps, **limit
-        )
-        return self._texts(tokens.tolist())
+        return [code_of[prompt[0]] for prompt in prompts.tolist()] if code_of else None
+
+    def _generate(self, model: Whisper, features: Tensor, prompts: Tensor, **options: Any) -> Any:
+        if languages := self._languages(prompts):
+            translates = int(prompts[0, 1]) == self.vocabulary.translate
+            options |= {"language": languages, "task": "translate" if translates else "transcribe"}
+        if most := self.config.eval.max_tokens:
+            options["max_length"] = most
+        return model.generate(features, **options)
 
     def _texts(self, sequences: list[list[int]]) -> list[str]:
         words = [[token for token in row if token < self.vocabulary.end] for row in sequences]

@@ -1,6 +1,6 @@
 """The data side of Whisper: it ties the measuring, packing and batching of clips together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,13 @@ from whisper_ray.data.index import Index
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import Location
-from whisper_ray.metrics import generation_scores, transcription_scores
+from whisper_ray.metrics import (
+    Tally,
+    generation_tallies,
+    normalise,
+    scores_of,
+    transcription_tallies,
+)
 from whisper_ray.task import Batch, Example, Network, OnRows, Split
 from whisper_ray.tasks.adapters import lora_learning_rate
 from whisper_ray.tasks.speech.augment import Augmenter
@@ -52,6 +58,8 @@ class SpeechTask:
         """What the saved model transcribes by default. None: it detects the language."""
         self.translates = model.read_json("generation_config.json").get("task") == "translate"
         self._scores_translations = False
+        is_english = config.eval.normaliser == "english"
+        self._spellings = model.read_json("normalizer.json") if is_english else {}
 
     @property
     def metric(self) -> str:
@@ -80,7 +88,8 @@ class SpeechTask:
         setting = language_token(data.language, self.vocabulary) if data.language else None
         index = Ruler(split, self.capacity, self.vocabulary).index(path, data, on_rows)
         default = self._models_language() if split == "train" else self.language
-        self.learn(index := assign_languages(index, self.vocabulary, setting, default), split)
+        index = assign_languages(index, self.vocabulary, setting, default, detects=split == "input")
+        self.learn(index, split)
         return index
 
     def learn(self, index: Index, split: Split) -> None:
@@ -96,6 +105,11 @@ class SpeechTask:
         else:
             self._scores_translations = translated > 0
 
+    def settings_to_share(self, index: Index) -> dict[str, Any]:
+        first, *others = index.facts["languages"]
+        translates = {"data.translate": True} if index.facts["translated"] == len(index) else {}
+        return translates | ({} if others else {"data.language": first})
+
     def arrange(self, examples: list[Example], random: np.random.RandomState) -> list[Any]:
         clips = self._augmenter.draw(examples, self.capacity.samples, random)
         return arrange_windows(clips, self.config.speech, self.capacity, random)
@@ -110,11 +124,22 @@ class SpeechTask:
         clip = {"target": "", "language": self.language, "translate": self.translates}
         return self._batcher.for_sounds([clip] * len(inputs), list(map(audio.decode, inputs)))
 
-    def score(self, targets: list[Any], predictions: list[Any]) -> dict[str, float]:
-        scores = transcription_scores(targets, predictions)
+    @property
+    def normalise(self) -> Callable[[str], str]:
+        if self.config.eval.normaliser == "basic":
+            return normalise
+        from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
+
+        return EnglishTextNormalizer(self._spellings)
+
+    def tally(self, targets: list[Any], predictions: list[Any]) -> dict[str, Tally]:
+        tallies = transcription_tallies(targets, predictions, self.normalise)
         if self.translates or self._scores_translations:
-            scores |= generation_scores(targets, predictions)
-        return scores
+            tallies |= generation_tallies(targets, predictions)
+        return tallies
+
+    def score(self, targets: list[Any], predictions: list[Any]) -> dict[str, float]:
+        return scores_of(self.tally(targets, predictions))
 
     def remarks(self, predictions: list[Any]) -> list[str]:
         return []

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from whisper_ray.audio import SAMPLE_RATE
-from whisper_ray.config import SpeechConfig
+from whisper_ray.config import Config, SpeechConfig
+from whisper_ray.data.index import Index
+from whisper_ray.data.schedule import Schedule
 from whisper_ray.task import Example, Row
 from whisper_ray.tasks.speech.vocabulary import SAMPLES_PER_POSITION
 
@@ -64,6 +66,20 @@ def arrange_windows(
             )
         )
     return windows
+
+
+def window_fill(index: Index, config: Config, sampled: int = 4096) -> float:
+    """The share of the encoder's work that is spent on sound, at this batch size."""
+    schedule = Schedule.of(index, config.train.batch_size, config.train.seed)
+    sound = room = 0
+    for step in range(
+        1, min(schedule.steps_per_epoch, math.ceil(sampled / schedule.batch_size)) + 1
+    ):
+        clips = index.examples(schedule.examples(step))
+        windows = arrange_windows(clips, config.speech, Capacity(), schedule.random(step))
+        sound += sum(clip["length"] for clip in clips)
+        room += sum(window.source_length for window in windows) * SAMPLES_PER_POSITION
+    return sound / room
 
 
 def _prompt(clip: Example) -> tuple[str, bool]:

@@ -44,6 +44,11 @@ class T5Objective(nn.Module):
         return self.loss(hidden, scored, labels)
 
 
+def _read(model: PreTrainedModel, batch: Batch) -> tuple[Tensor, Tensor]:
+    mask = batch.inputs["attention_mask"]
+    return model.encoder(batch.inputs["input_ids"], attention_mask=mask).last_hidden_state, mask
+
+
 def _decode(model: PreTrainedModel, embedded: Tensor, read: Tensor, mask: Tensor) -> Tensor:
     hidden = model.decoder(
         inputs_embeds=embedded,
@@ -82,11 +87,13 @@ class T5Network:
         return T5Objective(model)
 
     def predict(self, model: PreTrainedModel, batch: Batch) -> tuple[list[Any], float]:
-        inputs, mask = batch.inputs, batch.inputs["attention_mask"]
-        read = model.encoder(inputs["input_ids"], attention_mask=mask).last_hidden_state
+        inputs, (read, mask) = batch.inputs, _read(model, batch)
         hidden = _decode(model, model.shared(inputs["decoder_input_ids"]), read, mask)
         loss = summed_loss(hidden, model.lm_head.weight, inputs["scored"], inputs["labels"])
         return self._generate(model, read, mask), loss.item()
+
+    def infer(self, model: PreTrainedModel, batch: Batch) -> list[dict[str, Any]]:
+        return [{"text": text} for text in self._generate(model, *_read(model, batch))]
 
     def _generate(self, model: PreTrainedModel, read: Tensor, mask: Tensor) -> list[Any]:
         limit = {"max_new_tokens": most} if (most := self.config.eval.max_tokens) else {}
@@ -111,4 +118,14 @@ class RetrievalNetwork(T5Network):
     trie: Trie
 
     def _generate(self, model: PreTrainedModel, read: Tensor, mask: Tensor) -> list[Any]:
-        return rank_documents(model, read, mask, self.trie, self.config.retrieval.beams)
+        rankings = rank_documents(model, read, mask, self.trie, self.config.retrieval.beams)
+        return [[name for _, name in ranking] for ranking in rankings]
+
+    def infer(self, model: PreTrainedModel, batch: Batch) -> list[dict[str, Any]]:
+        rankings = rank_documents(
+            model, *_read(model, batch), self.trie, self.config.retrieval.beams
+        )
+        return [
+            {"text": ranking[0][1], "ranking": [{"id": name, "score": s} for s, name in ranking]}
+            for ranking in rankings
+        ]

@@ -7,7 +7,7 @@ from whisper_ray.data.corpora import load_split
 from whisper_ray.data.index import Index
 from whisper_ray.data.readers.retrieval import read_retrieval
 from whisper_ray.errors import UserError
-from whisper_ray.metrics import ranking_scores
+from whisper_ray.metrics import Tally, ranking_tallies
 from whisper_ray.task import Network, Split
 from whisper_ray.tasks.text.task import TextTask
 from whisper_ray.tasks.text.trie import build_trie
@@ -26,7 +26,7 @@ class RetrievalTask(TextTask):
             self._learn_ids(sorted(set(targets)), index)
             return
         known = set(self._document_ids())
-        if hopeless := sum(known.isdisjoint(relevant) for relevant in targets):
+        if split == "eval" and (hopeless := sum(known.isdisjoint(wanted) for wanted in targets)):
             index.notes.append(
                 f"{hopeless:,} of {len(index):,} queries want a document that is not in the "
                 "training corpus. They count as misses."
@@ -59,8 +59,8 @@ class RetrievalTask(TextTask):
             index.problems.append(f"{index.path}: {problem}. Number the documents instead.")
             return
 
-    def score(self, targets: list[Any], predictions: list[Any]) -> dict[str, float]:
-        return ranking_scores(targets, predictions)
+    def tally(self, targets: list[Any], predictions: list[Any]) -> dict[str, Tally]:
+        return ranking_tallies(targets, predictions)
 
     def remarks(self, predictions: list[Any]) -> list[str]:
         return []

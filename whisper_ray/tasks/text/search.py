@@ -24,8 +24,8 @@ class _Beam(NamedTuple):
 
 def rank_documents(
     model: PreTrainedModel, read: Tensor, mask: Tensor, trie: Trie, width: int
-) -> list[list[str]]:
-    """For each encoded query, the `width` likeliest ids that the search finds, best first."""
+) -> list[list[tuple[float, str]]]:
+    """For each encoded query, the `width` likeliest ids found, each after its log-probability."""
     start = model.config.decoder_start_token_id
     beams = [_Beam(query, 0.0, trie, query, start) for query in range(len(read))]
     found: list[list[tuple[float, str]]] = [[] for _ in beams]
@@ -45,7 +45,7 @@ def rank_documents(
         )
         cache = output.cache
         beams = _advance(beams, output.logits[:, -1].float().log_softmax(-1), found, width)
-    return [[name for _, name in ranking] for ranking in found]
+    return found
 
 
 def _advance(

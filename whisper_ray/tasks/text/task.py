@@ -1,7 +1,7 @@
 """The data side of T5 models: from pairs of texts to tokens."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from whisper_ray.data.readers.pairs import read_pairs
 from whisper_ray.data.stored import remembered
 from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import Location
-from whisper_ray.metrics import generation_scores
+from whisper_ray.metrics import Tally, generation_tallies, scores_of, tidy
 from whisper_ray.task import Batch, Example, Network, OnRows, Row, Split
 from whisper_ray.tasks.adapters import lora_learning_rate
 from whisper_ray.tasks.batching import pad, teacher_forcing
@@ -78,9 +78,18 @@ class TextTask:
 
     def learn(self, index: Index, split: Split) -> None:
         # The library's default, 20 tokens, stops in mid-sentence. No limit lets a loop run on.
-        longest = int(index.column("target_length").max(initial=0))
+        if split == "input" and self.saved.max_new_tokens:
+            return
+        longest = int(
+            index.column("length" if split == "input" else "target_length").max(initial=0)
+        )
         limit = min(longest + max(longest // 2, 16), self.config.text.max_target_tokens)
         self.saved = replace(self.saved, max_new_tokens=max(self.saved.max_new_tokens, limit))
+
+    def settings_to_share(self, index: Index) -> dict[str, Any]:
+        return {"task": self.name} | (
+            {"text.prefix": self.saved.prefix} if self.saved.prefix else {}
+        )
 
     def arrange(self, examples: list[Example], random: np.random.RandomState) -> list[Row]:
         return [Row([e], e["length"], e["target_length"]) for e in examples]
@@ -106,8 +115,15 @@ class TextTask:
             **teacher_forcing(targets, self.start),
         }
 
+    @property
+    def normalise(self) -> Callable[[str], str]:
+        return tidy
+
+    def tally(self, targets: list[Any], predictions: list[Any]) -> dict[str, Tally]:
+        return generation_tallies(targets, predictions)
+
     def score(self, targets: list[Any], predictions: list[Any]) -> dict[str, float]:
-        return generation_scores(targets, predictions)
+        return scores_of(self.tally(targets, predictions))
 
     def remarks(self, predictions: list[Any]) -> list[str]:
         count = sum(bool(_SENTINEL.search(text)) for text in predictions)

@@ -1,0 +1,176 @@
+"""`predict`, `evaluate`, `export` and the report, in this process. test_end_to_end.py adds Ray."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+from unittest.mock import MagicMock
+
+import numpy as np
+import pytest
+import soundfile
+import srt
+import transformers as hf
+from faster_whisper import WhisperModel
+
+import whisper_ray
+from tests.support import (
+    WHISPER,
+    demo_clips,
+    largest_gap,
+    make_whisper,
+    saved_weights,
+    sentence_pairs,
+    training_without_ray,
+    write_rows,
+)
+from whisper_ray import audio
+from whisper_ray.errors import RunError, UserError
+from whisper_ray.exporting import stock
+from whisper_ray.hub import ModelFiles
+from whisper_ray.inference.predicting import file_names
+from whisper_ray.storage import read_json_lines
+from whisper_ray.tasks.text.network import T5Network
+
+HOSTILE = "<script>alert(1)</script> =cmd"
+
+
+@pytest.fixture(autouse=True)
+def no_ray(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+
+
+@pytest.fixture(scope="module")
+def lora_run(mt5, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lora")
+    table = write_rows(folder / "pairs.jsonl", sentence_pairs(3))
+    settings = {"model": mt5, "output": folder / "run", "data": {"train": table, "eval": table}}
+    settings |= {"lora.rank": 2, "train": {"max_steps": 2, "learning_rate": 0.05}}
+    with pytest.MonkeyPatch.context() as patch:
+        training_without_ray(patch)
+        whisper_ray.train(settings, "checkpoint.every=1", "eval.max_tokens=2", "text.prefix=say: ")
+    return folder / "run"
+
+
+def test_a_long_recording_gets_the_subtitles_that_transformers_would_write(tmp_path):
+    clips = [audio.load(clip["path"]) for clip in demo_clips(5, "eval")]
+    sound = np.concatenate([np.pad(clip, (0, 7 * 16_000 - len(clip))) for clip in clips])[:-40_000]
+    soundfile.write(tmp_path / "talk.wav", sound, 16_000, "FLOAT")
+    result = whisper_ray.predict(
+        model=WHISPER, data={"input": tmp_path / "talk.wav"}, output=tmp_path / "talk.srt"
+    )
+    (row,), cues = result["predictions"], list(srt.parse((tmp_path / "talk.srt").read_text()))
+    assert (row["id"], row["language"]) == ("talk.wav", "en")
+    assert cues[0].start.seconds < 1 and 28 < cues[-1].end.total_seconds() <= len(sound) / 16_000
+    pipe = hf.pipeline("automatic-speech-recognition", ModelFiles(WHISPER).folder_with_weights())
+    options = {"num_beams": 1, "language": "en"}
+    expected = pipe(sound, return_timestamps=True, generate_kwargs=options)["text"]
+    assert " ".join(cue.content for cue in cues) == row["text"] == expected.strip()
+    assert {path.name for path in tmp_path.iterdir()} == {"talk.wav", "talk.srt"}
+
+
+def test_a_folder_of_audio_gets_a_file_each(whisper, tmp_path):
+    for number, clip in enumerate(demo_clips(2)):
+        (tmp_path / f"in/{number}").mkdir(parents=True)
+        shutil.copy(clip["path"], tmp_path / f"in/{number}/a.opus")
+    settings = {"model": whisper, "data.input": tmp_path / "in", "predict.format": "vtt"}
+    with pytest.raises(UserError, match="Set output to a folder"):
+        whisper_ray.predict(settings)
+    result = whisper_ray.predict(settings, output=tmp_path / "out")
+    assert [row["id"] for row in result["predictions"]] == ["0/a.opus", "1/a.opus"]
+    assert [Path(file).name for file in result["files"]] == ["0_a.vtt", "1_a.vtt"]
+    assert file_names(["../../x.wav", "X.mp3", "/"]) == ["x", "X-2", "audio"]
+
+
+def test_a_stopped_job_goes_on_where_it_was(lora_run, tmp_path, monkeypatch):
+    (tmp_path / "in.txt").write_text("\n".join(clip["text"] for clip in demo_clips(6)))
+    settings = {"model": lora_run, "data.input": tmp_path / "in.txt"}
+    settings |= {"eval": {"batch_size": 2, "max_tokens": 3}}
+    unbroken, infer, seen = whisper_ray.predict(settings)["predictions"], T5Network.infer, []
+
+    def stop_in_the_second_batch(network, model, batch):
+        seen.append(batch.examples)
+        if len(seen) == 2:
+            raise KeyboardInterrupt
+        return infer(network, model, batch)
+
+    monkeypatch.setattr(T5Network, "infer", stop_in_the_second_batch)
+    with pytest.raises(whisper_ray.Interrupted, match="Stopped after 2 rows"):
+        whisper_ray.predict(settings, output=tmp_path / "out")
+    whisper_ray.predict(settings, output=tmp_path / "out")
+    assert read_json_lines(tmp_path / "out/predictions.jsonl") == unbroken and len(seen) == 4
+    with pytest.raises(UserError, match="with another setting"):
+        whisper_ray.predict(settings, "eval.beams=2", output=tmp_path / "out")
+
+
+def test_a_run_its_checkpoint_and_its_adapter_are_one_model(lora_run, mt5, tmp_path):
+    unfinished = shutil.copytree(lora_run, tmp_path / "run", ignore=shutil.ignore_patterns("model"))
+    adapter = shutil.copytree(lora_run / "adapter", tmp_path / "adapter")
+    expected = saved_weights(lora_run / "model")
+    for model in (lora_run, lora_run / "checkpoints/step-000000002", unfinished, adapter):
+        path = whisper_ray.export(model=model, export={"to": tmp_path / "out"})["path"]
+        assert largest_gap(saved_weights(path), expected) < 1e-6
+    earlier = whisper_ray.export(model=lora_run / "checkpoints/step-000000001", export={"to": path})
+    assert earlier["step"] == 1 and largest_gap(saved_weights(path), expected) > 1e-3
+    assert "were not scored" in Path(path, "README.md").read_text()
+
+
+def test_the_card_tells_the_data_and_scores_and_no_folder(lora_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.HfApi", hub := MagicMock())
+    whisper_ray.export(model=lora_run, export={"to": tmp_path / "a", "quantization": "bfloat16"})
+    card = (tmp_path / "a/README.md").read_text()
+    loss = json.loads((lora_run / "result.json").read_text())["final"]["loss"]
+    assert "3 rows of `pairs.jsonl`" in card and "| `lora.rank` | `2` |" in card
+    assert f"| {loss:.3f} |" in card and str(lora_run.parents[1]) not in card
+    assert not hub.called
+    whisper_ray.export(model=lora_run, export={"to": tmp_path / "a", "push_to": "me/tuned"})
+    hub().create_repo.assert_called_once_with("me/tuned", private=True, exist_ok=True)
+    assert hub().upload_folder.call_args.kwargs["folder_path"] == tmp_path / "a"
+
+
+def test_an_export_that_differs_is_not_kept_and_none_overwrites_files(mt5, tmp_path, monkeypatch):
+    (tmp_path / "mine.txt").touch()
+    with pytest.raises(UserError, match="would be lost"):
+        whisper_ray.export(model=mt5, export={"to": tmp_path})
+    outputs = stock.outputs
+    monkeypatch.setattr(stock, "outputs", lambda *args: {...: outputs(*args)[...][:, ::-1]})
+    with pytest.raises(RunError, match="was not kept"):
+        whisper_ray.export(model=mt5, export={"to": tmp_path / "out"})
+    assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]
+
+
+def test_ctranslate2_keeps_128_bins_and_a_separate_head(lora_run, tmp_path):
+    model, to = make_whisper(tmp_path / "v3", num_mel_bins=128), tmp_path / "out"
+    for source in (lora_run, model):
+        result = whisper_ray.export(model=source, export={"to": to, "format": "ctranslate2"})
+        assert result["difference"] < 1e-3
+    runtime = WhisperModel(str(to), device="cpu", local_files_only=True)
+    assert runtime.feature_extractor.mel_filters.shape[0] == runtime.model.n_mels == 128
+    assert runtime.detect_language(audio.load(demo_clips(1)[0]["path"]))[1] > 0
+
+
+def test_two_models_are_compared_on_the_same_prefix(lora_run, mt5, tmp_path):
+    settings = {"data.eval": lora_run.parent / "pairs.jsonl", "eval.max_tokens": 2}
+    result = whisper_ray.evaluate(settings, model=lora_run, eval={"against": mt5}, output=tmp_path)
+    trained = json.loads((lora_run / "result.json").read_text())
+    assert result["metrics"] == pytest.approx(trained["final"])
+    assert result["against"]["metrics"] == pytest.approx(trained["baseline"])
+    gain = trained["final"]["chrf"] - trained["baseline"]["chrf"]
+    assert result["against"]["differences"]["chrf"]["value"] == pytest.approx(gain)
+    assert "the other" in Path(result["report"]).read_text()
+
+
+def test_the_report_keeps_text_as_text_and_recordings_out_of_mlflow(whisper, tmp_path, monkeypatch):
+    training_without_ray(monkeypatch)
+    first, second = demo_clips(2)
+    rows = [first | {"text": HOSTILE, "speaker": HOSTILE}, second | {"text": "سلام دنیا"}]
+    table = write_rows(tmp_path / "a.jsonl", rows)
+    data = {"train": table, "eval": table, "language": "en"}
+    result = whisper_ray.train(
+        "train.max_steps=2", model=whisper, data=data, output=tmp_path / "run"
+    )
+    page = Path(result["report"]).read_text()
+    assert "<script" not in page and "&lt;script&gt;alert(1)" in page and 'dir="rtl"' in page
+    assert set(re.findall(r'(?:src|href)="(\w*)', page)) == {"data"} and page.count("<audio") == 2
+    (logged,) = tmp_path.glob("mlartifacts/*/artifacts/report.html")
+    assert "The worst examples" in logged.read_text() and "base64" not in logged.read_text()

@@ -1,0 +1,92 @@
+"""Exports for CTranslate2, which faster-whisper runs on."""
+
+import shutil
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import transformers as hf
+
+from whisper_ray.audio import SAMPLE_RATE
+from whisper_ray.errors import UserError
+from whisper_ray.exporting import stock
+from whisper_ray.exporting.probe import Probe
+from whisper_ray.task import Task
+
+# Without them faster-whisper assumes 80 mel bins, and fetches whisper-tiny's tokenizer.
+_GO_ALONG = (
+    "preprocessor_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "whisper_ray.json",
+)
+
+
+def require(task: Task, quantization: str) -> None:
+    if not find_spec("ctranslate2"):
+        raise UserError("That format needs CTranslate2. Install whisper-ray's [ctranslate2] extra.")
+    if task.name == "retrieval":
+        raise UserError("CTranslate2 cannot keep to a list of document ids. Use export.format=hf.")
+    stock.refuse_float16_for_t5(task, quantization)
+
+
+def write(task: Task, source: Path, folder: Path, quantization: str) -> None:
+    from ctranslate2.converters import TransformersConverter
+
+    network = task.network()
+
+    class Converter(TransformersConverter):
+        def load_model(self, *arguments: Any, **options: Any) -> Any:
+            model = network.load(source).float()  # its own way can tie a separate head
+            if task.name == "speech":  # a pruned model keeps its parent's list, and would crash
+                layers, heads = model.config.decoder_layers, model.config.decoder_attention_heads
+                listed = getattr(model.generation_config, "alignment_heads", None) or []
+                real = [pair for pair in listed if pair[0] < layers and pair[1] < heads]
+                model.generation_config.alignment_heads = real or None
+            return model
+
+    with tempfile.TemporaryDirectory(prefix="whisper-ray-") as scratch:
+        network.save(network.load(source), Path(scratch))
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        Converter(scratch).convert(str(folder), quantization=quantization, force=True)
+        for file in (Path(scratch, name) for name in _GO_ALONG):
+            if file.exists():
+                shutil.copy(file, folder)
+
+
+def outputs(probe: Probe, folder: Path) -> dict[Any, np.ndarray]:
+    """The log-probability of each of the target's tokens, from the folder's own files."""
+    import ctranslate2
+
+    labels = probe.labels
+    if not probe.is_speech:
+        tokenizer = hf.AutoTokenizer.from_pretrained(folder)
+        source, target = (
+            [tokenizer.convert_ids_to_tokens(ids)]
+            for ids in (probe.inputs["input_ids"][0].tolist(), labels[:-1])
+        )
+        (scored,) = ctranslate2.Translator(str(folder), compute_type="float32").score_batch(
+            source, target
+        )
+        return {
+            (at, label): np.array(p)
+            for at, (label, p) in enumerate(zip(labels, scored.log_probs, strict=True))
+        }
+    extractor = hf.WhisperFeatureExtractor.from_pretrained(folder)
+    features = extractor(probe.sound, sampling_rate=SAMPLE_RATE).input_features
+    model = ctranslate2.models.Whisper(str(folder), compute_type="float32")
+    heard = model.encode(ctranslate2.StorageView.from_array(np.ascontiguousarray(features)))
+    prompt = probe.inputs["decoder_input_ids"][0].tolist()
+    (result,) = model.generate(
+        heard,
+        [prompt],
+        beam_size=1,
+        max_length=2 * len(prompt) + 2,
+        suppress_blank=False,
+        suppress_tokens=[],
+        return_logits_vocab=True,
+    )
+    logits = np.array(result.logits[0][0]).ravel()
+    return {len(prompt) - 1: logits - np.logaddexp.reduce(logits)}

@@ -1,0 +1,50 @@
+"""Exports a Hugging Face folder."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers as hf
+from safetensors.torch import save_file
+
+from whisper_ray.audio import SAMPLE_RATE
+from whisper_ray.errors import RunError, UserError
+from whisper_ray.exporting.probe import Probe
+from whisper_ray.storage import read_json, write_json
+from whisper_ray.task import Task
+
+
+def require(task: Task, quantization: str) -> None:
+    if quantization.startswith("int8"):
+        raise UserError(f"export.quantization={quantization} needs export.format=ctranslate2.")
+    refuse_float16_for_t5(task, quantization)
+
+
+def refuse_float16_for_t5(task: Task, quantization: str) -> None:
+    if task.name != "speech" and quantization in ("float16", "int8_float16"):
+        raise UserError("T5 models overflow in float16. Set export.quantization to another kind.")
+
+
+def write(task: Task, source: Path, folder: Path, quantization: str) -> None:
+    network = task.network()
+    network.save(model := network.load(source), folder)
+    dtype = getattr(torch, quantization)
+    weights = {name: p.detach().to(dtype).contiguous() for name, p in model.named_parameters()}
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    (folder / "model.safetensors").chmod((folder / "config.json").stat().st_mode)  # it is private
+    write_json(folder / "config.json", read_json(folder / "config.json") | {"dtype": quantization})
+    for name, weight in network.load(folder).named_parameters():
+        if name not in weights or not torch.equal(weight, weights[name]):
+            raise RunError(f"{name} changed on its way through {folder}. Check the disk.")
+
+
+def outputs(probe: Probe, folder: Path) -> dict[Any, np.ndarray]:
+    """As its user would load it, with the folder's own feature extractor."""
+    hf.AutoTokenizer.from_pretrained(folder)
+    if not probe.is_speech:
+        return {...: probe.log_probabilities(hf.AutoModelForSeq2SeqLM.from_pretrained(folder))}
+    extractor = hf.AutoFeatureExtractor.from_pretrained(folder)
+    features = extractor(probe.sound, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
+    model = hf.AutoModelForSpeechSeq2Seq.from_pretrained(folder)
+    return {...: probe.log_probabilities(model, features)}

@@ -1,0 +1,1 @@
+"""The verbs that use a model as it is: `evaluate` and `predict`."""

@@ -1,0 +1,86 @@
+"""The `evaluate` verb."""
+
+import tempfile
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from whisper_ray.config import Config, load_config
+from whisper_ray.data.index import Index
+from whisper_ray.inference import running
+from whisper_ray.locations import Location
+from whisper_ray.reporting.analysis import Analysis
+from whisper_ray.reporting.page import of_evaluation, write_report
+from whisper_ray.storage import write_json_lines
+from whisper_ray.task import Task
+from whisper_ray.tasks import create_task
+from whisper_ray.terminal import Terminal
+from whisper_ray.training.corpora import load_held_out
+from whisper_ray.training.events import Scored
+from whisper_ray.training.job import Job, evaluation_feed
+from whisper_ray.training.lasting import lasting
+from whisper_ray.training.progress import Progress
+from whisper_ray.training.weights import plain_weights
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    task: Task
+    index: Index
+    scored: Scored
+    rejected: int
+
+
+def evaluate(config: Config, terminal: Terminal) -> dict[str, Any]:
+    output = lasting("output", config.output or tempfile.mkdtemp(prefix="whisper-ray-evaluate-"))
+    with plain_weights(config.model, terminal) as weights:
+        if not (name := config.eval.against):
+            return _conclude(
+                config, _score(config, weights.model, output, terminal), None, output, terminal
+            )
+        with plain_weights(name, terminal) as other:
+            create_task(load_config(config, {"model": other.model}))  # a wrong name fails now
+            ours = _score(config, weights.model, output, terminal)
+            # A base model is told what the tuned one knows of the task.
+            alike = load_config(config, ours.task.settings_to_share(ours.index))
+            return _conclude(
+                config, ours, _score(alike, other.model, output, terminal), output, terminal
+            )
+
+
+def _score(config: Config, model: str, output: Location, terminal: Terminal) -> _Outcome:
+    config = load_config(config, {"model": model})
+    task, progress = create_task(config), Progress(terminal)
+    index = load_held_out(config, task, terminal)
+    config = running.planned(config, task, index, terminal)
+    output.mkdir(parents=True, exist_ok=True)
+    job = Job(config, task, evaluation_feed(config, task, index))
+    running.run(running.Director(job, progress), len(index), output / "ray.log", terminal)
+    assert progress.last_scored is not None
+    return _Outcome(
+        task, index, progress.last_scored, len(index.rejects) + len(progress.skipped["eval"])
+    )
+
+
+def _conclude(
+    config: Config, ours: _Outcome, rival: _Outcome | None, output: Location, terminal: Terminal
+) -> dict[str, Any]:
+    predictions, metrics = ours.scored.predictions, ours.scored.metrics
+    write_json_lines(output / "evaluation.jsonl", predictions)
+    analysis = Analysis(ours.task, ours.index, predictions, config.eval.metric)
+    result = {
+        "examples": len(predictions),
+        "metrics": metrics,
+        **analysis.summary(),
+        "against": None,
+        "rejected": ours.rejected,
+        "predictions_file": str(output / "evaluation.jsonl"),
+        "warnings": ours.scored.remarks,
+    }
+    other = rival and Analysis(ours.task, rival.index, rival.scored.predictions, config.eval.metric)
+    if rival and other:
+        write_json_lines(output / "evaluation-against.jsonl", rival.scored.predictions)
+        result["against"] = {"model": config.eval.against, "metrics": rival.scored.metrics}
+        result["against"] |= other.summary() | {"differences": analysis.differences_from(other)}
+    page = partial(of_evaluation, config, analysis, other, result)
+    return result | {"report": write_report(output / "evaluation.html", page, terminal.warn)}

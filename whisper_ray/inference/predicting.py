@@ -1,0 +1,197 @@
+"""The `predict` verb."""
+
+import re
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from whisper_ray import storage
+from whisper_ray.config import Config, load_config
+from whisper_ray.data.index import Index
+from whisper_ray.errors import Interrupted, UserError
+from whisper_ray.inference import formats, running
+from whisper_ray.locations import Location, remove_folder
+from whisper_ray.task import Task
+from whisper_ray.tasks import create_task
+from whisper_ray.terminal import Terminal
+from whisper_ray.training.corpora import load_input
+from whisper_ray.training.events import Event, Predicted
+from whisper_ray.training.job import PredictionJob, evaluation_feed
+from whisper_ray.training.lasting import lasting
+from whisper_ray.training.lock import locked
+from whisper_ray.training.progress import Progress
+from whisper_ray.training.weights import plain_weights
+
+PREDICTION_FORMAT = 1
+_FLUSH_EVERY_S = 30
+_LONGEST_NAME = 150  # bytes
+
+
+def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
+    if not config.data.input:
+        raise UserError("Set data.input to what should be read, as in data.input=talk.mp3.")
+    output = lasting("output", config.output) if config.output else None
+    file = output if output and output.suffix.lower()[1:] in formats.KINDS else None
+    usual = file.suffix.lower()[1:] if file else "jsonl" if output else "txt"
+    kind = usual if config.predict.format == "auto" else config.predict.format
+    if config.predict.timestamps == "auto":
+        config = load_config(config, {"predict.timestamps": kind in formats.SUBTITLES})
+
+    with ExitStack() as stack:
+        model = stack.enter_context(plain_weights(config.model, terminal)).model
+        task = create_task(config := load_config(config, {"model": model}))
+        index = load_input(config, task, terminal)
+        _require_a_place(kind, task, len(index), has_folder=bool(output and not file))
+        folder = file.parent / f".{file.name}.progress" if file else output
+        folder = folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        with locked(folder):
+            work = _Work(config, task, index, folder, terminal)
+            work.finish(can_resume=bool(output))
+        predictions = work.predictions()
+        files = _write(predictions, kind, output, is_file=bool(file)) if output else []
+        if file:
+            remove_folder(folder)
+        elif output:
+            storage.write_json_lines(output / "rejected.jsonl", work.rejects())
+    return {
+        "predictions": predictions,
+        "format": kind,
+        "files": list(map(str, files)),
+        "rejected": len(work.rejects()),
+    }
+
+
+class _Work:
+    """The rows that are done. They are written down as they come, so that a stop loses none."""
+
+    def __init__(
+        self, config: Config, task: Task, index: Index, folder: Location, terminal: Terminal
+    ) -> None:
+        self._config, self._task, self._index = config, task, index
+        self._folder, self._terminal, self._progress = folder, terminal, Progress(terminal)
+        if config.output:
+            self._claim_folder()
+        earlier = storage.read_json_lines(folder / "done.jsonl")
+        self._done = {row.pop("position"): row for row in map(dict, earlier)}
+        self._journal, self._flushed = (
+            storage.Journal(folder / "done.jsonl", earlier),
+            time.monotonic(),
+        )
+
+    def _claim_folder(self) -> None:
+        config, record, index = self._config, self._folder / "predict.json", self._index
+        identity = {
+            "format": PREDICTION_FORMAT,
+            "model": self._task.model.fingerprint(),
+            "input": [
+                index.fingerprint,
+                index.facts.get("languages"),
+                index.facts.get("translated"),
+            ],
+            "settings": [config.eval.beams, config.eval.max_tokens, config.predict.timestamps],
+            "text": [config.text.model_dump(), config.retrieval.beams],
+        }
+        if not record.exists():
+            ours = (
+                "run.json",
+                "done.jsonl",
+                "rejected.jsonl",
+                "predictions.jsonl",
+                "predictions.txt",
+            )
+            if taken := [name for name in ours if (self._folder / name).exists()]:
+                raise UserError(f"output={config.output} already holds {taken[0]}. Choose another.")
+            storage.write_json(record, identity)
+        stored = storage.read_json(record)
+        if changed := [key for key, value in identity.items() if stored.get(key) != value]:
+            raise UserError(
+                f"{self._folder} holds predictions with another {changed[0].removesuffix('s')}. "
+                "Remove it, or choose another output."
+            )
+
+    def finish(self, can_resume: bool) -> None:
+        if len(self._done) == len(self._index):
+            return
+        if self._done:
+            self._terminal.say(f"{len(self._done):,} rows are done already.")
+        self._config = running.planned(self._config, self._task, self._index, self._terminal)
+        director = running.Director(self._what_is_left(), self._hear, self._what_is_left)
+        try:
+            running.run(director, len(self._index), self._folder / "ray.log", self._terminal)
+        except KeyboardInterrupt:
+            more = (
+                "Run the same command to go on."
+                if can_resume
+                else "With output, they would be kept."
+            )
+            raise Interrupted(f"Stopped after {len(self._done):,} rows. {more}") from None
+        finally:
+            self._journal.flush()
+
+    def _what_is_left(self) -> PredictionJob:
+        self._left = np.setdiff1d(np.arange(len(self._index)), list(self._done)).astype(np.int64)
+        feed = evaluation_feed(self._config, self._task, self._index).only(self._left)
+        return PredictionJob(self._config, self._task, feed)
+
+    def _hear(self, event: Event) -> None:
+        self._progress(event)
+        if isinstance(event, Predicted):
+            for position, row in zip(self._left[event.positions].tolist(), event.rows, strict=True):
+                self._done[position] = row
+                self._journal.append({"position": position, **row})
+        if time.monotonic() - self._flushed > _FLUSH_EVERY_S:
+            self._journal.flush()
+            self._flushed = time.monotonic()
+
+    def predictions(self) -> list[dict[str, Any]]:
+        ids = self._index.table["id"].to_pylist()
+        return [{"id": ids[position], **self._done[position]} for position in sorted(self._done)]
+
+    def rejects(self) -> list[dict[str, Any]]:
+        skipped = sorted(self._progress.skipped["input"])
+        return [reject.describe() for reject in self._index.rejects] + [
+            {"line": s.line, "reason": "undecodable", "detail": f"{s.id}: {s.reason}"}
+            for s in skipped
+        ]
+
+
+def _require_a_place(kind: str, task: Task, rows: int, has_folder: bool) -> None:
+    if kind in formats.SUBTITLES and task.name != "speech":
+        raise UserError(f"predict.format={kind} is for speech. Use jsonl or txt.")
+    if kind in formats.SUBTITLES and rows > 1 and not has_folder:
+        raise UserError(
+            f"{rows:,} recordings need a file of subtitles each. Set output to a folder."
+        )
+
+
+def _write(
+    rows: list[dict[str, Any]], kind: str, output: Location, is_file: bool
+) -> list[Location]:
+    if is_file:
+        parts = {output: rows}
+    elif kind in formats.SUBTITLES:
+        names = file_names([row["id"] for row in rows])
+        parts = {output / f"{name}.{kind}": [row] for name, row in zip(names, rows, strict=True)}
+    else:
+        parts = {output / f"predictions.{kind}": rows}
+    for file, own in parts.items():
+        storage.write_text(file, formats.render(own, kind))
+    return list(parts)
+
+
+def file_names(ids: list[str]) -> list[str]:
+    """An id may be anything, such as `../x`, so only its plain characters go into a name."""
+    names: dict[str, str] = {}
+    for text in ids:
+        stem = re.sub(r"\.[A-Za-z]\w{1,3}$", "", text)
+        stem = re.sub(r'[\x00-\x1f/\\:*?"<>|]+', "_", stem).strip("._ ") or "audio"
+        name = stem = stem.encode()[-_LONGEST_NAME:].decode(errors="ignore").lstrip(".")
+        number = 1
+        while name.casefold() in names:
+            name = f"{stem}-{(number := number + 1)}"
+        names[name.casefold()] = name
+    return list(names.values())

@@ -1,0 +1,76 @@
+"""Plans a job that trains nothing, and runs it here or on Ray."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from whisper_ray.config import Config
+from whisper_ray.data.feed import in_a_thread
+from whisper_ray.data.index import Index
+from whisper_ray.errors import RunError
+from whisper_ray.locations import Location
+from whisper_ray.planner.hardware import this_machine
+from whisper_ray.planner.plan import plan_evaluation
+from whisper_ray.planner.workload import longest_in
+from whisper_ray.task import Task
+from whisper_ray.terminal import Terminal
+from whisper_ray.training.cluster import running_ray
+from whisper_ray.training.events import Event
+from whisper_ray.training.job import Job
+from whisper_ray.training.planning import blueprint_of
+from whisper_ray.training.recovery import Crash
+from whisper_ray.training.survey import survey
+
+_MOST_ROWS_WITHOUT_RAY = 1000  # beyond that, decoding beside the model repays Ray's start
+
+
+@dataclass
+class Director:
+    job: Job
+    listener: Callable[[Event], None]
+    what_is_left: Callable[[], Job] | None = None
+    has_unsaved_work = False
+
+    def next_job(self, crash: Crash | None) -> Job:
+        if crash and crash.is_out_of_memory:
+            raise RunError("Memory ran out. Lower eval.batch_size, or set eval.on_host=true.")
+        if crash and crash.is_a_fault_in_code:
+            raise RunError(f"A worker failed.\n{crash.error}")
+        return self.what_is_left() if crash and self.what_is_left else self.job
+
+    def __call__(self, event: Event) -> None:
+        self.listener(event)
+
+
+def planned(config: Config, task: Task, index: Index, terminal: Terminal) -> Config:
+    terminal.begin("Planning")
+    blueprint = blueprint_of(task, config.model_copy(update={"task": task.name}))
+    is_one = len(index) == 1
+    hardware = this_machine(config.device != "cpu") if is_one else survey(config, terminal.say)
+    if not hardware.has_ray:
+        terminal.begin(f"Fetching {task.model.name}")
+        task.model.folder_with_weights()
+    return plan_evaluation(config, blueprint, longest_in(task, index, blueprint.longest), hardware)
+
+
+def run(director: Director, rows: int, log: Location, terminal: Terminal) -> None:
+    """`rows` are those that the job was planned for."""
+    job = director.job
+    is_small = job.config.workers == 1 and rows <= _MOST_ROWS_WITHOUT_RAY
+    if rows > 1 and (running_ray() or not is_small):
+        from whisper_ray.training.driver import run_on_ray
+
+        return run_on_ray(job, director, log, terminal)
+    terminal.begin("Loading the model")
+    import torch
+
+    from whisper_ray.training.chatter import logged_to
+    from whisper_ray.training.evaluation import use_model
+    from whisper_ray.training.world import World
+
+    world = World(torch.device(job.config.device), alone=True)
+    try:
+        with logged_to(log, "transformers"):
+            return use_model(job, world, in_a_thread, director)
+    except torch.OutOfMemoryError as error:
+        director.next_job(Crash("", f"out of memory: {error}", kernel_killed=False))
+        raise

@@ -1,0 +1,1 @@
+"""What a model's predictions show, as figures and as a page."""

@@ -1,0 +1,186 @@
+"""Writes `report.html`: one file, with no script, that loads nothing from anywhere."""
+
+import io
+import re
+import unicodedata
+from base64 import b64encode
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import soundfile
+
+from whisper_ray import audio
+from whisper_ray.config import Config
+from whisper_ray.data import audit
+from whisper_ray.data.index import Index
+from whisper_ray.data.sound import load_sound
+from whisper_ray.locations import Location, locate
+from whisper_ray.metrics import show_score
+from whisper_ray.reporting import words
+from whisper_ray.reporting.analysis import Analysis
+from whisper_ray.reporting.chart import chart
+from whisper_ray.storage import RunFolder, read_json_lines, write_text
+from whisper_ray.task import Example, Task
+from whisper_ray.tasks.speech.windows import window_fill
+from whisper_ray.terminal import duration
+from whisper_ray.tracking import without_secrets
+
+Page = dict[str, Any]
+
+_WORST, _CONFUSIONS = 12, 16
+_LONGEST_SOUND = 30 * audio.SAMPLE_RATE
+_PHASES = {
+    "train": "computing",
+    "data_wait": "waiting for data",
+    "eval": "evaluating",
+    "checkpoint": "saving",
+    "startup": "starting",
+}
+
+
+def write_report(
+    file: Location, make: Callable[[], Page], warn: Callable[[str], None]
+) -> str | None:
+    import jinja2
+
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    templates = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    try:
+        write_text(file, templates.get_template("report.html.j2").render(make(), show=show_score))
+    except Exception as error:  # the model and its scores are safe, and matter more
+        warn(f"{file} could not be written ({type(error).__name__}: {error}).")
+        return None
+    return str(file)
+
+
+def without_audio(page: str) -> str:
+    """Users' text is escaped, so each such tag is the template's."""
+    return re.sub(r"<audio [^>]*></audio>", "", page)
+
+
+def of_run(
+    config: Config,
+    task: Task,
+    corpora: dict[str, Index | None],
+    folder: RunFolder,
+    result: dict[str, Any],
+    baseline: Location | None = None,
+) -> Page:
+    rows, seconds = read_json_lines(folder.metrics), dict(result["seconds"])
+    seconds["train"] -= seconds["data_wait"]
+    page: Page = {
+        "title": folder.path.name,
+        "subtitle": f"{without_secrets(str(config.model))}, tuned for {result['steps']:,} updates "
+        f"on {result['examples_seen']:,} examples, {result['examples_per_second']:.1f} a second.",
+        "warnings": result["warnings"],
+        "charts": list(filter(None, _charts(rows, str(config.eval.metric or task.metric)))),
+        "phases": [
+            {"name": name, "share": seconds[key] / seconds["total"], "time": duration(seconds[key])}
+            for key, name in _PHASES.items()
+        ],
+        "corpora": _audits(corpora, config),
+    }
+    if not (held_out := corpora["eval"]):
+        return page
+    after = Analysis(task, held_out, read_json_lines(folder.predictions), config.eval.metric)
+    earlier = read_json_lines(baseline or folder.baseline)
+    before = Analysis(task, held_out, earlier, config.eval.metric) if earlier else None
+    sides = {"before": result["baseline"], "after": result["final"]}
+    return page | _of_predictions(config, after, before, sides)
+
+
+def of_evaluation(
+    config: Config, ours: Analysis, rival: Analysis | None, result: dict[str, Any]
+) -> Page:
+    sides = {"the other": result["against"]["metrics"]} if rival else {}
+    against = f", against {without_secrets(str(config.eval.against))}" * bool(rival)
+    return {
+        "title": without_secrets(str(config.model)),
+        "subtitle": f"Scored on {ours.index.path.name}{against}.",
+        "warnings": result["warnings"],
+        "corpora": _audits({"eval": ours.index}, config),
+        **_of_predictions(config, ours, rival, sides | {"this model": result["metrics"]}),
+    }
+
+
+def _of_predictions(
+    config: Config, ours: Analysis, other: Analysis | None, sides: dict[str, Any]
+) -> Page:
+    intervals = [other.intervals if other else {}, ours.intervals][-len(sides) :]
+    page = ours.summary() | {
+        "examples": len(ours.rows),
+        "sides": list(
+            zip(sides, (scores or {} for scores in sides.values()), intervals, strict=True)
+        ),
+        "differences": ours.differences_from(other) if other else {},
+        "worst": [_example(ours, at, config.report.audio) for at in ours.worst(_WORST)],
+    }
+    if ours.task.name != "retrieval":
+        page["confusions"] = words.confusions(ours.worded, _CONFUSIONS)
+    return page
+
+
+def _charts(rows: list[dict[str, Any]], metric: str) -> list[Any]:
+    def series(key: str) -> list[tuple[int, float | None]]:
+        return [(row["step"], row.get(key)) for row in rows]
+
+    prefix = "sample_" if sum(f"sample_{metric}" in row for row in rows) > 1 else "eval_"
+    return [
+        chart("training loss", series("loss"), partial(show_score, "loss")),
+        *(
+            chart(f"held-out {name}", series(prefix + name), partial(show_score, name))
+            for name in dict.fromkeys(("loss", metric))
+        ),
+        chart("learning rate", series("learning_rate"), "{:.1e}".format),
+    ]
+
+
+def _audits(corpora: dict[str, Index | None], config: Config) -> list[dict[str, Any]]:
+    audits = []
+    for split, index in corpora.items():
+        if index:
+            findings = audit.findings(index, corpora.get("train") if split == "eval" else None)
+            is_packed = split == "train" and index.has("audio")
+            audits.append(
+                audit.figures(index)
+                | {"split": split, "rows": len(index), "hours": index.hours}
+                | {"fill": window_fill(index, config) if is_packed else None}
+                | {"rejected": Counter(reject.reason for reject in index.rejects)}
+                | {"findings": [finding.describe(index)["message"] for finding in findings]}
+            )
+    return audits
+
+
+def _example(analysis: Analysis, at: int, with_sound: bool) -> dict[str, Any]:
+    row = analysis.rows[at]
+    shown = {
+        "id": row["id"],
+        "source": row.get("source"),
+        "score": analysis.tallies[analysis.metric].score([at]),
+    }
+    if analysis.task.name == "retrieval":
+        return shown | {"stretches": [(False, row["target"], row["prediction"])]}
+    shown |= {"stretches": words.stretches(*analysis.worded[at]), "fault": analysis.faults[at]}
+    # The target's own, which a wrong first word must not turn round.
+    kinds = Counter(map(unicodedata.bidirectional, row["target"]))
+    shown["direction"] = "rtl" if kinds["R"] + kinds["AL"] > kinds["L"] else "ltr"
+    return shown | {"target": row["target"], "sound": with_sound and "audio" in row and _sound(row)}
+
+
+def _sound(clip: Example) -> str | None:
+    """As mp3, which every browser plays. The driver's machine may not see the audio."""
+    if clip["length"] > _LONGEST_SOUND and clip.get("at") is None:
+        clip = clip | {"start": clip.get("start") or 0, "length": _LONGEST_SOUND}
+    try:
+        if not locate(clip["audio"]).exists():
+            return None
+        sound = load_sound(clip)[:_LONGEST_SOUND].clip(-1, 1)
+    except (OSError, audio.UndecodableError):
+        return None
+    soundfile.write(file := io.BytesIO(), sound, audio.SAMPLE_RATE, format="MP3")
+    return b64encode(file.getvalue()).decode()

@@ -1,0 +1,121 @@
+"""Makes a plain model folder of whatever `model` names: a run, a checkpoint or an adapter."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from whisper_ray.config import Config, load_config
+from whisper_ray.errors import UserError
+from whisper_ray.hub import ModelFiles
+from whisper_ray.locations import Location, local_copy, locate
+from whisper_ray.storage import RunFolder, read_json
+from whisper_ray.tasks import create_task
+from whisper_ray.terminal import Terminal
+from whisper_ray.training.checkpoint import Checkpoint, latest_checkpoint, verified_checkpoint
+from whisper_ray.training.corpora import Material
+
+
+class Weights(NamedTuple):
+    model: str
+    """A Hub id, or a folder that transformers loads."""
+    run: RunFolder | None = None
+    step: int | None = None
+
+
+@contextmanager
+def plain_weights(name: str | None, terminal: Terminal) -> Iterator[Weights]:
+    """What has to be put together is kept in a temporary folder."""
+    if name is None:
+        raise UserError("Set model to a Hub id or a folder, as in model=runs/first.")
+    path = locate(name) if "://" in name else Path(name).expanduser().absolute()
+    is_checkpoint = path.parent.name == "checkpoints" and path.name.startswith("step-")
+    run = _run_at(path.parent.parent) if is_checkpoint else _run_at(path) or _run_at(path.parent)
+    if run and not is_checkpoint and path in (run.path, run.model, run.adapter) and run.has_model():
+        yield Weights(str(run.model), run, (run.read_record() or {}).get("model_step"))
+        return
+    with tempfile.TemporaryDirectory(prefix="whisper-ray-") as scratch:
+        merged = RunFolder(Path(scratch))
+        if is_checkpoint or (run and path == run.path):
+            checkpoint = _checkpoint(path, run, terminal)
+            assert run is not None
+            terminal.begin(f"Joining the shards of update {checkpoint.step:,}")
+            _from_checkpoint(run, checkpoint, merged, terminal)
+            yield Weights(str(merged.model), run, checkpoint.step)
+        elif adapter := _adapter(name, path):
+            terminal.begin("Merging the adapter")
+            _from_adapter(adapter, merged)
+            yield Weights(str(merged.model))
+        else:
+            yield Weights(name)
+
+
+def config_of(run: RunFolder) -> Config:
+    return load_config(yaml.safe_load(run.config.read_bytes()))
+
+
+def _run_at(path: Location) -> RunFolder | None:
+    try:
+        return run if (run := RunFolder(path)).record.is_file() else None
+    except OSError as error:
+        raise UserError(f"model={path} cannot be reached: {error}\nCheck the address.") from None
+
+
+def _checkpoint(path: Location, run: RunFolder | None, terminal: Terminal) -> Checkpoint:
+    if not run:
+        raise UserError(f"model={path} is a checkpoint outside its run's folder. Put it back.")
+    is_run = path == run.path
+    found = (
+        latest_checkpoint(run.checkpoints, terminal.warn) if is_run else verified_checkpoint(path)
+    )
+    if not found:
+        kept = ", ".join(
+            sorted(file.parent.name for file in run.checkpoints.glob("*/manifest.json"))
+        )
+        raise UserError(f"model={path} has no whole checkpoint. The run lists: {kept or 'none'}.")
+    return found
+
+
+def _from_checkpoint(
+    run: RunFolder, checkpoint: Checkpoint, merged: RunFolder, terminal: Terminal
+) -> None:
+    from whisper_ray.training import export, shards
+
+    config, identity = config_of(run), (run.read_record() or {})["identity"]
+    # The finished model knows its language or document ids. Without it, the corpora must tell.
+    finished = load_config(config, {"model": str(run.model)})
+    task = create_task(finished) if run.has_model() else Material.load(config, terminal).task
+    base = ModelFiles.find(str(config.model)) if config.lora.rank else task.model
+    expected = identity.get("the base model's fingerprint")
+    if expected and base.name == config.model and base.fingerprint() != expected:
+        raise UserError(
+            f"{base.name} is no longer the model that {run.path} began from. Restore it."
+        )
+    read = shards.reader(checkpoint)
+    weights = base.folder_with_weights()
+    export.save_model(task.network(), weights, config, lambda n: read(f"weight/{n}"), merged)
+
+
+def _adapter(name: str, path: Location) -> Location | None:
+    folder = path if path.exists() else ModelFiles.find(name).folder()
+    if (folder / "config.json").is_file() or not (folder / "adapter_config.json").is_file():
+        return None
+    return folder if path.exists() else ModelFiles(name).fetch(["adapter_*"])
+
+
+def _from_adapter(folder: Location, merged: RunFolder) -> None:
+    import peft
+
+    from whisper_ray.training import export
+
+    if not (base := read_json(folder / "adapter_config.json").get("base_model_name_or_path")):
+        raise UserError(f"{folder / 'adapter_config.json'} names no base model. Add its name.")
+    config = load_config({"model": base})
+    task = create_task(config)
+    network, weights = task.network(), task.model.folder_with_weights()
+    with local_copy(folder) as local:
+        model = peft.PeftModel.from_pretrained(network.load(weights).float(), str(local))
+    export.save_model(network, weights, config, model.merge_and_unload().get_parameter, merged)
