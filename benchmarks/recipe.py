@@ -70,11 +70,13 @@ def train(args):
     cache = str(args.output / "cache" / "features.arrow")
     rows = rows.map(prepare, remove_columns=rows.column_names, cache_file_name=cache)
     timing = Timing()
-    hf.Seq2SeqTrainer(
+    trainer = hf.Seq2SeqTrainer(
         model,
         hf.Seq2SeqTrainingArguments(
             args.output,
             per_device_train_batch_size=args.batch_size,
+            per_device_eval_batch_size=args.batch_size,
+            predict_with_generate=True,
             learning_rate=args.learning_rate,
             warmup_steps=0.1,
             num_train_epochs=1,
@@ -87,7 +89,13 @@ def train(args):
         collate,
         rows.with_format("torch") if args.language else rows,
         callbacks=[timing],
-    ).train()
+    )
+    if args.evaluate:
+        written = trainer.predict(trainer.train_dataset).predictions
+        written[written < 0] = processor.tokenizer.pad_token_id
+        texts = processor.batch_decode(written, skip_special_tokens=True)
+        return {"texts": [text.strip() for text in texts]}
+    trainer.train()
     model.save_pretrained(args.output / "model")
     processor.save_pretrained(args.output / "model")
     return {"step_seconds": timing.clock.seconds}
@@ -101,6 +109,7 @@ if __name__ == "__main__":
     parser.add_argument("--batch-size", type=int, required=True)
     parser.add_argument("--learning-rate", type=float, required=True)
     parser.add_argument("--updates", type=int, default=-1, help="in place of one epoch")
+    parser.add_argument("--evaluate", action="store_true", help="generate, and train nothing")
     parser.add_argument("--language", help="for Whisper")
     parser.add_argument("--max-tokens", type=int, help="for T5")
     with redirect_stdout(sys.stderr):

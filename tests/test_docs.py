@@ -10,6 +10,7 @@ from scripts.config_reference import reference
 from whisper_ray.config import load_config
 
 ROOT = Path(__file__).parents[1]
+JOBS = sorted(set(ROOT.glob("jobs/*.yaml")) - set(ROOT.glob("jobs/runtime-env*")))
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -17,7 +18,7 @@ def test_the_config_page_is_the_schemas():
     assert (ROOT / "docs/config.md").read_text() == reference()
 
 
-@pytest.mark.parametrize("job", sorted(ROOT.glob("jobs/*.yaml")), ids=lambda path: path.name)
+@pytest.mark.parametrize("job", JOBS, ids=lambda path: path.name)
 def test_ready_configs_load(job):
     config = load_config(job)
     assert config.model and config.output and config.data.train
@@ -27,7 +28,9 @@ def test_documented_commands_parse(monkeypatch):
     monkeypatch.chdir(ROOT)
     text = "".join(page.read_text() for page in PAGES).replace("\\\n", "")
     commands = re.findall(
-        r"^whisper-ray (?:demo|check|plan|train|tune|evaluate) (.*)", text, re.MULTILINE
+        rf"(?:^whisper-ray|-m whisper_ray) (?:{'|'.join(whisper_ray.__all__)}) (.*)",
+        text,
+        re.MULTILINE,
     )
     assert len(commands) > 5
     for command in commands:

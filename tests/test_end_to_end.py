@@ -9,6 +9,7 @@ from pathlib import Path
 
 import mlflow
 import psutil
+import pyarrow.parquet
 import pytest
 import ray
 import transformers
@@ -28,10 +29,11 @@ from tests.support import (
     write_tone,
 )
 from tests.training.reference import parity_settings, train_plainly
-from whisper_ray import audio, memory
+from whisper_ray import audio, memory, private
 from whisper_ray.config import load_config
 from whisper_ray.data import stream
 from whisper_ray.data.schedule import Schedule
+from whisper_ray.inference import running
 from whisper_ray.locations import local_copy, locate
 from whisper_ray.storage import RunFolder, read_json, read_json_lines, write_json_lines
 from whisper_ray.terminal import Terminal
@@ -253,6 +255,15 @@ def test_retrieval_is_learnt_extended_and_evaluated_from_its_folder(mt5, tmp_pat
     assert (scored["examples"], scored["metrics"]) == (24, pytest.approx(result["final"]))
     for row in read_json_lines(Path(scored["predictions_file"])):
         assert len(set(row["prediction"]) & {str(d["text_id"]) for d in documents}) == 10
+    assert (
+        scored["intervals"]["mrr"][0] <= scored["metrics"]["mrr"] <= scored["intervals"]["mrr"][1]
+    )
+
+    query = write_rows(tmp_path / "query.jsonl", [{"query": documents[0]["text"]}])
+    (found,) = whisper_ray.predict(model=tmp_path / "run", data={"input": query})["predictions"]
+    ids, scores = zip(*(entry.values() for entry in found["ranking"]), strict=True)
+    assert list(ids) == read_json_lines(Path(scored["predictions_file"]))[0]["prediction"]
+    assert found["text"] == ids[0] and list(scores) == sorted(scores, reverse=True)
 
 
 def test_our_ray_listens_on_loopback_and_runs_no_usage_module():
@@ -264,6 +275,7 @@ def test_our_ray_listens_on_loopback_and_runs_no_usage_module():
     assert sockets
     assert {s.laddr.ip for s in sockets} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert "UsageStatsHead" not in " ".join(commands)
+    assert private.autoscaler_refuses("nothing") is False  # its private names are still there
 
 
 def test_a_request_that_the_cluster_cannot_meet_fails_with_the_figures(mt5, tmp_path):
@@ -338,3 +350,12 @@ def test_a_stopped_sweep_goes_on_and_its_winner_can_be_repeated(mt5, tmp_path, m
     }
     (version,) = client.search_model_versions("name = 'tuned'")
     assert version.run_id == learning[0]["mlflow_run_id"]
+
+
+def test_ray_predicts_from_parquet_what_one_process_does(whisper, tmp_path, monkeypatch):
+    rows = [{"audio": {"bytes": Path(clip["path"]).read_bytes()}} for clip in demo_clips(6)]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "a.parquet", 2)
+    settings = {"model": whisper, "data.input": tmp_path / "a.parquet", "eval.batch_size": 2}
+    spread = whisper_ray.predict(settings)["predictions"]
+    monkeypatch.setattr(running, "running_ray", lambda: False)
+    assert len(spread) == 6 and whisper_ray.predict(settings)["predictions"] == spread

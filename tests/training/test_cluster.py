@@ -1,9 +1,23 @@
+import re
+from contextlib import nullcontext
+from dataclasses import replace
+
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import whisper_ray
+from tests.support import task_for
+from whisper_ray import private
+from whisper_ray.config import load_config
+from whisper_ray.data.index import Index
 from whisper_ray.errors import UserError
+from whisper_ray.terminal import Terminal
+from whisper_ray.training import muster, reach
 from whisper_ray.training.cluster import Cluster, Node, place
+from whisper_ray.training.lasting import lasting_output
+from whisper_ray.training.outcome import bottleneck
 
 nodes = st.lists(st.builds(Node, st.integers(1, 96), st.integers(0, 8)), min_size=1, max_size=5)
 
@@ -27,3 +41,82 @@ def test_trainers_always_fit_and_leave_room_for_a_data_task(nodes, workers, on_g
 
 def test_one_trainer_on_two_cores_uses_both():
     assert place(Cluster([Node(2, 0)], is_local=True), 1, "cpu").threads == 2
+
+
+HEAD, GPU, CPU = Node(2, 0, "head", is_head=True), Node(16, 2, "gpu"), Node(8, 0, "cpu")
+
+
+def test_data_tasks_keep_to_the_cpu_nodes_and_grow_with_them():
+    cluster = Cluster([HEAD, GPU, CPU], is_local=False)
+    placement = place(cluster, 2, "cuda")
+    options, at_once = placement.data_task(cluster)
+    assert options["label_selector"] == {"ray.io/node-id": "!in(head,gpu)"}
+    assert placement.data_task(Cluster([HEAD, GPU, CPU, CPU], False))[1] == 2 * at_once
+    assert place(Cluster([HEAD, GPU], False), 2, "cuda").apart is None  # a head is not enough
+
+
+def test_nodes_can_state_their_roles():
+    cluster = Cluster([HEAD, Node(4, 0, trainers=1), Node(8, 0, decoders=8)], is_local=False)
+    placement = place(cluster, 1, "cpu")
+    assert (placement.resources["trainer"], placement.threads) == (1, 4)
+    assert placement.data_task(cluster)[0] == {"num_cpus": 1, "resources": {"decoder": 1}}
+
+
+def test_each_node_is_asked_only_for_what_its_role_needs(mt5, tmp_path, monkeypatch):
+    cluster = Cluster([replace(node, name=node.id) for node in (HEAD, GPU, CPU)], is_local=False)
+    index = Index(tmp_path, pa.table({"audio": [str(tmp_path / "gone.wav")]}), [], "")
+
+    def from_elsewhere(visit, nodes):
+        visit.mark.unlink()
+        return {node: visit(node.id) for node in nodes}
+
+    monkeypatch.setattr(reach, "on_nodes", from_elsewhere)
+    with pytest.raises(UserError) as error:
+        reach.require_reach(cluster, "cuda", task_for(mt5), [index], tmp_path, Terminal())
+    assert re.findall("The node (.*?):", str(error.value)) == [
+        "gpu cannot share the output",
+        "cpu cannot read the data",
+    ]
+
+
+def test_an_output_in_a_jobs_working_folder_is_refused(tmp_path, monkeypatch):
+    (copy := tmp_path / "working_dir_files/_ray_pkg_1").mkdir(parents=True)
+    monkeypatch.chdir(copy)
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", '{"runtime_env": {"working_dir": "gcs://a"}}')
+    with pytest.raises(UserError, match="which Ray deletes"):
+        whisper_ray.train(output="runs/a")
+    warnings = []
+    lasting_output(load_config("output=s3://bucket/run"), warnings.append)
+    assert "set mlflow.uri" in warnings[0]
+
+
+@pytest.mark.parametrize(("limit", "workers", "held"), [(4, 3, 3), (2, 3, None), (0, 1, 0)])
+def test_an_autoscaler_is_waited_for_until_it_refuses(monkeypatch, limit, workers, held):
+    nodes, asked, said = [replace(HEAD, is_managed=True)], [], []
+
+    def autoscale(kind):
+        can = kind == "GPU" and len(asked[-1]) <= limit
+        nodes.extend([Node(4, 1)] * can)
+        return not can
+
+    monkeypatch.setattr(Cluster, "now", lambda: Cluster(nodes, is_local=False))
+    monkeypatch.setattr("ray.util.placement_group", asked.append)
+    monkeypatch.setattr("ray.util.remove_placement_group", lambda group: None)
+    monkeypatch.setattr(private, "autoscaler_refuses", autoscale)
+    for name in ("_POLL_S", "_REFUSED_AFTER_S"):
+        monkeypatch.setattr(muster, name, 0)
+    with (
+        pytest.raises(UserError, match=r"needs 3 x GPU\. The cluster has 1")
+        if held is None
+        else nullcontext()
+    ):
+        muster.muster(load_config({"workers": workers}), 1, said.append)
+        assert Cluster.now().gpus == held
+    assert said[0] == "Waiting for the autoscaler: 1 x GPU, of which it has 0."
+
+
+def test_a_run_says_whether_data_was_its_limit():
+    first = {"seconds": 9, "data_wait": 8, "data_seconds": 1}  # which waits for the stream's start
+    for wait, limit in [(0.0, "compute"), (1.0, "data")]:
+        row = {"seconds": 0.5 + wait, "data_wait": wait, "data_seconds": 1.5}
+        assert bottleneck([first, row]) == {"limited_by": limit, "data_cpus_per_trainer": 3}

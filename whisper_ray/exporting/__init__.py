@@ -22,8 +22,8 @@ _TOLERANCE = {
     "float32": 0.01,
     "float16": 0.05,
     "bfloat16": 0.25,
-    "int8": 0.35,
-    "int8_float16": 0.35,
+    "int8": 0.25,
+    "int8_float16": 0.25,
 }
 
 

@@ -57,7 +57,7 @@ def write(task: Task, source: Path, folder: Path, quantization: str) -> None:
 
 
 def outputs(probe: Probe, folder: Path) -> dict[Any, np.ndarray]:
-    """The log-probability of each of the target's tokens, from the folder's own files."""
+    """Log-probabilities at each of the target's positions, from the folder's own files."""
     import ctranslate2
 
     labels = probe.labels
@@ -88,5 +88,7 @@ def outputs(probe: Probe, folder: Path) -> dict[Any, np.ndarray]:
         suppress_tokens=[],
         return_logits_vocab=True,
     )
-    logits = np.array(result.logits[0][0]).ravel()
-    return {len(prompt) - 1: logits - np.logaddexp.reduce(logits)}
+    # The words in a prompt are forced, and each of them has its logits too.
+    places = range(probe.inputs["prompts"].shape[1] + 1, len(prompt))
+    steps = zip(places, (np.array(logits).ravel() for logits in result.logits[0]), strict=False)
+    return {at: logits - np.logaddexp.reduce(logits) for at, logits in steps}
