@@ -164,7 +164,8 @@ class Foreman:
         if trial.kind == "speed" and trial.examples_per_second:
             facts = [f"{trial.examples_per_second:.1f} examples a second"]
         state = f" {trial.status.replace('running', 'interrupted')}" * has_ended
-        line = f"Trial {trial.number}{state} at {trial.examples_seen:,} examples"
+        seen = trial.examples_seen if has_ended else scores.get("examples", 0)
+        line = f"Trial {trial.number}{state} at {seen:,} examples"
         return ", ".join([line, *facts]) + (f". {trial.reason}" if trial.reason else "")
 
     def tidy(self, only_finished: bool = False) -> None:
