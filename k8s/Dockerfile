@@ -15,7 +15,9 @@ COPY pyproject.toml README.md /src/
 COPY whisper_ray /src/whisper_ray
 RUN pip install --no-cache-dir --no-deps /src
 
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+ARG GIT_COMMIT=""
+ENV GIT_COMMIT=$GIT_COMMIT \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 1000
 WORKDIR /home/ray

@@ -96,3 +96,15 @@ def test_a_bad_store_is_named_without_its_password():
         Tracker(Address("nosuch://me:hunter2@store/runs", "test", "run", "k"), warn=pytest.fail)
     assert "hunter2" not in str(error.value)
     assert without_secrets("https://a:p@ss@host/x?token=1") == "https://host/x"
+    assert without_secrets("postgresql://me:ab/cd@host/db") == "postgresql://host/db"
+    assert without_secrets("sqlite:////home/a@b/mlflow.db") == "sqlite:////home/a@b/mlflow.db"
+
+
+def test_a_store_that_refuses_files_still_gets_the_rest(address, monkeypatch):
+    monkeypatch.setattr(tracker, "SEND_EVERY_S", 0.01)
+    sender = Tracker(address, (warnings := []).append)
+    sender.request(lambda run: 1 / 0)
+    sender.log(1, {"loss": 1.0})
+    assert not sender.close("FINISHED", patience=60)
+    assert (runs_at(address)[0].info.status, steps_at(address)) == ("FINISHED", [1])
+    assert "refused a part" in warnings[-1]

@@ -1,6 +1,7 @@
 """`predict`, `evaluate`, `export` and the report, in this process. test_end_to_end.py adds Ray."""
 
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -79,6 +80,11 @@ def test_a_folder_of_audio_gets_a_file_each(whisper, tmp_path):
     result = whisper_ray.predict(settings, output=tmp_path / "out")
     assert [row["id"] for row in result["predictions"]] == ["0/a.opus", "1/a.opus"]
     assert [Path(file).name for file in result["files"]] == ["0_a.vtt", "1_a.vtt"]
+    with pytest.raises(UserError, match=r"0_a\.vtt exists already"):
+        whisper_ray.predict(settings, data={"input": clip["path"]}, output=result["files"][0])
+    os.utime(tmp_path / "in/0/a.opus", (0, 0))
+    with pytest.raises(UserError, match="a change in the files of audio"):
+        whisper_ray.predict(settings, output=tmp_path / "out")
     assert file_names(["../../x.wav", "X.mp3", "/"]) == ["x", "X-2", "audio"]
 
 
@@ -99,7 +105,7 @@ def test_a_stopped_job_goes_on_where_it_was(lora_run, tmp_path, monkeypatch):
         whisper_ray.predict(settings, output=tmp_path / "out")
     whisper_ray.predict(settings, output=tmp_path / "out")
     assert read_json_lines(tmp_path / "out/predictions.jsonl") == unbroken and len(seen) == 4
-    with pytest.raises(UserError, match="with another setting"):
+    with pytest.raises(UserError, match="a change in the settings"):
         whisper_ray.predict(settings, "eval.beams=2", output=tmp_path / "out")
 
 
@@ -110,6 +116,7 @@ def test_a_run_its_checkpoint_and_its_adapter_are_one_model(lora_run, mt5, tmp_p
     for model in (lora_run, lora_run / "checkpoints/step-000000002", unfinished, adapter):
         path = whisper_ray.export(model=model, export={"to": tmp_path / "out"})["path"]
         assert largest_gap(saved_weights(path), expected) < 1e-6
+        assert json.loads(Path(path, "whisper_ray.json").read_text())["prefix"] == "say: "
     earlier = whisper_ray.export(model=lora_run / "checkpoints/step-000000001", export={"to": path})
     assert earlier["step"] == 1 and largest_gap(saved_weights(path), expected) > 1e-3
     assert "were not scored" in Path(path, "README.md").read_text()
@@ -123,6 +130,10 @@ def test_the_card_tells_the_data_and_scores_and_no_folder(lora_run, tmp_path, mo
     assert "3 rows of `pairs.jsonl`" in card and "| `lora.rank` | `2` |" in card
     assert f"| {loss:.3f} |" in card and str(lora_run.parents[1]) not in card
     assert not hub.called
+    with pytest.raises(UserError, match="is the model itself"):
+        whisper_ray.export(model=tmp_path / "a", export={"to": tmp_path / "a"})
+    with pytest.raises(UserError, match="began from"):
+        whisper_ray.export(lora_run / "config.yaml", export={"to": tmp_path / "b"})
     whisper_ray.export(model=lora_run, export={"to": tmp_path / "a", "push_to": "me/tuned"})
     hub().create_repo.assert_called_once_with("me/tuned", private=True, exist_ok=True)
     assert hub().upload_folder.call_args.kwargs["folder_path"] == tmp_path / "a"

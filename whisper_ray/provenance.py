@@ -1,5 +1,6 @@
 """What a colleague needs to repeat a run: the versions, and the commit that it started from."""
 
+import os
 import platform
 import subprocess
 from contextlib import suppress
@@ -16,6 +17,8 @@ def provenance() -> dict[str, str]:
     for name in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):  # a job may run from a copy of the source
             tags[f"version.{name}"] = metadata.version(name)
+    if commit := os.environ.get("GIT_COMMIT"):  # a job or an image has no repository
+        tags["mlflow.source.git.commit"] = commit
     with suppress(OSError, subprocess.SubprocessError):
         tags["mlflow.source.git.commit"] = _git("rev-parse", "HEAD")
         tags["git.dirty"] = str(bool(_git("status", "--porcelain", "--untracked-files=no"))).lower()

@@ -79,6 +79,8 @@ class RunFolder:
                 self.config,
                 self.metrics,
                 self.result,
+                self.report,
+                self.baseline,
                 self.model,
                 self.adapter,
                 self.checkpoints,

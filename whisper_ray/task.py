@@ -100,8 +100,8 @@ class Task(Protocol):
     def learn(self, index: Index, split: Split) -> None:
         """Takes from a split what the saved model must know, such as its language."""
 
-    def settings_to_share(self, index: Index) -> dict[str, Any]:
-        """Under which another model would be given this task's inputs as this one is."""
+    def settings_to_share(self, index: Index, rival: Any) -> dict[str, Any]:
+        """What another model must be told to do this task, unless it was tuned for its own."""
 
     def arrange(self, examples: list[Example], random: np.random.RandomState) -> list[Row]:
         """Lays one update's examples out in rows."""

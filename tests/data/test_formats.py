@@ -123,7 +123,7 @@ FORMATS = {
     },
     "kaldi": loose()
     | {"data/train/wav.scp": lines("{id} sox {id}.wav -r 8000 -t wav - |")}
-    | {"data/train/text": lines("{id}\t{text}")},
+    | {"data/train_dev/wav.scp": "unread", "data/train/text": lines("{id}\t{text}")},
     "kaldi segments": {"long.wav": wav(), "wav.scp": "r long.wav", "text": lines("{id} {text}")}
     | {"segments": lines("{id} r {start} {end}")},
     "lhotse cuts": {
@@ -140,7 +140,7 @@ FORMATS = {
     | {"a/c0.txt": "one\r\n".encode("utf-16"), "a/c1.wav.txt": "two,\ntoo", "a/._c0.wav": "x"},
     "webdataset": {
         "0.tar": tar({"../../c0.wav": CLIPS["c0"][1], "../../c0.txt": b"one"}),
-        "1.tar": tar({"c1.json": b'{"text": "two, too"}', "c1.wav": CLIPS["c1"][1]}),
+        "1.tar": tar({"c1.about.json": b'{"text": "two, too"}', "c1.wav": CLIPS["c1"][1]}),
     },
     "parquet": {"data/train-0-of-1.parquet": parquet(), "data/test-0-of-1.parquet": b"unread"},
 }
@@ -226,12 +226,12 @@ def test_cues_become_a_window_that_keeps_their_times(subtitles, tmp_path):
     np.testing.assert_allclose(load_sound(clip), LONG[RATE : int(5.5 * RATE)], atol=1e-4)
 
 
-def test_no_window_spans_a_rejected_cue_and_overlapping_cues_are_one(tmp_path):
-    spans = ["1 --> 2\na", "1.5 --> 3\nb", "3 --> x\nlost", "4 --> 5\nc"]
+def test_no_window_spans_a_rejected_cue_or_holds_an_overlap(tmp_path):
+    spans = ["1 --> 2\na", "1 --> 3\nb", "3 --> x\nlost", "4 --> 6\nc", "5 --> 7\nd"]
     index = speech_index(write(tmp_path, {"long.srt": "\n\n".join(spans), "long.wav": wav()}))
     assert [[c["text"] for c in cues] for cues in index.table["cues"].to_pylist()] == [
         ["a b"],
-        ["c"],
+        ["c", "d"],
     ]
     assert [reject[:2] for reject in index.rejects] == [(7, "malformed")]
 
@@ -268,6 +268,7 @@ def test_a_command_counts_only_if_it_just_decodes(command, meaning):
         ({"0.tar": gzip.compress(FORMATS["webdataset"]["0.tar"])}, "damaged or compressed"),
         ({"a.parquet": parquet()[:-9]}, "damaged Parquet"),
         (loose() | {"metadata.csv": lines("{id}|p225|{text}")}, "data.text_column=3"),
+        (loose() | {"metadata.csv": "c0|spk1|你好世界"}, "data.text_column=3"),
         ({"wav.scp": "a a.wav\na b.wav", "text": ""}, "line 2: a is also on line 1"),
         ({"train.csv.gz": gzip.compress(b"a.wav,b\n" + (b" " * 9999 + b"\n") * 4000)}, "200 times"),
         ({"train.csv": "a.wav," + "b" * textfile.LONGEST_LINE}, "line 1 is over"),
@@ -279,7 +280,7 @@ def test_what_cannot_be_read_is_refused_with_its_cause(files, message, tmp_path)
 
 
 def test_rows_that_point_nowhere_clear_are_rejected(tmp_path, monkeypatch):
-    write(tmp_path, loose("a/") | loose("b/") | {"long.wav": wav()})
+    write(tmp_path, loose("a/") | loose("b/") | {"a/long.wav": wav()})
     rows = [{"path": "c0"}, {"path": "c/c0.wav"}, {"path": "a/c0", "offset": 1500, "duration": 900}]
     monkeypatch.setattr(audio, "LONGEST_HOURS", 5 / 3600)
     table = write_rows(
@@ -332,3 +333,21 @@ def test_no_damage_causes_a_traceback(tmp_path_factory, name, data):
         assert str(folder) in str(error)
     else:
         assert all(clip["target"] and clip["length"] > 0 for clip in index.table.to_pylist())
+
+
+def test_a_missing_clip_is_not_replaced_by_a_namesake_and_is_seen_when_it_comes(tmp_path):
+    write(tmp_path, {"a/c0.wav": wav(), "a/test/c1.wav": wav(), "a/t.csv": lines("{id}.wav,x")})
+    assert [reject.reason for reject in speech_index(tmp_path / "a/t.csv").rejects] == ["missing"]
+    write(tmp_path, {"b/wavs/c0.wav": wav(), "b/t.csv": lines("{id}|x")})
+    assert len(speech_index(tmp_path / "b/t.csv")) == 1
+    assert len(speech_index(write(tmp_path, {"b/wavs/c1.wav": wav()}) / "b/t.csv")) == 2
+
+
+@pytest.mark.parametrize(("duration", "seconds"), [(8.6, 9), (9000, 9), (2, 2)])
+def test_rows_that_all_start_at_zero_are_whole_files_if_they_nearly_are(
+    duration, seconds, tmp_path
+):
+    write(
+        tmp_path, {"a.wav": wav(), "train.csv": f"path,text,start,duration\na.wav,x,0,{duration}"}
+    )
+    assert speech_index(tmp_path).hours == pytest.approx(seconds / 3600)

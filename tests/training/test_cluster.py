@@ -95,7 +95,7 @@ def test_an_autoscaler_is_waited_for_until_it_refuses(monkeypatch, limit, worker
     nodes, asked, said = [replace(HEAD, is_managed=True)], [], []
 
     def autoscale(kind):
-        can = kind == "GPU" and len(asked[-1]) <= limit
+        can = kind == "GPU" and sum(map(len, asked)) <= limit
         nodes.extend([Node(4, 1)] * can)
         return not can
 

@@ -96,7 +96,8 @@ def test_a_fault_in_every_trial_ends_the_sweep_early_and_is_tried_again(foreman_
 
 def test_time_runs_out_only_once_there_is_a_winner(foreman_of):
     results = iter([lambda _: {"status": "diverged"}, finished])
-    assert len(run_out(foreman_of("tune.minutes=1e-9"), lambda trial: next(results)(trial))) == 2
+    run_out(foreman := foreman_of("tune.minutes=1e-9"), lambda t: next(results, finished)(t))
+    assert [trial.kind for trial in foreman.ledger.trials] == ["learning"] * 2 + ["speed"] * 3
 
 
 def test_each_gpu_gets_a_trial(foreman_of):

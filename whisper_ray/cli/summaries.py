@@ -168,7 +168,7 @@ def evaluation(result: dict[str, Any]) -> str:
         )
         if rival and (change := rival["differences"].get(name)):
             theirs, by = (show_score(name, v) for v in (rival["metrics"][name], change["value"]))
-            line = f"{line:<44}against {theirs:>7}: {change['verdict']}, by {by}"
+            line = f"{line:<44} against {theirs:>7}: {change['verdict']}, a change of {by}"
             line += _span(name, change["interval"])
         lines.append(line)
     metric = result["metric"]
@@ -208,7 +208,7 @@ def prediction(result: dict[str, Any]) -> str:
     files = result["files"]
     more = f", and {len(files) - 1:,} more files beside it" * (len(files) > 1)
     left_out = f" {result['rejected']:,} rows were left out." * bool(result["rejected"])
-    return f"{len(result['predictions']):,} predictions are in {files[0]}{more}.{left_out}"
+    return f"The predictions are in {files[0]}{more}.{left_out}"
 
 
 def export(result: dict[str, Any]) -> str:

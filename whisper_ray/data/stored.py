@@ -50,6 +50,11 @@ def remembered(
     return index
 
 
+def state_of_audio(index: Index) -> str:
+    """It changes when any of the files does, which a fingerprint need not."""
+    return _state_of(_each_once(index, "audio"))
+
+
 def _folder() -> Path:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "whisper-ray")
     return Path(os.environ.get("WHISPER_RAY_CACHE") or usual, "indexes")
@@ -66,14 +71,15 @@ def _tables(path: Location) -> Iterable[str]:
 
 
 def _watched(index: Index) -> Iterable[str]:
-    for column in filter(index.has, ("audio", "file")):
-        for piece in _pieces(index.table[column]):
-            yield from filter(None, dict.fromkeys(piece))
+    yield from _each_once(index, "audio")
+    yield from _each_once(index, "file")
     yield from dict.fromkeys(path for r in index.rejects for path in (*r.watch, r.file) if path)
 
 
-def _pieces(column: pa.ChunkedArray, rows: int = 2**14) -> Iterable[list[str]]:
-    return (column.slice(start, rows).to_pylist() for start in range(0, len(column), rows))
+def _each_once(index: Index, column: str, rows: int = 2**14) -> Iterable[str]:
+    """Or nearly: a piece at a time, so as to hold few."""
+    for start in range(0, len(index) * index.has(column), rows):
+        yield from filter(None, dict.fromkeys(index.table[column].slice(start, rows).to_pylist()))
 
 
 def _state_of(paths: Iterable[str]) -> str:
@@ -86,7 +92,7 @@ def _state_of(paths: Iterable[str]) -> str:
         else:
             with suppress(OSError, ValueError):
                 status = os.stat(path)  # noqa: PTH116
-                state = status.st_size, status.st_mtime_ns, status.st_ino
+                state = status.st_size, status.st_mtime_ns
         digest.update(repr((path, state)).encode())
     return digest.hexdigest()
 

@@ -1,5 +1,7 @@
 """The `export` verb. A copy counts once it is loaded again, and agrees with its source."""
 
+import zlib
+from pathlib import Path
 from typing import Any
 
 from whisper_ray.config import Config, load_config
@@ -7,13 +9,14 @@ from whisper_ray.errors import RunError, UserError
 from whisper_ray.exporting import ctranslate, stock
 from whisper_ray.exporting.card import model_card
 from whisper_ray.exporting.probe import Probe
-from whisper_ray.locations import Location, local_copy
-from whisper_ray.storage import read_json, write_json
+from whisper_ray.locations import Location, local_copy, locate
+from whisper_ray.storage import RunFolder, read_json, write_json
+from whisper_ray.task import Task
 from whisper_ray.tasks import create_task
 from whisper_ray.terminal import Terminal
 from whisper_ray.training.export import appearing_whole
 from whisper_ray.training.lasting import lasting
-from whisper_ray.training.weights import plain_weights
+from whisper_ray.training.weights import Weights, config_of, plain_weights
 
 EXPORT_FORMAT = 1
 _RECORD = "export.json"
@@ -36,6 +39,7 @@ def export(config: Config, terminal: Terminal) -> dict[str, Any]:
         writer.require(task, settings.quantization)
         terminal.begin(f"Fetching {task.model.name}")
         source = task.model.folder_with_weights()
+        _refuse_a_likely_slip(config, weights, task, target)
         with appearing_whole(target) as folder:
             terminal.begin("Writing the model")
             writer.write(task, source, folder, settings.quantization)
@@ -58,6 +62,7 @@ def export(config: Config, terminal: Terminal) -> dict[str, Any]:
                 {
                     "version": EXPORT_FORMAT,
                     **result,
+                    "card": zlib.crc32((folder / "README.md").read_bytes()),
                     "files": sorted(file.name for file in folder.iterdir()),
                 },
             )
@@ -76,10 +81,23 @@ def _target(config: Config) -> Location:
             f"export.to={target} holds something else, which would be lost. Choose another."
         )
     if is_taken:
-        known = read_json(target / _RECORD).get("files", ())
+        record, card = read_json(target / _RECORD), target / "README.md"
+        known = record.get("files", ())
+        if card.exists() and zlib.crc32(card.read_bytes()) != record.get("card"):
+            raise UserError(f"{card} has been edited, and would be lost. Move it.")
         if added := sorted(f.name for f in target.iterdir() if f.name not in (*known, _RECORD)):
             raise UserError(f"export.to={target} holds {added[0]}, which would be lost. Move it.")
     return target
+
+
+def _refuse_a_likely_slip(config: Config, weights: Weights, task: Task, target: Location) -> None:
+    if task.model.name == str(target.resolve() if isinstance(target, Path) else target):
+        raise UserError(f"export.to={target} is the model itself. Choose another folder.")
+    run = RunFolder(locate(config.output)) if config.output and not weights.run else None
+    if run and run.config.exists() and config_of(run).model == task.model.name:
+        raise UserError(
+            f"model={config.model} is what {run.path} began from. Set model={run.path}."
+        )
 
 
 def _push(target: Location, repository: str, terminal: Terminal) -> str:

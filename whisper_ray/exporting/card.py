@@ -11,6 +11,7 @@ from whisper_ray.config.schema import ExportConfig
 from whisper_ray.metrics import show_score
 from whisper_ray.storage import read_json, read_json_lines
 from whisper_ray.task import Task
+from whisper_ray.tasks.speech.task import SpeechTask
 from whisper_ray.training.outcome import scores_at
 from whisper_ray.training.weights import Weights, config_of
 
@@ -25,13 +26,15 @@ _SETTINGS = (
 def model_card(task: Task, weights: Weights, settings: ExportConfig) -> str:
     """It names files and never their folders, since it may be published."""
     is_speech = task.name == "speech"
-    base = str(config_of(weights.run).model) if weights.run else weights.model
-    generation = task.model.read_json("generation_config.json") if is_speech else {}
+    base = str(config_of(weights.run).model) if weights.run else weights.base or task.model.name
+    generation = {}
+    if isinstance(task, SpeechTask):
+        generation = {"language": task.language, "task": "translate" * task.translates}
     front = {
         "library_name": "transformers" if settings.format == "hf" else "ctranslate2",
         "pipeline_tag": "automatic-speech-recognition" if is_speech else None,
         "base_model": base if _is_hub_id(base) else None,
-        "language": generation.get("language") and [generation["language"].strip("<|>")],
+        "language": generation.get("language") and [generation["language"]],
         "tags": ["whisper-ray"],
     }
     how = f"after {weights.step:,} updates of fine-tuning with" if weights.step else "exported by"

@@ -1,14 +1,17 @@
 """The `evaluate` verb."""
 
 import tempfile
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from whisper_ray.config import Config, load_config
 from whisper_ray.data.index import Index
+from whisper_ray.errors import UserError
 from whisper_ray.inference import running
 from whisper_ray.locations import Location
+from whisper_ray.metrics import scores_of
 from whisper_ray.reporting.analysis import Analysis
 from whisper_ray.reporting.page import of_evaluation, write_report
 from whisper_ray.storage import write_json_lines
@@ -33,24 +36,22 @@ class _Outcome:
 
 def evaluate(config: Config, terminal: Terminal) -> dict[str, Any]:
     output = lasting("output", config.output or tempfile.mkdtemp(prefix="whisper-ray-evaluate-"))
-    with plain_weights(config.model, terminal) as weights:
-        if not (name := config.eval.against):
-            return _conclude(
-                config, _score(config, weights.model, output, terminal), None, output, terminal
-            )
-        with plain_weights(name, terminal) as other:
-            create_task(load_config(config, {"model": other.model}))  # a wrong name fails now
-            ours = _score(config, weights.model, output, terminal)
-            # A base model is told what the tuned one knows of the task.
-            alike = load_config(config, ours.task.settings_to_share(ours.index))
-            return _conclude(
-                config, ours, _score(alike, other.model, output, terminal), output, terminal
-            )
+    with ExitStack() as stack:
+        names = [config.model, *filter(None, [config.eval.against])]
+        models = [stack.enter_context(plain_weights(name, terminal)).model for name in names]
+        tasks = [create_task(load_config(config, {"model": model})) for model in models]
+        if len({task.name == "speech" for task in tasks}) > 1:
+            raise UserError(f"eval.against={names[1]} is for another task. Give a like model.")
+        ours, rival = _score(config, tasks[0], output, terminal), None
+        if config.eval.against:
+            alike = load_config(config, ours.task.settings_to_share(ours.index, tasks[1]))
+            task = create_task(load_config(alike, {"model": models[1]}))
+            rival = _score(alike, task, output, terminal)
+    return _conclude(config, ours, rival, output, terminal)
 
 
-def _score(config: Config, model: str, output: Location, terminal: Terminal) -> _Outcome:
-    config = load_config(config, {"model": model})
-    task, progress = create_task(config), Progress(terminal)
+def _score(config: Config, task: Task, output: Location, terminal: Terminal) -> _Outcome:
+    config, progress = load_config(config, {"model": task.model.name}), Progress(terminal)
     index = load_held_out(config, task, terminal)
     config = running.planned(config, task, index, terminal)
     output.mkdir(parents=True, exist_ok=True)
@@ -77,10 +78,12 @@ def _conclude(
         "predictions_file": str(output / "evaluation.jsonl"),
         "warnings": ours.scored.remarks,
     }
-    other = rival and Analysis(ours.task, rival.index, rival.scored.predictions, config.eval.metric)
-    if rival and other:
+    other = None
+    if rival:
+        other = Analysis(ours.task, rival.index, rival.scored.predictions, config.eval.metric)
         write_json_lines(output / "evaluation-against.jsonl", rival.scored.predictions)
-        result["against"] = {"model": config.eval.against, "metrics": rival.scored.metrics}
+        theirs = rival.scored.metrics | scores_of(other.tallies)
+        result["against"] = {"model": config.eval.against, "metrics": theirs}
         result["against"] |= other.summary() | {"differences": analysis.differences_from(other)}
     page = partial(of_evaluation, config, analysis, other, result)
     return result | {"report": write_report(output / "evaluation.html", page, terminal.warn)}

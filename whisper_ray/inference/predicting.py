@@ -3,6 +3,7 @@
 import re
 import tempfile
 import time
+from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from whisper_ray import storage
 from whisper_ray.config import Config, load_config
 from whisper_ray.data.index import Index
+from whisper_ray.data.stored import state_of_audio
 from whisper_ray.errors import Interrupted, UserError
 from whisper_ray.inference import formats, running
 from whisper_ray.locations import Location, remove_folder
@@ -38,6 +40,7 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
     file = output if output and output.suffix.lower()[1:] in formats.KINDS else None
     usual = file.suffix.lower()[1:] if file else "jsonl" if output else "txt"
     kind = usual if config.predict.format == "auto" else config.predict.format
+    config = load_config(config, {"predict.format": kind})
     if config.predict.timestamps == "auto":
         config = load_config(config, {"predict.timestamps": kind in formats.SUBTITLES})
 
@@ -48,17 +51,25 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
         _require_a_place(kind, task, len(index), has_folder=bool(output and not file))
         folder = file.parent / f".{file.name}.progress" if file else output
         folder = folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        ids = index.table["id"].to_pylist()
+        places = [file] * len(ids) if file else _places(ids, kind, output) if output else []
+        if file and file.exists():
+            raise UserError(f"{file} exists already. Remove it, or choose another output.")
         with locked(folder):
             work = _Work(config, task, index, folder, terminal)
+            work.open(places)
             work.finish(can_resume=bool(output))
-        predictions = work.predictions()
-        files = _write(predictions, kind, output, is_file=bool(file)) if output else []
+        predictions, files = work.predictions(), defaultdict(list)
+        for position, row in predictions.items() if places else ():
+            files[places[position]].append(row)
+        for place, rows in files.items():
+            storage.write_text(place, formats.render(rows, kind))
         if file:
             remove_folder(folder)
         elif output:
             storage.write_json_lines(output / "rejected.jsonl", work.rejects())
     return {
-        "predictions": predictions,
+        "predictions": list(predictions.values()),
         "format": kind,
         "files": list(map(str, files)),
         "rejected": len(work.rejects()),
@@ -73,8 +84,12 @@ class _Work:
     ) -> None:
         self._config, self._task, self._index = config, task, index
         self._folder, self._terminal, self._progress = folder, terminal, Progress(terminal)
-        if config.output:
-            self._claim_folder()
+
+    def open(self, places: list[Location]) -> None:
+        """`places` are the files that will be written."""
+        folder = self._folder
+        if places:
+            self._claim_folder(places)
         earlier = storage.read_json_lines(folder / "done.jsonl")
         self._done = {row.pop("position"): row for row in map(dict, earlier)}
         self._journal, self._flushed = (
@@ -82,9 +97,9 @@ class _Work:
             time.monotonic(),
         )
 
-    def _claim_folder(self) -> None:
+    def _claim_folder(self, places: list[Location]) -> None:
         config, record, index = self._config, self._folder / "predict.json", self._index
-        identity = {
+        identity: dict[str, Any] = {
             "format": PREDICTION_FORMAT,
             "model": self._task.model.fingerprint(),
             "input": [
@@ -93,25 +108,22 @@ class _Work:
                 index.facts.get("translated"),
             ],
             "settings": [config.eval.beams, config.eval.max_tokens, config.predict.timestamps],
-            "text": [config.text.model_dump(), config.retrieval.beams],
+            "text settings": [config.text.model_dump(), config.retrieval.beams],
         }
-        if not record.exists():
-            ours = (
-                "run.json",
-                "done.jsonl",
-                "rejected.jsonl",
-                "predictions.jsonl",
-                "predictions.txt",
-            )
-            if taken := [name for name in ours if (self._folder / name).exists()]:
-                raise UserError(f"output={config.output} already holds {taken[0]}. Choose another.")
-            storage.write_json(record, identity)
-        stored = storage.read_json(record)
+        identity["files of audio"] = state_of_audio(index)
+        stored = storage.read_json(record) if record.exists() else identity
+        if config.predict.format not in stored.get("formats", ()):
+            ours = () if record.exists() else ("run.json", "done.jsonl", "rejected.jsonl")
+            for taken in dict.fromkeys([*places, *(self._folder / name for name in ours)]):
+                if taken.exists():
+                    raise UserError(f"{taken} exists already. Remove it, or choose another output.")
         if changed := [key for key, value in identity.items() if stored.get(key) != value]:
             raise UserError(
-                f"{self._folder} holds predictions with another {changed[0].removesuffix('s')}. "
+                f"{self._folder} holds other predictions: there is a change in the {changed[0]}. "
                 "Remove it, or choose another output."
             )
+        written = {*stored.get("formats", ()), config.predict.format}
+        storage.write_json(record, identity | {"formats": sorted(written)})
 
     def finish(self, can_resume: bool) -> None:
         if len(self._done) == len(self._index):
@@ -147,9 +159,15 @@ class _Work:
             self._journal.flush()
             self._flushed = time.monotonic()
 
-    def predictions(self) -> list[dict[str, Any]]:
-        ids = self._index.table["id"].to_pylist()
-        return [{"id": ids[position], **self._done[position]} for position in sorted(self._done)]
+    def predictions(self) -> dict[int, dict[str, Any]]:
+        """By position."""
+        ids, lost = self._index.table["id"].to_pylist(), len(self._index) - len(self._done)
+        if not self._done or lost > max(1, self._config.data.max_rejected * len(ids)):
+            raise UserError(
+                f"{lost:,} of {len(ids):,} files are damaged. {self.rejects()[-1]['detail']}.\n"
+                "Copy them again, or raise data.max_rejected."
+            )
+        return {at: {"id": ids[at], **self._done[at]} for at in sorted(self._done)}
 
     def rejects(self) -> list[dict[str, Any]]:
         skipped = sorted(self._progress.skipped["input"])
@@ -168,19 +186,10 @@ def _require_a_place(kind: str, task: Task, rows: int, has_folder: bool) -> None
         )
 
 
-def _write(
-    rows: list[dict[str, Any]], kind: str, output: Location, is_file: bool
-) -> list[Location]:
-    if is_file:
-        parts = {output: rows}
-    elif kind in formats.SUBTITLES:
-        names = file_names([row["id"] for row in rows])
-        parts = {output / f"{name}.{kind}": [row] for name, row in zip(names, rows, strict=True)}
-    else:
-        parts = {output / f"predictions.{kind}": rows}
-    for file, own in parts.items():
-        storage.write_text(file, formats.render(own, kind))
-    return list(parts)
+def _places(ids: list[str], kind: str, folder: Location) -> list[Location]:
+    if kind in formats.SUBTITLES:
+        return [folder / f"{name}.{kind}" for name in file_names(ids)]
+    return [folder / f"predictions.{kind}"] * len(ids)
 
 
 def file_names(ids: list[str]) -> list[str]:

@@ -16,7 +16,7 @@ from whisper_ray.terminal import Terminal
 from whisper_ray.training.cluster import running_ray
 from whisper_ray.training.events import Event
 from whisper_ray.training.job import Job
-from whisper_ray.training.planning import blueprint_of
+from whisper_ray.training.planning import blueprint_of, fetch
 from whisper_ray.training.recovery import Crash
 from whisper_ray.training.survey import survey
 
@@ -46,9 +46,7 @@ def planned(config: Config, task: Task, index: Index, terminal: Terminal) -> Con
     blueprint = blueprint_of(task, config.model_copy(update={"task": task.name}))
     is_one = len(index) == 1
     hardware = this_machine(config.device != "cpu") if is_one else survey(config, terminal.say)
-    if not hardware.has_ray:
-        terminal.begin(f"Fetching {task.model.name}")
-        task.model.folder_with_weights()
+    fetch(task, hardware, terminal)
     return plan_evaluation(config, blueprint, longest_in(task, index, blueprint.longest), hardware)
 
 

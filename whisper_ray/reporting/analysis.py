@@ -13,6 +13,7 @@ from whisper_ray.reporting import words
 from whisper_ray.task import Task
 
 _RESAMPLES = 1000
+_FEWEST_ROWS = 10  # for a verdict
 _SECONDS, _TOKENS = (3, 6, 12, 30), (16, 32, 64, 128, 256)
 
 
@@ -40,7 +41,8 @@ class Analysis:
 
     @cached_property
     def intervals(self) -> dict[str, list[float]]:
-        return {name: _interval(_resampled(tally)) for name, tally in self.tallies.items()}
+        tallies = self.tallies if len(self.rows) > 1 else {}
+        return {name: _interval(_resampled(tally)) for name, tally in tallies.items()}
 
     def differences_from(self, other: "Analysis") -> dict[str, dict[str, Any]]:
         """Both are scored on the same resamples of the rows that both have."""
@@ -56,9 +58,9 @@ class Analysis:
             )
             low, high = _interval(_resampled(a) - _resampled(b))
             is_better = (high < 0) == (name in LOWER_IS_BETTER)
-            verdict = (
-                "not clearly different" if low <= 0 <= high else "better" if is_better else "worse"
-            )
+            verdict = "better" if is_better else "worse"
+            if low <= 0 <= high or len(pairs) < _FEWEST_ROWS:
+                verdict = "not clearly different"
             differences[name] = {
                 "value": a.score() - b.score(),
                 "interval": [low, high],

@@ -7,7 +7,7 @@ from pathlib import Path
 from whisper_ray.config import Config
 from whisper_ray.locations import Location
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^/\s:]*:[^\s\"']*|[^/\s]*)@")  # a password may hold a /
 _SECRET_OPTION = re.compile(
     r"(?i)([?&][\w.-]*(?:token|secret|key|pass|pwd|sig|credential)[\w.-]*=)[^&\s\"']+"
 )
@@ -27,7 +27,7 @@ def sqlite_file(uri: str) -> Path | None:
 
 
 def without_secrets(uri: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", uri)
+    return re.sub(r"(?<=://)(?:[^/:]*:.*|[^/]*)@", "", uri).partition("?")[0]
 
 
 def scrubbed(text: str) -> str:

@@ -11,6 +11,7 @@ from whisper_ray.tracking.store import Address, Point, StoredRun
 
 SEND_EVERY_S = 5.0
 _POINTS_PER_REQUEST = 1000  # MLflow's limit
+_TRIES = 3
 
 Request = Callable[[StoredRun], None]
 
@@ -25,6 +26,7 @@ class Tracker:
         self._requests: deque[Request] = deque()
         self._status: str | None = None
         self._trouble: str | None = None
+        self._refusals, self._is_whole = 0, True
         self._answered = time.monotonic()
         self._hurry, self._given_up = threading.Event(), False
         if not address.uri.startswith(("http://", "https://")):
@@ -57,7 +59,7 @@ class Tracker:
         while self._sender.is_alive() and time.monotonic() - self._answered < patience:
             self._sender.join(0.05)
         self._given_up = self._sender.is_alive()
-        return not self._given_up
+        return self._is_whole and not self._given_up
 
     def _keep_sending(self) -> None:
         while not self._given_up:
@@ -90,11 +92,23 @@ class Tracker:
                 for _ in range(count):
                     self._points.popleft()
             if self._requests:
-                self._requests[0](run)
-                self._requests.popleft()
+                self._send_request(run)
             elif count < _POINTS_PER_REQUEST and not self._status:
                 break  # a fast run always has another point
             self._answered = time.monotonic()
+
+    def _send_request(self, run: StoredRun) -> None:
+        """Before each try the store has answered, so one that keeps failing is being refused."""
+        try:
+            self._requests[0](run)
+        except Exception as error:
+            self._refusals += 1
+            if self._refusals < _TRIES:
+                raise
+            self._is_whole = False
+            self._warn(f"MLflow refused a part of the record: {self._reason(error)}.")
+        self._refusals = 0
+        self._requests.popleft()
 
     def _reason(self, error: Exception) -> str:
         uri = self._address.uri

@@ -65,6 +65,7 @@ class Crew:
         self._group: str | None = None
         self._crash: Crash | None = None
         self._shelf: Any = None
+        self._paused_at: int | None = None
         self._kills: dict[str, int] = {}
         self._done, self._phase = 0, _STARTING
 
@@ -75,7 +76,7 @@ class Crew:
 
     def begin(self, director: Director) -> None:
         self._director, self._restarts, self._stopping = director, 0, False
-        self._paused_at: int | None = None
+        self._paused_at = None
         self._diverged: Diverged | None = None
         self._heard = self._warned = time.monotonic()
         self._gaps: deque[float] = deque([0], maxlen=20)

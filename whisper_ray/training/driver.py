@@ -10,7 +10,6 @@ from whisper_ray.data.index import Index
 from whisper_ray.errors import Interrupted, UserError, did_you_mean
 from whisper_ray.locations import Location, with_retries
 from whisper_ray.planner import wording
-from whisper_ray.planner.hardware import Hardware
 from whisper_ray.storage import RunFolder, read_json, read_json_lines
 from whisper_ray.task import Task
 from whisper_ray.terminal import Terminal
@@ -30,7 +29,7 @@ from whisper_ray.training.job import (
 from whisper_ray.training.lasting import lasting_output
 from whisper_ray.training.lock import locked
 from whisper_ray.training.outcome import standings_in
-from whisper_ray.training.planning import plan_for, require_room
+from whisper_ray.training.planning import fetch, plan_for, require_room
 from whisper_ray.training.publishing import send_what_is_missing
 from whisper_ray.training.reach import require_reach
 from whisper_ray.training.recorder import Recorder
@@ -76,13 +75,6 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
                 raise Interrupted(_explain_stop(recorder.saved_step)) from None
             recorder.finish(time.monotonic() - started, director.restarts)
         return read_json(folder.result)
-
-
-def fetch(task: Task, hardware: Hardware, terminal: Terminal) -> None:
-    """On a cluster the trainers' nodes fetch their own copies, and this one may need none."""
-    if not hardware.has_ray:
-        terminal.begin(f"Fetching {task.model.name}")
-        task.model.folder_with_weights()
 
 
 def run_on_ray(job: Job, director: Director, log: Location, terminal: Terminal) -> None:

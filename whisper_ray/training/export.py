@@ -1,10 +1,12 @@
 """Writes `model/`, a plain Hugging Face folder, without ever holding the whole model."""
 
+import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -23,6 +25,8 @@ from whisper_ray.tasks.adapters import adapt, merged_weight
 from whisper_ray.training.engine import Read
 from whisper_ray.training.tensorfile import write_tensors
 
+TASK_FILES = ("generation_config.json", "whisper_ray.json")  # its language, prefix or document ids
+
 
 def save_model(network: Network, base: Path, config: Config, read: Read, run: RunFolder) -> None:
     """The base model, with the trained weights that `read` gives. They are asked for in order."""
@@ -36,6 +40,7 @@ def save_model(network: Network, base: Path, config: Config, read: Read, run: Ru
         with appearing_whole(run.adapter) as folder:
             adapted.save_pretrained(folder, save_embedding_layers=False)
             (folder / "README.md").unlink(missing_ok=True)  # an empty form
+            _add_task_files(network, model, folder)
     checksums: dict[str, int] = {}
 
     def weights() -> Iterator[Tensor]:
@@ -55,6 +60,14 @@ def save_model(network: Network, base: Path, config: Config, read: Read, run: Ru
         for name, weight in network.load(folder).named_parameters():
             if _checksum(weight) != checksums.get(name):
                 raise RunError(f"{name} changed on its way through {folder}. Check the disk.")
+
+
+def _add_task_files(network: Network, model: Any, adapter: Path) -> None:
+    with tempfile.TemporaryDirectory(prefix="whisper-ray-") as scratch:
+        network.save(model, Path(scratch))
+        for file in (Path(scratch, name) for name in TASK_FILES):
+            if file.exists():
+                shutil.copyfile(file, adapter / file.name)
 
 
 def _checksum(weight: Tensor) -> int:

@@ -1,7 +1,10 @@
 """On an autoscaling cluster, asks for a job's nodes before the job is planned for them."""
 
+import math
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 
 from whisper_ray import private
 from whisper_ray.config import Config
@@ -11,19 +14,22 @@ from whisper_ray.training.cluster import DECODER, TRAINER, Cluster
 _POLL_S = 1.0
 _REFUSED_AFTER_S = 12  # two of the autoscaler's rounds
 _REMIND_EVERY_S = 60
+_DECODER_PATIENCE_S = 300
 
 
 def muster(config: Config, trials: int, say: Callable[[str], None]) -> None:
     """Ray tells a driver nothing of the nodes that it could start, so the only way is to ask."""
     kinds = {"auto": ("GPU", TRAINER, "CPU"), "cuda": ("GPU",), "cpu": (TRAINER, "CPU")}
     count = trials * (1 if config.workers == "auto" else config.workers)
-    kind = next((kind for kind in kinds[config.device] if _obtain(kind, 1, say)), None)
-    if kind == "CPU":
-        return
-    if kind and _obtain(kind, count, say):
-        if not Cluster.now().cpu_nodes("cuda" if kind == "GPU" else "cpu"):
-            _obtain(DECODER, 1, say)  # with none, the trainers' own nodes preprocess
-        return
+    with ExitStack() as held:  # or the first nodes would be idle, and go, before the last came
+        obtain = partial(_obtain, held, say)
+        kind = next((kind for kind in kinds[config.device] if obtain(kind, 1)), None)
+        if kind == "CPU":
+            return
+        if kind and obtain(kind, count - 1, already=1):
+            if not Cluster.now().cpu_nodes("cuda" if kind == "GPU" else "cpu"):
+                obtain(DECODER, 1, patience=_DECODER_PATIENCE_S)  # trainers can do without
+            return
     kind = kind or kinds[config.device][-1]
     raise UserError(
         f"The job needs {count} x {kind}. The cluster has {_held(kind):g}, and its autoscaler "
@@ -31,28 +37,35 @@ def muster(config: Config, trials: int, say: Callable[[str], None]) -> None:
     )
 
 
-def _obtain(kind: str, count: int, say: Callable[[str], None]) -> bool:
+def _obtain(
+    held: ExitStack,
+    say: Callable[[str], None],
+    kind: str,
+    more: int,
+    already: int = 0,
+    patience: float = math.inf,
+) -> bool:
     from ray.util import placement_group, remove_placement_group
 
-    if _held(kind) >= count:
+    if not more:
         return True
-    request = placement_group([{kind: 1}] * count)
-    hopeful, said = time.monotonic(), -float(_REMIND_EVERY_S)
-    try:
-        while (held := _held(kind)) < count:
+    with ExitStack() as request:
+        request.callback(remove_placement_group, placement_group([{kind: 1}] * more))
+        started = hopeful = time.monotonic()
+        count, said = already + more, -math.inf
+        while (has := _held(kind)) < count:
             now = time.monotonic()
             if now - said >= _REMIND_EVERY_S:
                 said = now
-                say(f"Waiting for the autoscaler: {count} x {kind}, of which it has {held:g}.")
+                say(f"Waiting for the autoscaler: {count} x {kind}, of which it has {has:g}.")
             if not private.autoscaler_refuses(kind):
                 hopeful = now
-            elif now - hopeful > _REFUSED_AFTER_S:
-                say(f"The autoscaler cannot give {count} x {kind}.")
+            if now - hopeful > _REFUSED_AFTER_S or now - started > patience:
+                say(f"The autoscaler did not give {count} x {kind}.")
                 return False
             time.sleep(_POLL_S)
-        return True
-    finally:
-        remove_placement_group(request)
+        held.push(request.pop_all())
+    return True
 
 
 def _held(kind: str) -> float:

@@ -78,3 +78,10 @@ def require_room(
         raise UserError(message)
     if free < report["disk_gib"]:
         terminal.warn(message)
+
+
+def fetch(task: Task, hardware: Hardware, terminal: Terminal) -> None:
+    """On a cluster the trainers' nodes fetch their own copies, and this one may need none."""
+    if not hardware.has_ray:
+        terminal.begin(f"Fetching {task.model.name}")
+        task.model.folder_with_weights()

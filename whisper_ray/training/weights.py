@@ -11,7 +11,7 @@ import yaml
 from whisper_ray.config import Config, load_config
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
-from whisper_ray.locations import Location, local_copy, locate
+from whisper_ray.locations import Location, copy_file, local_copy, locate
 from whisper_ray.storage import RunFolder, read_json
 from whisper_ray.tasks import create_task
 from whisper_ray.terminal import Terminal
@@ -24,6 +24,8 @@ class Weights(NamedTuple):
     """A Hub id, or a folder that transformers loads."""
     run: RunFolder | None = None
     step: int | None = None
+    base: str | None = None
+    """Of an adapter."""
 
 
 @contextmanager
@@ -47,8 +49,7 @@ def plain_weights(name: str | None, terminal: Terminal) -> Iterator[Weights]:
             yield Weights(str(merged.model), run, checkpoint.step)
         elif adapter := _adapter(name, path):
             terminal.begin("Merging the adapter")
-            _from_adapter(adapter, merged)
-            yield Weights(str(merged.model))
+            yield Weights(str(merged.model), base=_from_adapter(adapter, merged))
         else:
             yield Weights(name)
 
@@ -103,10 +104,10 @@ def _adapter(name: str, path: Location) -> Location | None:
     folder = path if path.exists() else ModelFiles.find(name).folder()
     if (folder / "config.json").is_file() or not (folder / "adapter_config.json").is_file():
         return None
-    return folder if path.exists() else ModelFiles(name).fetch(["adapter_*"])
+    return folder if path.exists() else ModelFiles(name).fetch(["adapter_*", "*.json"])
 
 
-def _from_adapter(folder: Location, merged: RunFolder) -> None:
+def _from_adapter(folder: Location, merged: RunFolder) -> str:
     import peft
 
     from whisper_ray.training import export
@@ -119,3 +120,7 @@ def _from_adapter(folder: Location, merged: RunFolder) -> None:
     with local_copy(folder) as local:
         model = peft.PeftModel.from_pretrained(network.load(weights).float(), str(local))
     export.save_model(network, weights, config, model.merge_and_unload().get_parameter, merged)
+    for name in export.TASK_FILES:
+        if (folder / name).is_file():
+            copy_file(folder / name, merged.model / name)
+    return str(base)

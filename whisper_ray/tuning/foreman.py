@@ -22,7 +22,7 @@ from whisper_ray.tuning.workshop import Draft, Workshop
 
 _USUAL_TRIALS = 12
 _MOST_RULED_OUT = 50
-_MOST_FAILURES_AT_FIRST = 3  # with no score from any trial, the fault is not in their settings
+_MOST_FAILURES_IN_A_ROW = 3  # then the fault is not in their settings
 _TIMED_S, _TIMED_UPDATES = 3.0, (2, 100)
 
 
@@ -48,9 +48,11 @@ class Foreman:
         self._started = time.monotonic() - ledger.seconds
         self._failures, self._scoring_base = 0, dict[str, int]()
         self.active: set[int] = set()
-        for trial in ledger.trials:  # what made them fail may have been mended
-            if trial.status == "failed" and not any(other.curve for other in ledger.trials):
-                trial.status, trial.reason = "running", None
+        # What made a trial fail, or kept it from fitting, may have been mended.
+        ledger.ruled_out.clear()
+        for trial in ledger.trials:
+            if trial.status == "failed":
+                trial.status, trial.reason, trial.curve = "running", None, []
 
     @property
     def is_out_of_time(self) -> bool:
@@ -66,7 +68,7 @@ class Foreman:
     def next(self, hardware: Hardware) -> tuple[Trial, Draft] | None:
         """None if there is nothing to start now. Timing trials run last, and alone."""
         ledger = self.ledger
-        if self._failures >= _MOST_FAILURES_AT_FIRST and not any(t.curve for t in ledger.trials):
+        if self._failures >= _MOST_FAILURES_IN_A_ROW:
             return None
         if any(ledger.trials[number].kind == "speed" for number in self.active):
             return None
@@ -88,10 +90,12 @@ class Foreman:
 
     def _propose(self) -> Trial | None:
         ledger, speed = self.ledger, self.workshop.space.speed
-        if self.is_out_of_time:
-            return None
         has_room = len(ledger.learning) < self.budget and len(ledger.ruled_out) < _MOST_RULED_OUT
-        if has_room and (settings := self._sampler.next(ledger)) is not None:
+        if (
+            has_room
+            and not self.is_out_of_time
+            and (settings := self._sampler.next(ledger)) is not None
+        ):
             return Trial(len(ledger.trials), settings)
         if self.active or not speed or not (winner := ledger.winner(self.workshop.metric)):
             return None
@@ -151,7 +155,7 @@ class Foreman:
             trial.metrics = {"examples_per_second": trial.examples_per_second}
         if "status" in standing:
             self.active.discard(number)
-            self._failures += trial.status == "failed"
+            self._failures = (self._failures + 1) * (trial.status == "failed")
         self.save()
         self._terminal.say(self._describe(trial, has_ended="status" in standing))
         if trial.status == "finished":

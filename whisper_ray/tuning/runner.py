@@ -1,6 +1,7 @@
 """Tune's actor. It drives trial after trial on the same Ray Train workers."""
 
 import math
+import os
 import time
 import traceback
 import uuid
@@ -38,6 +39,8 @@ class Order:
     rungs: dict[int, int]
     """For each step that ASHA judges, the time that it counts there."""
     is_timing: bool
+    environment: dict[str, str]
+    """The command's settings for MLflow. This actor is on its node, but Ray started it."""
 
 
 class Runner(tune.Trainable):
@@ -76,6 +79,7 @@ class Runner(tune.Trainable):
         self._desk.note.remote(Runs(self._name, number))
         order: Order = ray.get(ray.get(self._desk.take.remote(number))[0])
         self._order, job = order, order.draft.job
+        os.environ.update(order.environment)
         if self._crew and self._crew.placement != order.placement:
             self._dismiss()
         self._crew = self._crew or Crew(
@@ -92,14 +96,12 @@ class Runner(tune.Trainable):
         self._recorder = recorder.__enter__()
         self._director = TrainingDirector(job, recorder, terminal)
         self._crew.begin(self._director)
-        # The rungs that it passed before a kill are judged again, at no cost.
-        self._passed = [step for step in job.pauses if step < job.steps_done]
         self._judged = 0
 
     def _advance(self) -> dict[str, Any]:
         assert self._crew and self._recorder
         order = self._order
-        step = self._passed.pop(0) if self._passed else self._crew.advance()
+        step = self._crew.advance()
         while step is not None and step <= self._judged:  # made again, after a lost worker
             step = self._crew.advance()
         if step is None:

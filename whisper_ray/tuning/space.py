@@ -73,6 +73,12 @@ class Space:
     def of(cls, config: Config, usual: Config, examples: int) -> "Space":
         """`usual` is the config with its task's defaults."""
         given = config.tune.space or _around(usual, examples)
+        if config.data.eval_share and (
+            key := next((k for k in given if k.startswith("data.")), None)
+        ):
+            raise UserError(
+                f"tune.space: {key} would change what data.eval_share holds out. Set data.eval."
+            )
         is_grid = config.tune.search == "grid"
         dimensions = {key: _dimension(key, values, is_grid) for key, values in given.items()}
         lists = {key: values for key, values in dimensions.items() if isinstance(values, list)}

@@ -18,10 +18,10 @@ from whisper_ray.tracking import Address, StoredRun, Tracker, tracking_uri, with
 from whisper_ray.training import publishing
 from whisper_ray.training.chatter import logged_to
 from whisper_ray.training.cluster import connected
-from whisper_ray.training.driver import fetch
 from whisper_ray.training.identity import identify
 from whisper_ray.training.lasting import lasting_output
 from whisper_ray.training.lock import locked
+from whisper_ray.training.planning import fetch
 from whisper_ray.training.reach import require_reach
 from whisper_ray.training.signals import stop_requests
 from whisper_ray.training.survey import survey

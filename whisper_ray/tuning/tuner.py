@@ -89,7 +89,7 @@ class Tuner:
         for trial in foreman.ledger.learning:  # what earlier commands learnt
             earlier = SimpleNamespace(trial_id=trial.name)
             asha.on_trial_add(None, earlier)
-            for point in trial.curve if trial.status in ("finished", "stopped") else []:
+            for point in trial.curve if trial.status != "diverged" else []:
                 if time := self._times.get(int(point["examples"])):
                     score = cost(foreman.workshop.rung_metric, point)
                     asha.on_trial_result(None, earlier, {"rung": time, "cost": score})
@@ -118,6 +118,7 @@ class Tuner:
             foreman.workshop.rung_metric,
             {step_reaching(schedule, rung): time for rung, time in self._times.items()},
             is_timing,
+            {k: v for k, v in os.environ.items() if k.startswith(("MLFLOW_", "DATABRICKS_", "PG"))},
         )
         ray.get(self._desk.give.remote(trial.number, [ray.put(order)]))
         self._numbers[trial_id] = trial.number

@@ -82,6 +82,10 @@ def _warnings(
         warnings.append(
             f"No trial beat the base model's {metric} of {show_score(metric, baseline[metric])}."
         )
+    if failed := [str(trial.number) for trial in ledger.trials if trial.status == "failed"]:
+        warnings.append(
+            f"These trials failed: {', '.join(failed)}. The same command tries them again."
+        )
     rival = min(ledger.learning, key=lambda trial: cost(metric, trial.metrics))
     is_sampled = workshop.usual.eval.sample
     if cost(metric, rival.metrics) < cost(metric, winner.metrics) and not is_sampled:

@@ -12,7 +12,7 @@ from whisper_ray.data.readers.columnar import is_columnar
 from whisper_ray.data.readers.finder import Finder, with_audio
 from whisper_ray.data.readers.table import Column, read_objects, read_table
 from whisper_ray.data.readers.textfile import first_text
-from whisper_ray.data.readers.times import as_segment
+from whisper_ray.data.readers.times import as_segment, seconds
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
 from whisper_ray.task import Example
@@ -41,6 +41,7 @@ _TIMES = (
 # fmt: on
 
 _SWALLOWED_ROW = re.compile(r"\n.*\.(wav|mp3|flac|ogg|opus|m4a|webm)\b", re.IGNORECASE)
+_ID = re.compile(r"[A-Za-z_-]*\d[\w.:-]*", re.ASCII)
 _SNIFFED_ROWS = 50
 
 
@@ -64,7 +65,8 @@ def starts_with_a_clip(table: Location, data: DataConfig, line: int = 0) -> bool
     if data.audio_column or is_columnar(table):
         return False
     text = "".join(first_text(table, data.encoding).splitlines()[line : line + 1])
-    if not (cell := re.match(r'"?([\w.-]*\d[\w.-]*)"?[\t,;|]', text)):
+    cell = re.match(r'"?([\w.-]+)"?[\t,;|]', text)
+    if not cell or (not line and cell[1].lower() in AUDIO.names):
         return False
     finder = Finder([data.audio_root or str(table.parent)])
     return isinstance(finder.resolve({"line": 1, "id": cell[1]}), dict)
@@ -80,7 +82,7 @@ def clips_from(
 
 def as_clips(table: Location, records: Iterable[Record]) -> Iterator[Record]:
     start = list(islice(rest := iter(records), _SNIFFED_ROWS))
-    has_starts = any(isinstance(record, dict) and record.get("start") for record in start)
+    has_starts = any(isinstance(record, dict) and seconds(record.get("start")) for record in start)
     for record in chain(start, rest):
         yield _as_clip(table, record, has_starts) if isinstance(record, dict) else record
 
@@ -97,6 +99,8 @@ def _as_clip(table: Location, record: Example, has_starts: bool) -> Record:
     start, *rest = (record.pop(column.role, "") for column in _TIMES)
     if has_starts and not start and any(rest):
         return as_segment(record | {"must_be_whole": True}, 0, *rest)
+    if not has_starts and seconds(start) == 0:  # where all start at 0, they may all be whole files
+        record["may_be_whole"] = True
     return as_segment(record, start, *rest) if start else record
 
 
@@ -108,7 +112,10 @@ def _refuse_a_doubtful_text_column(table: Location, data: DataConfig) -> None:
     rows = [
         r for r in islice(read_table(table, columns, data), _SNIFFED_ROWS) if isinstance(r, dict)
     ]
-    if any(" " in row["last"] for row in rows) and not any(" " in row["target"] for row in rows):
+    second, last = ([row[role] for row in rows] for role in ("target", "last"))
+    is_id = all(map(_ID.fullmatch, second)) and not all(map(_ID.fullmatch, last))
+    is_label = len(set(second)) < len(set(last)) and 3 * len("".join(second)) < len("".join(last))
+    if any(last) and (is_id or is_label):
         raise UserError(
             f"{table} has no header, and its second column ({rows[0]['target'][:40]!r}) does not "
             "look like a transcript. Give the right one's number, as in data.text_column=3."

@@ -54,6 +54,15 @@ def schema_of(path: Location) -> pa.Schema:
         return getattr(file, "schema_arrow", None) or pa.ipc.open_stream(file).schema
 
 
+def first_cell(path: Location, column: str) -> Any:
+    """Of a Parquet file's nested column, such as `audio.path`."""
+    with _opened(path) as file:
+        if not getattr(file, "num_row_groups", 0):
+            return None
+        cells = file.read_row_group(0, [column]).flatten()[column]
+        return cells[0].as_py() if len(cells) else None
+
+
 def rows(path: Location) -> Iterator[tuple[int, Any]]:
     with _opened(path) as file:
         if hasattr(file, "iter_batches"):

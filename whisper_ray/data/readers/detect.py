@@ -45,7 +45,7 @@ def detect_task(path: Location, data: DataConfig) -> str:
     names = set(re.findall(r'(?:^|[\t,;|{])\s*"?(\w+)"?\s*(?=$|[\t,;|:])', start.lower(), re.M))
     if "text_id" in names and not data.target_column and not names & {"target", "summary"}:
         return "retrieval"
-    if _AUDIO.search(start) or names & _OF_SPEECH:
+    if _AUDIO.search(start) or (names & _OF_SPEECH and not {"source", "target"} <= names):
         return "speech"
     return "speech" if any(starts_with_a_clip(table, data, line) for line in (0, 1)) else "text"
 

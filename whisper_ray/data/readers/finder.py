@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from whisper_ray import audio
 from whisper_ray.config import DataConfig
@@ -34,6 +35,7 @@ class Finder:
     def __init__(self, folders: list[str]) -> None:
         self._folders = list(dict.fromkeys(folders))
         self._listed: dict[tuple[str, int], dict[str, list[str]]] = {}
+        self._has_told = False
         self.moved: tuple[str, str] | None = None
         self._remedy = (
             f"The audio was looked for in {' and '.join(self._folders)}. "
@@ -53,6 +55,7 @@ class Finder:
         if len(found) == 1:
             return record | {"audio": found[0]}
         sought = tuple(_joined(folder, posixpath.dirname(spelt)) for folder in self._folders)
+        sought += tuple(self._newly_searched() if sought and not found else ())
         if found:
             detail = f"{name} could be {found[0]} or {found[1]}"
             return Reject(line, "ambiguous", detail, "Give its whole path.", file, tuple(found))
@@ -72,11 +75,25 @@ class Finder:
     def _loosely(self, name: str) -> list[str]:
         """Without its extension, without its folder, or where another machine kept it."""
         inside, _, last = name.rpartition("/")
-        for depth in (0,) if inside else (0, _SEARCH_DEPTH):
-            for folder in self._folders[: 1 if depth else None]:
-                if found := self._files_in(_joined(folder, inside), depth).get(last):
-                    return found
+        nearby = [self._files_in(_joined(folder, inside), 0) for folder in self._folders]
+        if found := next((files[last] for files in nearby if last in files), None):
+            return found
+        # Where the table has audio beside it, a namesake further down is another clip.
+        if not inside and self._folders and not self._has_audio_nearby:
+            return self._files_in(self._folders[0], _SEARCH_DEPTH).get(last, [])
         return self._as_moved(name) if _ABSOLUTE.match(name) else []
+
+    @cached_property
+    def _has_audio_nearby(self) -> bool:
+        names = (name for folder in self._folders for name in self._files_in(folder, 0))
+        return any(suffix_of(name) in audio.SUFFIXES for name in names)
+
+    def _newly_searched(self) -> set[str]:
+        """The folders further down, for the first reject to watch."""
+        if self._has_told or not (files := self._listed.get((self._folders[0], _SEARCH_DEPTH))):
+            return set()
+        self._has_told = True
+        return {str(locate(paths[0]).parent) for paths in files.values()}
 
     def _as_moved(self, name: str) -> list[str]:
         """The first such row settles which folder moved where, so no two files can be confused."""

@@ -16,7 +16,7 @@ from whisper_ray.task import Split
 
 SPLIT_NAMES = {"train": ("train",), "eval": ("dev", "validation", "valid", "val", "eval", "test")}
 SPLIT_NAMES["input"] = SPLIT_NAMES["eval"]
-_SPLIT_WORDS = (*SPLIT_NAMES["train"], *SPLIT_NAMES["eval"])
+_SPLIT_WORDS = (*SPLIT_NAMES["eval"], *SPLIT_NAMES["train"])  # `train_dev` is for evaluation
 _OURS = {"run.json", "sweep.json", ".lock"}  # an output kept inside a corpus is no part of it
 _RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
 
@@ -115,14 +115,25 @@ def of_split(
             f"{len(others):,} files in {folder}, such as {others[0]}, are not of the split that "
             f"data.{split} reads."
         )
+    if chosen and len(sets := sorted({_up_to(chosen, name) for name in groups[chosen]})) > 1:
+        notes.append(
+            f"data.{split} joins {', '.join(sets[:6])}{', ...' * bool(sets[6:])}. "
+            "For one alone, give its own path, or set data.config."
+        )
     return groups[chosen], list(map(Note, notes))
+
+
+def _up_to(word: str, name: str) -> str:
+    """The path as far as the part that has this word, less the numbers of a shard."""
+    end = name.find("/", name.lower().find(word))
+    return name[:end] if end > 0 else re.sub(r"\d+", "N", name)
 
 
 def _split_in(path: str, data: DataConfig) -> str:
     if data.split and re.search(rf"(?<![a-z0-9]){re.escape(data.split.lower())}(?![a-z0-9])", path):
         return data.split.lower()
-    words = re.findall(r"[a-z]+", path)
-    return next((word for word in words if word in _SPLIT_WORDS), "")
+    parts = (re.findall(r"[a-z]+", part) for part in path.split("/"))
+    return next((word for words in parts for word in _SPLIT_WORDS if word in words), "")
 
 
 def roots_above(file: Location) -> list[Location]:

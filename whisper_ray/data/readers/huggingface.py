@@ -1,5 +1,6 @@
 """Hugging Face datasets that hold their audio: Parquet shards, and `save_to_disk`'s Arrow files."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,9 @@ from whisper_ray.data.index import Record, Reject
 from whisper_ray.data.readers import columnar
 from whisper_ray.data.readers.embedded import Embedded, measured, with_embedded_audio
 from whisper_ray.errors import UserError
-from whisper_ray.locations import Location
+from whisper_ray.locations import Location, locate
+
+_AUDIO_NAME = re.compile("audio|sound|speech|wav|flac|mp3|ogg|opus|bytes", re.IGNORECASE)
 
 
 def audio_column(file: Location, data: DataConfig) -> str | None:
@@ -28,10 +31,20 @@ def audio_column(file: Location, data: DataConfig) -> str | None:
                 f"{file} holds decoded samples in its column {field.name}. Save the dataset again "
                 f'after .cast_column("{field.name}", datasets.Audio()), which is far smaller too.'
             )
-        is_named = bool(data.audio_column) or field.name.lower() != "image"
+        is_named = data.audio_column or (
+            field.name != "image" if parts else _AUDIO_NAME.search(field.name)
+        )
         if is_named and "binary" in str(parts.get("bytes", "" if parts else field.type)):
-            return str(field.name)
+            return None if "path" in parts and _is_on_disk(file, field.name, data) else field.name
     return None
+
+
+def _is_on_disk(file: Location, column: str, data: DataConfig) -> bool:
+    """Loose files shuffle freely, so they are preferred where the first row's is there."""
+    if not (path := columnar.first_cell(file, f"{column}.path")):
+        return False
+    roots = [locate(data.audio_root)] if data.audio_root else [file.parent, file.parent / "clips"]
+    return any((root / path).is_file() for root in roots)
 
 
 def read_huggingface(file: Location, data: DataConfig) -> Iterator[Record]:

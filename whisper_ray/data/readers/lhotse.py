@@ -19,6 +19,12 @@ from whisper_ray.locations import Location
 from whisper_ray.task import Example
 
 _MANIFEST = r"(?<![a-z]){}(?![a-z])[^/]*\.jsonl?(\.gz)?$"
+_SHAPES = (
+    {"supervisions", "start"},
+    {"tracks", "type"},
+    {"sources", "sampling_rate"},
+    {"recording_id", "start", "channel"},
+)
 _SHAPE_FAULTS = (KeyError, IndexError, TypeError, ValueError, AttributeError, StopIteration)
 
 
@@ -34,11 +40,8 @@ def is_lhotse(file: Location, data: DataConfig) -> bool:
     first = next(islice(json_rows(file, data), 1), (0, None))[1] if is_json(file, data) else None
     if not isinstance(first, dict):
         return False
-    is_supervision = {"recording_id", "start", "channel"} <= first.keys()
     is_table = any("path" in key or "audio" in key for key in first)
-    return not is_table and (
-        is_supervision or bool({"supervisions", "tracks", "sources"} & {*first})
-    )
+    return not is_table and any(shape <= first.keys() for shape in _SHAPES)
 
 
 def partner(file: Location) -> Location:
@@ -61,11 +64,18 @@ def _clips(file: Location, data: DataConfig) -> Iterator[Record]:
                 recordings = _recordings(file, data) if recordings is None else recordings
                 recording = recordings.get(entry["recording_id"])
                 entry = {"start": 0, "supervisions": [entry], "recording": recording}
-            yield from list(_of_cut(line, entry))
+            yield from list(_of_cut(line, _translated(entry) if data.translate else entry))
         except _SHAPE_FAULTS:
             yield Reject(
                 line, "malformed", "this is not a cut or supervision as Lhotse writes them"
             )
+
+
+def _translated(cut: dict[str, Any]) -> dict[str, Any]:
+    for supervision in cut.get("supervisions", ()):
+        if texts := (supervision.get("custom") or {}).get("translated_text"):
+            supervision["text"] = texts.get("en") if isinstance(texts, dict) else texts
+    return cut
 
 
 def _recordings(file: Location, data: DataConfig) -> dict[Any, Any]:

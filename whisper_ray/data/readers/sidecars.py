@@ -10,12 +10,14 @@ from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Note, Record, Reject
 from whisper_ray.data.readers.folders import suffix_of, walk
 from whisper_ray.data.readers.subtitles import read_cues
-from whisper_ray.data.readers.textfile import read_text
+from whisper_ray.data.readers.textfile import is_text, read_text
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
+from whisper_ray.task import Example
 
 SUBTITLES = (".srt", ".vtt")
 _KINDS = (*SUBTITLES, ".txt", ".lab")  # the first that a recording has is read
+_TIMIT_SPAN = re.compile(r"^0 \d{4,} ")  # in samples
 _TAG = re.compile(r"\.([a-z]{2,3}(-\w+)?|original)$", re.IGNORECASE)  # talk.en.srt, a.wav.txt
 
 
@@ -42,18 +44,21 @@ def read_sidecars(root: Location, files: list[Location], data: DataConfig) -> It
             folders[folder] = _by_stem(entry.name for entry in walk(folder, depth=0))
         recording = recording_of(file) if given else file
         name = str(recording).partition("?")[0][len(str(root).partition("?")[0]) :].lstrip("/")
-        record = {"line": line, "id": name, "audio": str(recording)}
-        if not data.needs_targets:
+        record: Example = {"line": line, "id": name, "audio": str(recording)}
+        if not is_text(record["audio"]):
+            detail = f"the name {name!a} is not UTF-8"
+            yield Reject(1, "unsupported", detail, "Rename the file.", watch=(str(root),))
+        elif not data.needs_targets:
             yield record | {"target": ""}
         elif not (beside := given or folders[folder].get(file.stem)):
             detail = f"{name} has no .txt, .srt or .vtt of its name beside it"
-            yield Reject(1, "no_text", detail, file=str(file))
+            yield Reject(1, "no_text", detail, file=str(file), watch=(str(folder),))
         elif (twin := taken.setdefault((folder, file.stem), name)) != name:
             yield Reject(1, "duplicate", f"{name} has the same text file as {twin}", file=str(file))
         elif suffix_of((words := folder / _choose(file, beside, data)).name) in SUBTITLES:
             yield from read_cues(words, record, data)
         else:
-            text = read_text(words, data.encoding)
+            text = _TIMIT_SPAN.sub("", read_text(words, data.encoding))
             yield record | {"line": 1, "target": text, "file": str(words)}
     if len(files) > 1 and data.needs_targets:
         yield from _orphans(folders, taken)
@@ -67,7 +72,9 @@ def _orphans(
         (f, name) for f, stems in folders.items() for names in stems.values() for name in names
     }
     if unused := sorted(str(folder / name) for folder, name in known - used):
-        yield Note(f"{len(unused):,} text files, such as {unused[0]}, have no audio of their name.")
+        yield Note(
+            f"{len(unused):,} text files, such as {unused[0]!r}, have no audio of their name."
+        )
 
 
 def _choose(recording: Location, names: list[str], data: DataConfig) -> str:
@@ -79,6 +86,12 @@ def _choose(recording: Location, names: list[str], data: DataConfig) -> str:
             return exact[0]
     if len(alike) > 1:
         raise UserError(f"{recording} has both {alike[0]} and {alike[1]}. Set data.language.")
+    tag = _stem(alike[0])[len(recording.stem) + 1 :].lower().partition("-")[0]
+    if len(tag) == len(spoken := language.partition("-")[0]) == 2 and tag != spoken:
+        raise UserError(
+            f"{recording} has only {alike[0]}, and its text should be in {spoken}. "
+            "Rename that file, or for English subtitles set data.translate=true."
+        )
     return alike[0]
 
 

@@ -3,6 +3,7 @@
 import html
 import re
 from collections.abc import Iterator
+from itertools import count
 
 from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Note, Record, Reject
@@ -24,7 +25,8 @@ def read_cues(file: Location, recording: Example, data: DataConfig) -> Iterator[
         raise UserError(f"{file} has no cue, such as 00:00:01,000 --> 00:00:02,500. Check it.")
     # Automatic captions roll: each cue repeats the line before. Word times give them away.
     rolls, shown, empty = any(map(_WORD_TIME.search, lines)), "", 0
-    for number, (at, following) in enumerate(zip(starts, [*starts[1:], None], strict=True)):
+    numbers = count()
+    for at, following in zip(starts, [*starts[1:], None], strict=True):
         spoken = [
             text for line in _body(lines[at + 1 : following], following) if (text := _plain(line))
         ]
@@ -34,7 +36,7 @@ def read_cues(file: Location, recording: Example, data: DataConfig) -> Iterator[
             continue
         start, _, rest = lines[at].partition("-->")
         cue = recording | {"line": at + 1, "file": str(file), "target": " ".join(new)}
-        cue |= {"id": f"{recording['id']}@{start.strip()[:20]}", "cue": number}
+        cue |= {"id": f"{recording['id']}@{start.strip()[:20]}", "cue": next(numbers)}
         if end := rest.split()[:1]:
             yield as_segment(cue, start, end[0])
         else:

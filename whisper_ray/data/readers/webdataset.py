@@ -4,6 +4,7 @@ Nothing is unpacked. The index holds each clip's byte range, and names are only 
 """
 
 import io
+import re
 import tarfile
 from collections.abc import Iterator
 from itertools import groupby
@@ -40,7 +41,7 @@ def _samples(file: Location, data: DataConfig) -> Iterator[Embedded]:
     try:
         with seekable(file) as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
             members = (m for m in tar if not m.isdir() and "/._" not in f"/{m.name}")
-            for line, (key, parts) in enumerate(groupby(members, _key), 1):
+            for line, (key, parts) in enumerate(_by_sample(members), 1):
                 yield _sample(file, line, key, parts, stream, data)
             stream.seek(tar.offset)  # tarfile takes a cut, or a bad header, for the end
             if stream.read(_BLOCK) != bytes(_BLOCK):
@@ -51,10 +52,15 @@ def _samples(file: Location, data: DataConfig) -> Iterator[Embedded]:
         ) from None
 
 
-def _key(member: tarfile.TarInfo) -> str:
-    folder, slash, name = member.name.rpartition("/")
-    stem = name.rpartition(".")[0] if name.count(".") > 1 else name.partition(".")[0]
-    return folder + slash + stem
+def _by_sample(members: Iterator[tarfile.TarInfo]) -> Iterator[tuple[str, list[tarfile.TarInfo]]]:
+    """Where that would put several clips in one sample, their names have dots of their own."""
+    for key, group in groupby(members, lambda member: re.sub(r"\.[^/]*$", "", member.name)):
+        parts = list(group)
+        if sum(suffix_of(part.name) in audio.SUFFIXES for part in parts) < 2:
+            yield key, parts
+        else:
+            by_stem = groupby(parts, lambda member: member.name.rpartition(".")[0])
+            yield from ((stem, list(own)) for stem, own in by_stem)
 
 
 def _sample(

@@ -29,21 +29,24 @@ def join_cues(
 
 
 def _without_overlaps(records: Iterable[Example | Reject]) -> list[Example | Reject]:
-    """Cues that are shown together become one: no cut could part their words."""
+    """A cue that lingers ends where the next begins. Two that begin or end together become one."""
     merged: list[Example | Reject] = []
     for cue in records:
         if isinstance(cue, dict) and "cue" in cue:
             last = merged[-1] if merged else None
-            if (
-                isinstance(last, dict)
-                and _follows(cue, last)
-                and _gap(last, cue) < -SAMPLE_RATE // 10
-            ):
-                cue = _extended(last, cue) | {"tokens": last["tokens"] + cue["tokens"]}
+            if isinstance(last, dict) and _follows(cue, last) and (gap := _gap(last, cue)) < 0:
                 merged.pop()
-            cue = cue | {"cues": [{"start": 0, "end": cue["length"], "text": cue["target"]}]}
+                if cue["length"] + gap > 0 < last["length"] + gap:
+                    merged.append(_as_one(last | {"length": last["length"] + gap}))
+                else:
+                    cue = _extended(last, cue) | {"tokens": last["tokens"] + cue["tokens"]}
+            cue = _as_one(cue)
         merged.append(cue)
     return merged
+
+
+def _as_one(cue: Example) -> Example:
+    return cue | {"cues": [{"start": 0, "end": cue["length"], "text": cue["target"]}]}
 
 
 def _gap(clip: Example, cue: Example) -> int:

@@ -42,7 +42,13 @@ class Ruler:
                 index.table = index.table.append_column("translate", pa.repeat(True, len(index)))
             return index
 
-        return remembered(path, self.split, data, astuple(self), build)
+        index = remembered(path, self.split, data, astuple(self), build)
+        if data.max_seconds and data.max_seconds * SAMPLE_RATE <= self.capacity.samples:
+            index.rejects = [  # the filter asked for that
+                reject._replace(reason="duration") if reject.reason == "audio_too_long" else reject
+                for reject in index.rejects
+            ]
+        return index
 
     def _measure(self, count: Count, clips: list[Example]) -> Iterator[Record]:
         for clip in clips:
@@ -105,6 +111,8 @@ class Ruler:
 def _within(clip: Example, samples: int) -> Example | Reject:
     """A segment keeps its `start`. One that is its whole file loses it."""
     start, end = clip.get("start", 0), clip.pop("end", samples)
+    if clip.pop("may_be_whole", False) and end > samples - _OVERRUN:
+        end = samples
     if start >= samples or end > samples + _OVERRUN:
         return _reject(
             clip,

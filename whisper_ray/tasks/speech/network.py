@@ -1,5 +1,6 @@
 """The torch side of Whisper. The model stays stock; only the way that it is called differs."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from whisper_ray.task import Batch
 from whisper_ray.tasks.loss import ChunkedLoss, summed_loss
 from whisper_ray.tasks.pretrained import load_pretrained, save_without_weights
 from whisper_ray.tasks.speech.greedy import decode_greedily, is_greedy
-from whisper_ray.tasks.speech.vocabulary import UNKNOWN_LANGUAGE, Vocabulary
+from whisper_ray.tasks.speech.vocabulary import SPELLINGS, UNKNOWN_LANGUAGE, Vocabulary
 
 
 class WhisperObjective(nn.Module):
@@ -216,3 +217,5 @@ class WhisperNetwork:
         save_without_weights(model, folder)
         WhisperProcessor(extractor, tokenizer).save_pretrained(folder)
         extractor.save_pretrained(folder)  # other runtimes read preprocessor_config.json
+        if (spellings := self.files.folder() / SPELLINGS).is_file():
+            shutil.copyfile(spellings, folder / SPELLINGS)

@@ -24,7 +24,7 @@ from whisper_ray.tasks.speech.augment import Augmenter
 from whisper_ray.tasks.speech.batcher import Batcher
 from whisper_ray.tasks.speech.languages import assign_languages, language_token
 from whisper_ray.tasks.speech.measure import Ruler
-from whisper_ray.tasks.speech.vocabulary import SAMPLES_PER_POSITION, Vocabulary
+from whisper_ray.tasks.speech.vocabulary import SAMPLES_PER_POSITION, SPELLINGS, Vocabulary
 from whisper_ray.tasks.speech.windows import Capacity, Window, arrange_windows
 
 
@@ -58,8 +58,7 @@ class SpeechTask:
         """What the saved model transcribes by default. None: it detects the language."""
         self.translates = model.read_json("generation_config.json").get("task") == "translate"
         self._scores_translations = False
-        is_english = config.eval.normaliser == "english"
-        self._spellings = model.read_json("normalizer.json") if is_english else {}
+        self._spellings = _spellings(model) if config.eval.normaliser == "english" else {}
 
     @property
     def metric(self) -> str:
@@ -81,8 +80,10 @@ class SpeechTask:
         self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None
     ) -> Index:
         data = data or self.config.data
-        if "translate" not in data.model_fields_set and not data.train:
-            data = data.model_copy(update={"translate": self.translates})
+        # Beside data.train, `translate: false` describes that corpus, and not what is predicted.
+        is_stated = "translate" in data.model_fields_set and not data.train
+        if self.translates and not is_stated and (split == "input" or not data.train):
+            data = data.model_copy(update={"translate": True})
         if data.translate and not self.vocabulary.translate:
             raise UserError(f"model={self.model.name} knows only English, and cannot translate.")
         setting = language_token(data.language, self.vocabulary) if data.language else None
@@ -105,10 +106,10 @@ class SpeechTask:
         else:
             self._scores_translations = translated > 0
 
-    def settings_to_share(self, index: Index) -> dict[str, Any]:
+    def settings_to_share(self, index: Index, rival: Any) -> dict[str, Any]:
         first, *others = index.facts["languages"]
         translates = {"data.translate": True} if index.facts["translated"] == len(index) else {}
-        return translates | ({} if others else {"data.language": first})
+        return translates | ({} if others or rival.language else {"data.language": first})
 
     def arrange(self, examples: list[Example], random: np.random.RandomState) -> list[Any]:
         clips = self._augmenter.draw(examples, self.capacity.samples, random)
@@ -150,3 +151,9 @@ class SpeechTask:
         return WhisperNetwork(
             self.model, self.config, self.vocabulary, self.language, self.translates
         )
+
+
+def _spellings(model: ModelFiles) -> dict[str, str]:
+    """British to American. Every Whisper has the same list, and transformers does not save it."""
+    has_them = (model.folder() / SPELLINGS).is_file()
+    return (model if has_them else ModelFiles("openai/whisper-tiny")).read_json(SPELLINGS)

@@ -12,6 +12,7 @@ from whisper_ray.tokenizer import FastTokenizer
 
 SAMPLES_PER_POSITION = SAMPLE_RATE // 50  # an encoder position, and a timestamp, is 20 ms
 UNKNOWN_LANGUAGE = -1  # in a prompt, until the model has listened
+SPELLINGS = "normalizer.json"
 
 _WHISPERS_CODE = {"nb": "no", "jv": "jw", "fil": "tl", "iw": "he"}
 

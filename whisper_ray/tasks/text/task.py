@@ -86,9 +86,9 @@ class TextTask:
         limit = min(longest + max(longest // 2, 16), self.config.text.max_target_tokens)
         self.saved = replace(self.saved, max_new_tokens=max(self.saved.max_new_tokens, limit))
 
-    def settings_to_share(self, index: Index) -> dict[str, Any]:
+    def settings_to_share(self, index: Index, rival: Any) -> dict[str, Any]:
         return {"task": self.name} | (
-            {"text.prefix": self.saved.prefix} if self.saved.prefix else {}
+            {"text.prefix": self.saved.prefix} if not Saved.read(rival.model).task else {}
         )
 
     def arrange(self, examples: list[Example], random: np.random.RandomState) -> list[Row]:
