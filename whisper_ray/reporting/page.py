@@ -30,7 +30,7 @@ from whisper_ray.tracking import without_secrets
 
 Page = dict[str, Any]
 
-_WORST, _CONFUSIONS = 12, 16
+_WORST, _CONFUSIONS = 12, 8
 _LONGEST_SOUND = 30 * audio.SAMPLE_RATE
 _PHASES = {
     "train": "computing",

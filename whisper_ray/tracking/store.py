@@ -16,6 +16,7 @@ from filelock import FileLock
 from whisper_ray.tracking.address import scrubbed, sqlite_file
 
 _KEY_TAG = "whisper_ray.key"
+_FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # or its page shows traces
 _SERVING_NEEDS = (
     "av filelock huggingface-hub numpy psutil pyarrow pydantic pyyaml rich safetensors "
     "sentencepiece soundfile soxr tokenizers torch transformers"
@@ -67,7 +68,7 @@ class StoredRun:
             self._experiment = (
                 found.experiment_id
                 if found
-                else client.create_experiment(address.experiment, artifacts)
+                else client.create_experiment(address.experiment, artifacts, _FOR_TRAINING)
             )
         run = self._find(f"tags.`{_KEY_TAG}`", address.key) or self._find("run_id", address.run_id)
         run = run or self._create(address)

@@ -29,7 +29,7 @@ class Publisher:
         address = Address(
             self.uri,
             config.mlflow.experiment,
-            folder.path.name,
+            record.get("tags", {}).get("mlflow.runName", folder.path.name),
             record["mlflow_key"],
             record.get("mlflow_parent_key"),
             record.get("mlflow_run_id"),

@@ -19,6 +19,7 @@ from whisper_ray.training.recorder import SweepContext
 from whisper_ray.tuning.desk import Remark, Reserved, Runs, open_desk
 from whisper_ray.tuning.foreman import Foreman
 from whisper_ray.tuning.ledger import cost
+from whisper_ray.tuning.ranking import settings_line
 from whisper_ray.tuning.rungs import step_reaching
 from whisper_ray.tuning.runner import Order, Runner
 
@@ -106,9 +107,11 @@ class Tuner:
         assert config.workers != "auto" and config.device != "auto"
         # Each slot is given its part of a placement for them all, so none can wait for another.
         placement = place(self._cluster, config.workers * self._slots, config.device)
+        name = f"{trial.number}: {settings_line(trial.config).replace('train.', '')}"[:200]
         context = SweepContext(
             foreman.ledger.key,
-            self._tags | {"trial.kind": trial.kind, "trial.status": "running"},
+            self._tags
+            | {"trial.kind": trial.kind, "trial.status": "running", "mlflow.runName": name},
             None if is_timing else foreman.baseline_of(trial),
         )
         order = Order(
