@@ -15,9 +15,10 @@ from whisper_ray.data.index import Index
 from whisper_ray.errors import UserError
 from whisper_ray.terminal import Terminal
 from whisper_ray.training import muster, reach
-from whisper_ray.training.cluster import Cluster, Node, place
+from whisper_ray.training.cluster import Cluster, Node
 from whisper_ray.training.lasting import lasting_output
 from whisper_ray.training.outcome import bottleneck
+from whisper_ray.training.placement import place
 
 nodes = st.lists(st.builds(Node, st.integers(1, 96), st.integers(0, 8)), min_size=1, max_size=5)
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import yaml
 from pydantic import ValidationError
 
-from whisper_ray.config.schema import Config, Corpus, Range
+from whisper_ray.config.data import Corpus
+from whisper_ray.config.schema import Config, Range
 from whisper_ray.errors import UserError, did_you_mean
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str]

@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from whisper_ray.config import DataConfig
-from whisper_ray.config.schema import Reading
+from whisper_ray.config.data import Reading
 from whisper_ray.data.index import Index, Reject, fingerprint_of
 from whisper_ray.data.readers import custom, kaldi, lhotse
 from whisper_ray.data.readers.beir import beir_folder

@@ -14,7 +14,7 @@ import ray
 from whisper_ray import memory
 from whisper_ray.data.shelf import open_shelf
 from whisper_ray.errors import Diverged, Interrupted, RunError
-from whisper_ray.training.cluster import Cluster, Placement, kills, on_nodes
+from whisper_ray.training.cluster import Cluster, kills, on_nodes
 from whisper_ray.training.events import Began, Event, Failed, Warned
 from whisper_ray.training.job import Job
 from whisper_ray.training.launch import TrainRun
@@ -27,6 +27,7 @@ from whisper_ray.training.mailbox import (
     Raised,
     open_mailbox,
 )
+from whisper_ray.training.placement import Placement
 from whisper_ray.training.recovery import Crash
 
 _POLL_S = 0.2

@@ -15,7 +15,7 @@ from whisper_ray.task import Task
 from whisper_ray.terminal import Terminal
 from whisper_ray.training.chatter import logged_to
 from whisper_ray.training.checkpoint import Checkpoint, latest_checkpoint
-from whisper_ray.training.cluster import connected, place, running_ray
+from whisper_ray.training.cluster import connected, running_ray
 from whisper_ray.training.corpora import Material
 from whisper_ray.training.crew import Crew, Director
 from whisper_ray.training.directors import TrainingDirector
@@ -29,6 +29,7 @@ from whisper_ray.training.job import (
 from whisper_ray.training.lasting import lasting_output
 from whisper_ray.training.lock import locked
 from whisper_ray.training.outcome import standings_in
+from whisper_ray.training.placement import place
 from whisper_ray.training.planning import fetch, plan_for, require_room
 from whisper_ray.training.publishing import send_what_is_missing
 from whisper_ray.training.reach import require_reach

@@ -10,8 +10,9 @@ import ray.train
 import ray.train.torch
 
 from whisper_ray import private
-from whisper_ray.training.cluster import Cluster, Placement
+from whisper_ray.training.cluster import Cluster
 from whisper_ray.training.mailbox import Controller, Lost
+from whisper_ray.training.placement import Placement
 from whisper_ray.training.worker import SelfJoining, Worker
 
 _ABORT_WAIT_S = 70  # the controller is deaf for up to a minute while it starts workers

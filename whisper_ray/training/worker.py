@@ -23,9 +23,10 @@ from ray.train.backend import Backend
 from whisper_ray.data.stream import RayStreams
 from whisper_ray.errors import Diverged, WhisperRayError
 from whisper_ray.training.allocator import reuse_freed_memory
-from whisper_ray.training.cluster import Cluster, Placement
+from whisper_ray.training.cluster import Cluster
 from whisper_ray.training.events import Began, Failed, Warned
 from whisper_ray.training.mailbox import Done, Joined, Paused, Raised
+from whisper_ray.training.placement import Placement
 from whisper_ray.training.world import World
 
 _POLL_S = 0.1

@@ -18,9 +18,10 @@ from whisper_ray.storage import read_json, read_json_lines
 from whisper_ray.terminal import Terminal
 from whisper_ray.training import outcome
 from whisper_ray.training.checkpoint import latest_checkpoint
-from whisper_ray.training.cluster import Cluster, Placement
+from whisper_ray.training.cluster import Cluster
 from whisper_ray.training.crew import Crew
 from whisper_ray.training.directors import TrainingDirector
+from whisper_ray.training.placement import Placement
 from whisper_ray.training.recorder import Recorder, SweepContext
 from whisper_ray.tuning.desk import Remark, Reserved, Runs
 from whisper_ray.tuning.ledger import MLFLOW_STATUS, Status, cost

@@ -14,7 +14,8 @@ from ray.tune.schedulers import ASHAScheduler
 
 from whisper_ray.planner.hardware import Hardware
 from whisper_ray.terminal import Terminal
-from whisper_ray.training.cluster import Cluster, place
+from whisper_ray.training.cluster import Cluster
+from whisper_ray.training.placement import place
 from whisper_ray.training.recorder import SweepContext
 from whisper_ray.tuning.desk import Remark, Reserved, Runs, open_desk
 from whisper_ray.tuning.foreman import Foreman

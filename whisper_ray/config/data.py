@@ -1,0 +1,132 @@
+"""The keys that say what is read, and how."""
+
+from typing import Annotated, Literal
+
+from pydantic import (
+    AfterValidator,
+    Discriminator,
+    Field,
+    PositiveFloat,
+    Tag,
+)
+
+from whisper_ray.config.fields import Auto, CorpusPath, PathOrUri, Section, Share, known_encoding
+
+
+class Reading(Section):
+    """How a corpus is read. Under `data` these hold for all; each corpus may have its own."""
+
+    language: str | None = None
+    """The spoken language, as a code or an English name. Unset: each row's own."""
+    audio_root: PathOrUri | None = None
+    """The folder that relative audio paths start from. Unset: the table's, or its `clips/`."""
+    audio_column: str | None = None
+    """The column of audio paths, by name or by number from 1. Unset: inferred."""
+    text_column: str | None = None
+    """The column of transcripts."""
+    source_column: str | None = None
+    """The column that a text model reads."""
+    target_column: str | None = None
+    """The column that a text model writes."""
+    header: bool | Auto = "auto"
+    """Whether a CSV or TSV file starts with column names."""
+    encoding: Annotated[str, AfterValidator(known_encoding)] | None = None
+    """The encoding of tables that are neither UTF-8 nor UTF-16, such as `cp1252`."""
+    translate: bool = False
+    """The text is an English translation of the speech, and not its transcript."""
+    config: str | None = None
+    """Which config of a Hugging Face dataset, such as a language."""
+    split: str | None = None
+    """Which split of a folder or dataset. Unset: `train`, or the first of `dev`, `test` and kin."""
+
+
+class Corpus(Reading):
+    path: CorpusPath
+    weight: PositiveFloat | None = None
+
+
+Corpora = Annotated[
+    Annotated[CorpusPath, Tag("one")] | Annotated[list[Corpus], Field(min_length=1), Tag("many")],
+    Discriminator(lambda value: "many" if isinstance(value, list) else "one"),
+]
+
+
+class DataConfig(Reading):
+    train: Corpora | None = None
+    """A file, folder, URI or Hub id, in any format; or [several](data.md#several-corpora)."""
+    eval: Corpora | None = None
+    """The same, for evaluation."""
+    input: Corpora | None = None
+    """What `predict` reads: the same, with no need of targets, or any audio file or folder."""
+    max_rejected: Share = 0.1
+    """The share of a corpus's rows that may be unusable before the run is refused."""
+    min_votes: int | None = None
+    """Train only on rows whose `up_votes` exceed their `down_votes` by this many."""
+    min_seconds: PositiveFloat | None = None
+    """Train only on clips at least this long."""
+    max_seconds: PositiveFloat | None = None
+    """Train only on clips at most this long."""
+    drop_overlap: list[Literal["audio", "text", "speaker"]] | None = None
+    """Leave out training rows that share any of these with evaluation, as in `[audio, text]`."""
+    eval_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """In place of `data.eval`, hold out about this share of `data.train`, by whole speakers."""
+    split_seed: int = 0
+    """Decides which speakers those are."""
+    cache: bool = True
+    """Keep each corpus's index in `~/.cache/whisper-ray`, and use it until the corpus changes."""
+
+    def corpora(
+        self, split: Literal["train", "eval", "input"]
+    ) -> list[tuple[Corpus, "DataConfig"]]:
+        """Each one, with the settings that it is read under."""
+        given = getattr(self, split) or []
+        listed = [Corpus(path=given)] if isinstance(given, str) else given
+        own = (c.model_dump(exclude_unset=True, exclude={"path", "weight"}) for c in listed)
+        data = (
+            Unlabelled.model_construct(self.model_fields_set, **dict(self))
+            if split == "input"
+            else self
+        )
+        return [(c, data.model_copy(update=keys)) for c, keys in zip(listed, own, strict=True)]
+
+    @property
+    def has_eval(self) -> bool:
+        return bool(self.eval or self.eval_share)
+
+    @property
+    def needs_targets(self) -> bool:
+        return True
+
+
+class Unlabelled(DataConfig):
+    @property
+    def needs_targets(self) -> bool:
+        return False
+
+
+class AugmentConfig(Section):
+    speed: Annotated[float, Field(ge=0, le=0.5)] = 0
+    """Play each clip up to this share faster or slower, as in 0.1. Its pitch moves too."""
+    gain_db: Annotated[float, Field(ge=0, le=40)] = 0
+    """Make each clip up to this much louder or quieter."""
+    noise: Share = 0
+    """The share of clips that get noise."""
+    snr_db: float = 10
+    """The lowest ratio of speech to that noise. The highest is 20 dB more."""
+    noise_folder: PathOrUri | None = None
+    """Recordings to take the noise from. Unset: it is made, from white to brown."""
+    time_masks: Share = 0
+    """SpecAugment: about this share of each clip's frames is blanked, in spans of 0.1 s."""
+    frequency_masks: Share = 0
+    """SpecAugment: about this share of its mel bins, in bands of 8."""
+
+    @property
+    def is_on(self) -> bool:
+        return any((self.speed, self.gain_db, self.noise, self.time_masks, self.frequency_masks))
+
+
+class CheckConfig(Section):
+    deep: bool = False
+    """Decode all the audio, to find silence, clipping, damage and copies."""
+    to: PathOrUri | None = None
+    """The folder for `rejects.jsonl` and `findings.jsonl`. Unset: a temporary one."""
