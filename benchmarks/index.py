@@ -4,6 +4,7 @@ python -m benchmarks.index RELEASE/train.tsv 65000 650000
 """
 
 import os
+import resource
 import shutil
 import sys
 import tempfile
@@ -38,9 +39,14 @@ def measure(rows: int) -> list[str]:
         words = ("check", "--json", "model=openai/whisper-tiny", f"data.train={table}")
         built, reused = (run_module("whisper_ray", *words, f"check.to={scratch}") for _ in range(2))
     assert (built["index_reused"], reused["index_reused"]) == (False, True)
-    figures = (f"{r['wall_s']:.0f} s, {r['peak_gib'] * 1024:.0f} MiB" for r in (built, reused))
-    return [f"{built['rows']:,}", *figures]
+    peak_mib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024  # of any so far
+    return [
+        f"{built['rows']:,}",
+        *(f"{r['wall_s']:.0f}" for r in (built, reused)),
+        f"{peak_mib:.0f}",
+    ]
 
 
 if __name__ == "__main__":
-    print_table(["rows", "check", "check again"], (measure(int(rows)) for rows in sys.argv[2:]))
+    header = ["rows", "check, s", "check again, s", "peak MiB"]
+    print_table(header, map(measure, sorted(map(int, sys.argv[2:]))))

@@ -105,5 +105,5 @@ if __name__ == "__main__":
                 "reads of each byte in an epoch",
                 "loss gap after a resume",
             ],
-            (measure(name, settings, folder, epoch) for name in ("loose", "tar", "parquet")),
+            (measure(name, settings, folder, epoch) for name in ("parquet", "loose", "tar")),
         )

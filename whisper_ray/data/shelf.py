@@ -1,5 +1,6 @@
 """Lets all of a job's data tasks share the Parquet row groups that any one of them has read."""
 
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -7,7 +8,13 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from whisper_ray.data.sound import Block, Recent, read_block
-from whisper_ray.errors import WhisperRayError
+
+
+class _Reader:
+    """One on each node. As a task, each read would start a process."""
+
+    def read(self, block: Block) -> pa.ChunkedArray:
+        return read_block(block)
 
 
 class _Shelf:
@@ -15,12 +22,13 @@ class _Shelf:
 
     def __init__(self) -> None:
         self._recent = Recent[ray.ObjectRef]()
-        self._read = ray.remote(num_cpus=0)(_read)  # the task that asks has paid for the CPU
+        self._readers: dict[str, Any] = {}
 
-    def find(self, block: Block, node: str) -> list[ray.ObjectRef]:
-        if (found := self._recent.get(block)) is None:
-            there = NodeAffinitySchedulingStrategy(node, soft=True)
-            found = self._read.options(scheduling_strategy=there).remote(block)
+    def find(self, block: Block, node: str, was_lost: bool) -> list[ray.ObjectRef]:
+        if was_lost or (found := self._recent.get(block)) is None:
+            if node not in self._readers:
+                self._readers[node] = _start(_Reader, node, max_concurrency=2, max_restarts=-1)
+            found = self._readers[node].read.remote(block)
             self._recent.put(block, found, 0)
         return [found]
 
@@ -29,24 +37,27 @@ class _Shelf:
             self._recent.put(block, found, size)
 
 
-def _read(block: Block) -> pa.ChunkedArray | WhisperRayError:
-    try:
-        return read_block(block)
-    except WhisperRayError as error:
-        return error
+def _start(actor: type, node: str, **options: int) -> Any:
+    there = NodeAffinitySchedulingStrategy(node, soft=False)
+    return ray.remote(num_cpus=0, scheduling_strategy=there, **options)(actor).remote()
 
 
 def open_shelf() -> Any:
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    return ray.remote(num_cpus=0, scheduling_strategy=here)(_Shelf).remote()
+    return _start(_Shelf, ray.get_runtime_context().get_node_id())
 
 
 def fetch_from(shelf: Any, fetched: dict[Block, Any], block: Block) -> pa.ChunkedArray:
     """`fetched` lasts for one task, so that it asks once for each block."""
     if block not in fetched:
-        (found,) = ray.get(shelf.find.remote(block, ray.get_runtime_context().get_node_id()))
-        if isinstance(values := ray.get(found), WhisperRayError):
-            raise values
-        shelf.weigh.remote(block, values.nbytes)
-        fetched[block] = values
+        fetched[block] = _fetch(shelf, block)
     return fetched[block]
+
+
+def _fetch(shelf: Any, block: Block) -> pa.ChunkedArray:
+    for was_lost in (False, True):
+        with suppress(ray.exceptions.RayError):  # as when the node that held it has gone
+            asked = shelf.find.remote(block, ray.get_runtime_context().get_node_id(), was_lost)
+            values = ray.get(ray.get(asked)[0])
+            shelf.weigh.remote(block, values.nbytes)
+            return values
+    return read_block(block)  # which says why, if the file is at fault
