@@ -86,6 +86,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train", type=Path)
     parser.add_argument("--language", required=True)
+    parser.add_argument("--corpora", nargs="+", default=["loose", "tar", "parquet"])
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder, clips = Path(scratch), speech_index(args.train.absolute()).table.to_pylist()
@@ -105,5 +106,5 @@ if __name__ == "__main__":
                 "reads of each byte in an epoch",
                 "loss gap after a resume",
             ],
-            (measure(name, settings, folder, epoch) for name in ("parquet", "loose", "tar")),
+            (measure(name, settings, folder, epoch) for name in args.corpora),
         )

@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import reduce
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -99,7 +100,8 @@ def _at_16_khz(blocks: Iterable[_Block], channel: int | None) -> Iterator[Wavefo
         if (channel or 0) >= channels.shape[1]:
             raise UndecodableError(f"it has only {channels.shape[1]} channels")
         is_one = channel is not None or channels.shape[1] == 1
-        mono = channels[:, channel or 0] if is_one else channels.mean(axis=1)
+        # Column by column, which is many times faster than a mean along so short an axis.
+        mono = channels[:, channel or 0] if is_one else reduce(np.add, channels.T) / len(channels.T)
         if not np.isfinite(mono).all():
             raise UndecodableError("it holds samples that are not numbers")
         if rate != SAMPLE_RATE:

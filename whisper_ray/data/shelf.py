@@ -1,12 +1,14 @@
 """Lets all of a job's data tasks share the Parquet row groups that any one of them has read."""
 
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from whisper_ray import private
 from whisper_ray.data.sound import Block, Recent, read_block
 
 
@@ -39,18 +41,26 @@ class _Shelf:
 
 def _start(actor: type, node: str, **options: int) -> Any:
     there = NodeAffinitySchedulingStrategy(node, soft=False)
-    return ray.remote(num_cpus=0, scheduling_strategy=there, **options)(actor).remote()
+    awaited = {"env_vars": private.USUAL_PRIORITY}
+    remote = ray.remote(num_cpus=0, scheduling_strategy=there, runtime_env=awaited, **options)
+    return remote(actor).remote()
 
 
 def open_shelf() -> Any:
     return _start(_Shelf, ray.get_runtime_context().get_node_id())
 
 
-def fetch_from(shelf: Any, fetched: dict[Block, Any], block: Block) -> pa.ChunkedArray:
-    """`fetched` lasts for one task, so that it asks once for each block."""
-    if block not in fetched:
-        fetched[block] = _fetch(shelf, block)
-    return fetched[block]
+def fetch_from(shelf: Any, block: Block) -> pa.ChunkedArray:
+    """A process keeps its views of recent blocks, so that it asks for each only once."""
+    if (values := (seen := _seen_on(shelf)).get(block)) is None:
+        values = _fetch(shelf, block)
+        seen.put(block, values, values.nbytes)
+    return values
+
+
+@lru_cache(maxsize=1)
+def _seen_on(shelf: Any) -> Recent[pa.ChunkedArray]:
+    return Recent()
 
 
 def _fetch(shelf: Any, block: Block) -> pa.ChunkedArray:

@@ -98,7 +98,7 @@ class _Make:
 
     def items(self, numbers: pa.Table) -> pa.Table:
         # An item is ragged and nested, and only the loop reads it: one opaque cell suits it.
-        with patch.object(sound, "fetch_block", partial(fetch_from, self.shelf, {})):
+        with patch.object(sound, "fetch_block", partial(fetch_from, self.shelf)):
             cells = [pickle.dumps(self._item(number), 5) for number in numbers["item"].to_pylist()]
         return pa.table({"item": pa.array(cells, pa.large_binary())})
 
