@@ -1,6 +1,8 @@
 """`evaluate` beside `Seq2SeqTrainer` with `predict_with_generate`: whole commands, and scores.
 
 python -m benchmarks.evaluation MODEL CORPUS --language fa
+
+A small corpus is repeated.
 """
 
 import argparse
@@ -17,7 +19,7 @@ from whisper_ray.storage import read_json_lines
 
 def compare(args: argparse.Namespace, scratch: Path) -> None:
     index = speech_index(args.corpus.absolute())
-    clips = index.examples(np.random.RandomState(0).permutation(len(index))[: args.clips])
+    clips = index.examples(np.resize(np.random.RandomState(0).permutation(len(index)), args.clips))
     rows = write_rows(
         scratch / "rows.jsonl", [{"path": c["audio"], "text": c["target"]} for c in clips]
     )

@@ -3,7 +3,7 @@
     python -m benchmarks.shards SPEECH_TRAIN --language fa
 
 The clips become 48 kHz stereo WAV, so that the corpus is larger than the cache of row groups. The
-model is tiny, so that the data's cost shows.
+usual model has one small layer, so that the data's cost shows.
 """
 
 import argparse
@@ -72,7 +72,7 @@ def measure(name: str, settings: dict, folder: Path, epoch: int) -> list[str]:
     rows = read_json_lines(run.metrics)
     speed = BATCH / fmean(rows[step]["seconds"] for step in steps)
     figures = [name, f"{speed:.1f}", f"{read / disk_bytes(folder / name):.2f}"]
-    if name == "loose":
+    if name == "loose" or not settings["checkpoint.keep"]:
         return [*figures, ""]
     run.result.unlink()
     shutil.rmtree(max(run.checkpoints.iterdir()))
@@ -87,17 +87,23 @@ if __name__ == "__main__":
     parser.add_argument("train", type=Path)
     parser.add_argument("--language", required=True)
     parser.add_argument("--corpora", nargs="+", default=["loose", "tar", "parquet"])
+    parser.add_argument("--model", help="a real one, with which no resume is tried")
+    parser.add_argument("--clips", type=int)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder, clips = Path(scratch), speech_index(args.train.absolute()).table.to_pylist()
-        write_corpora(clips, folder)
+        write_corpora(clips := clips[: args.clips], folder)
         epoch = -(-len(clips) // BATCH)
-        settings = {"model": make_whisper(folder / "model"), "data.language": args.language}
+        settings = {
+            "model": args.model or make_whisper(folder / "model"),
+            "data.language": args.language,
+        }
         settings |= {
             "train.batch_size": BATCH,
             "train.epochs": 2,
-            "checkpoint.every": 2 * epoch - 9,
+            "checkpoint.every": max(2 * epoch - 9, 1),
         }
+        settings["checkpoint.keep"] = 0 if args.model else 2
         print(f"{len(clips):,} clips, {disk_bytes(folder / 'loose') / 2**30:.2f} GiB")
         print_table(
             [

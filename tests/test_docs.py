@@ -34,7 +34,8 @@ def test_documented_commands_parse(monkeypatch):
     )
     assert len(commands) > 5
     for command in commands:
-        load_config(*(word for word in shlex.split(command, comments=True) if word != "--json"))
+        words = shlex.split(command, comments=True)
+        load_config(*(word for word in words if word != "--json" and not word.startswith("runs/")))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)

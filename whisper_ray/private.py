@@ -127,16 +127,19 @@ def abort_training(controller: Any) -> None:
     controller.abort.remote()
 
 
-def autoscaler_refuses(resource: str) -> bool:
+def autoscaler_refuses(resource: str) -> bool | None:
     """Whether it calls a placement group for this resource infeasible, with no node on its way.
 
     A failed launch, as for want of spot machines, may yet succeed. `ray status` omits all this.
+    None if it has said nothing: it is down, or is v1.
     """
     import ray
     from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
 
     client = ray._raylet.GcsClient(ray.get_runtime_context().gcs_address)
     state = GetClusterStatusReply.FromString(client.get_cluster_status()).autoscaling_state
+    if not state.ByteSize():
+        return None
     if state.pending_instances or state.pending_instance_requests or state.failed_instance_requests:
         return False
     gangs = state.infeasible_gang_resource_requests

@@ -13,6 +13,7 @@ from whisper_ray.planner.plan import plan_evaluation
 from whisper_ray.planner.workload import longest_in
 from whisper_ray.task import Task
 from whisper_ray.terminal import Terminal
+from whisper_ray.training.allocator import release_freed_memory, reuse_freed_memory
 from whisper_ray.training.cluster import running_ray
 from whisper_ray.training.events import Event
 from whisper_ray.training.job import Job
@@ -66,9 +67,13 @@ def run(director: Director, rows: int, log: Location, terminal: Terminal) -> Non
     from whisper_ray.training.world import World
 
     world = World(torch.device(job.config.device), alone=True)
+    if job.config.device == "cpu":
+        reuse_freed_memory()
     try:
         with logged_to(log, "transformers"):
             return use_model(job, world, in_a_thread, director)
     except torch.OutOfMemoryError as error:
         director.next_job(Crash("", f"out of memory: {error}", kernel_killed=False))
         raise
+    finally:
+        release_freed_memory()

@@ -92,7 +92,7 @@ class Cluster:
     def describe(self, device: str) -> str:
         cpu_nodes, hosts = self.cpu_nodes(device), len(self.hosts(device))
         cpus = sum(node.cpus for node in cpu_nodes)
-        data = f"{len(cpu_nodes)} other nodes, with {cpus:g} CPUs" if cpu_nodes else "the same"
+        data = f"{len(cpu_nodes)} more, with {cpus:g} CPUs" if cpu_nodes else "the same"
         return f"Trainers can run on {hosts} node{'s' * (hosts > 1)}, and preprocessing on {data}."
 
     @property

@@ -58,7 +58,8 @@ def _obtain(
             if now - said >= _REMIND_EVERY_S:
                 said = now
                 say(f"Waiting for the autoscaler: {count} x {kind}, of which it has {has:g}.")
-            if not private.autoscaler_refuses(kind):
+            refuses = private.autoscaler_refuses(kind)
+            if refuses is False or (refuses is None and kind == "GPU"):  # never guess there is none
                 hopeful = now
             if now - hopeful > _REFUSED_AFTER_S or now - started > patience:
                 say(f"The autoscaler did not give {count} x {kind}.")
