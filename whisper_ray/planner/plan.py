@@ -139,7 +139,7 @@ def plan_evaluation(
             if config.workers == "auto":  # one process makes poor use of many cores
                 held = hardware.host_bytes / (needs(rows, on_host) + _PROCESS_BYTES)
                 each = int(min(held, hardware.cpus / _CPUS_AN_EVALUATOR))
-                most = hardware.gpus or hardware.trainers or batches
+                most = 1 if card else hardware.trainers or batches  # each would hold a GPU
                 workers = max(1, min(max(each, 1) * hardware.machines, batches, most))
             fits = (
                 hardware.workers_on_a_machine(workers) * needs(rows, on_host) <= hardware.host_bytes
