@@ -4,7 +4,6 @@ python -m benchmarks.index RELEASE/train.tsv 65000 650000
 """
 
 import os
-import resource
 import shutil
 import sys
 import tempfile
@@ -39,14 +38,9 @@ def measure(rows: int) -> list[str]:
         words = ("check", "--json", "model=openai/whisper-tiny", f"data.train={table}")
         built, reused = (run_module("whisper_ray", *words, f"check.to={scratch}") for _ in range(2))
     assert (built["index_reused"], reused["index_reused"]) == (False, True)
-    peak_mib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024  # of any so far
-    return [
-        f"{built['rows']:,}",
-        *(f"{r['wall_s']:.0f}" for r in (built, reused)),
-        f"{peak_mib:.0f}",
-    ]
+    first, peak, again = built["wall_s"], built["peak_gib"] * 1024, reused["wall_s"]
+    return [f"{built['rows']:,}", f"{first:.0f} s", f"{peak:.0f} MiB", f"{again:.0f} s"]
 
 
 if __name__ == "__main__":
-    header = ["rows", "check, s", "check again, s", "peak MiB"]
-    print_table(header, map(measure, sorted(map(int, sys.argv[2:]))))
+    print_table(["rows", "first", "peak", "again"], (measure(int(rows)) for rows in sys.argv[2:]))
