@@ -67,6 +67,8 @@ class SpeechConfig(Section):
     """The share of windows whose labels carry timestamps."""
     lone: Share = 0.1
     """With `pack`, the share of updates in which one clip has a window to itself."""
+    crop: Literal["auto"] | bool = "auto"
+    """With `pack`, end a part-filled window with its last clip. One an update stays whole."""
 
 
 class TextConfig(Section):

@@ -58,13 +58,13 @@ def as_continued(
     config: Config, corpora: dict[str, Index | None], steps: int, record: dict[str, Any]
 ) -> Config:
     """The config with the first start's choices, if it is the recorded run or an extension."""
-    # A run from before a key existed did what that key's default does.
+    # A run from before a key existed did what that key's default does, but cropped nothing.
     stored = {
         key: value
         for key, value in flatten(Config().model_dump()).items()
         if key.startswith(_NEWER)
     }
-    stored |= record["identity"]
+    stored |= {"speech.crop": False} | record["identity"]
     now = {key: value for key, value in identify(config, corpora).items() if key in stored}
     settled = {key: stored[key] for key, value in now.items() if value == "auto"}
     changes = [

@@ -14,6 +14,7 @@ from whisper_ray.task import Example, Row
 from whisper_ray.tasks.speech.vocabulary import SAMPLES_PER_POSITION
 
 PAUSE_SAMPLES = SAMPLE_RATE // 4  # after each clip, where the window has room
+_WORTH_CROPPING = 0.85  # of a window: above that, a pass of its own would cost more than it saves
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,18 @@ def arrange_windows(
     # At inference a clip is followed by silence, so now and then one is in training too.
     alone = int(random.random_sample() < speech.lone) if packs else len(clips)
     windows = []
-    for group in [[clip] for clip in clips[:alone]] + _pack(clips[alone:], capacity):
+    groups = [[clip] for clip in clips[:alone]] + _pack(clips[alone:], capacity)
+    for number, group in enumerate(groups):
         group = [group[at] for at in random.permutation(len(group))]
         timestamps = random.random_sample() < speech.timestamps and capacity.holds(group)
         room = capacity.samples - sum(clip["length"] for clip in group)
         pause = min(PAUSE_SAMPLES, room // len(group))
         *starts, end = np.cumsum([0] + [clip["length"] + pause for clip in group]).tolist()
         samples = end if speech.layout == "trim" else capacity.samples
+        # The first packed window stays whole, or the model would forget long audio.
+        if speech.crop and number > alone and end < _WORTH_CROPPING * samples:
+            samples = min(samples, math.ceil(end / SAMPLE_RATE) * SAMPLE_RATE)
+        overhangs = packs and timestamps and samples == capacity.samples
         tokens = sum(clip["tokens"] + 2 * timestamps for clip in group)
         windows.append(
             Window(
@@ -62,7 +68,7 @@ def arrange_windows(
                 target_length=capacity.frame_tokens + tokens,
                 starts=starts,
                 timestamps=timestamps,
-                overhang=_overhang(clips, group, end, capacity) if packs and timestamps else None,
+                overhang=_overhang(clips, group, end, capacity) if overhangs else None,
             )
         )
     return windows
