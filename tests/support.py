@@ -19,10 +19,11 @@ from whisper_ray.storage import RunFolder
 from whisper_ray.tasks import create_task
 from whisper_ray.tasks.speech.measure import Ruler
 from whisper_ray.tasks.speech.windows import Capacity
-from whisper_ray.training import bare, driver, loop
+from whisper_ray.training import bare, loop
 from whisper_ray.training.checkpoint import Checkpoint, checkpoint_folder
 from whisper_ray.training.events import ShardWritten
 from whisper_ray.training.export import save_model
+from whisper_ray.training.workforce import Workforce
 
 WHISPER, FLAN = "openai/whisper-tiny", "google/flan-t5-small"
 DEMO = Path(whisper_ray.__file__).parent / "demo_corpus"
@@ -147,8 +148,9 @@ def checkpoint_at(step, job, events):
 def training_without_ray(monkeypatch):
     """The driver and the loop are real, and share this process."""
 
-    def run_here(job, director, log, terminal):
+    def run_here(workforce, director):
         loop.run(director.next_job(None), bare.alone(), in_process, director)
 
-    monkeypatch.setattr(driver, "run_on_ray", run_here)
+    monkeypatch.setattr(Workforce, "start_early", lambda *_: None)
+    monkeypatch.setattr(Workforce, "run", run_here)
     monkeypatch.setenv("RAY_ADDRESS", "local")

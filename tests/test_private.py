@@ -4,9 +4,11 @@ import os
 import socket
 
 import deepspeed
+import ray.train
 import torch
 from deepspeed.comm.torch import build_shm_op
 from ray._private import ray_constants, services, utils
+from ray.train.v2._internal import constants
 
 from whisper_ray import private
 
@@ -59,3 +61,16 @@ def test_the_train_controller_still_has_the_hooks_that_we_use():
         strict=True,
     ):
         assert hook in vars(type(callback)) and hasattr(type(callback).__base__, hook)
+
+
+def test_ray_trains_needless_helpers_are_left_out(tmp_path):
+    def callbacks(trainer):
+        made = trainer(lambda: None, run_config=ray.train.RunConfig(storage_path=str(tmp_path)))
+        return {type(callback).__name__ for callback in made._create_default_callbacks()}
+
+    usual = callbacks(private.lean_trainer(False).__base__)
+    assert usual - callbacks(private.lean_trainer(False)) == {"DatasetsCallback"}
+    assert "PlacementGroupCleanerCallback" in usual - callbacks(private.lean_trainer(True))
+    with private.without_preemption_watcher():
+        assert os.environ[constants.ENABLE_PREEMPTION_WATCHER_ENV_VAR] == "0"
+    assert private.WATCHER_SWITCH not in os.environ

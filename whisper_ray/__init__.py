@@ -1,5 +1,7 @@
 """Fine-tune Whisper and mT5 on Ray and DeepSpeed, without paying for padding."""
 
+from typing import TYPE_CHECKING, Any
+
 from whisper_ray.api import (
     check,
     demo,
@@ -11,8 +13,10 @@ from whisper_ray.api import (
     train,
     tune,
 )
-from whisper_ray.config import Config
 from whisper_ray.errors import Interrupted, RunError, UserError, WhisperRayError
+
+if TYPE_CHECKING:
+    from whisper_ray.config import Config
 
 __all__ = [
     "Config",
@@ -30,3 +34,12 @@ __all__ = [
     "train",
     "tune",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`Config` takes a quarter of a second to import, which `--help` and Ray's helpers can save."""
+    if name != "Config":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from whisper_ray.config import Config
+
+    return Config

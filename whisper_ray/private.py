@@ -11,6 +11,7 @@ from typing import Any
 from unittest.mock import patch
 
 _SHORTEST_ROUND_S = 0.05
+WATCHER_SWITCH = "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"
 
 USUAL_PRIORITY = {"RAY_worker_niceness": "0"}
 """Ray runs workers at nice 15, so every wake-up of its daemons stalls a trainer's threads."""
@@ -50,6 +51,18 @@ def without_ray_api_server() -> Iterator[None]:
 
     with patch.object(Node, "start_api_server", lambda node, **options: None):
         yield
+
+
+@contextmanager
+def without_preemption_watcher() -> Iterator[None]:
+    """For a Ray started meanwhile. It would be one more process, and no one drains that node."""
+    was_set = WATCHER_SWITCH in os.environ
+    os.environ.setdefault(WATCHER_SWITCH, "0")
+    try:
+        yield
+    finally:
+        if not was_set:
+            del os.environ[WATCHER_SWITCH]
 
 
 def keep_ray_on_loopback() -> None:
@@ -120,6 +133,27 @@ def train_callbacks(
             on_failure("\n".join(f"{type(e).__name__}: {e}" for e in worker_exceptions.values()))
 
     return [Callback(), Failures()]
+
+
+def lean_trainer(on_private_ray: bool) -> Any:
+    """Ray Train's trainer, without helpers that each cost a process and two seconds to start.
+
+    One hands out dataset shards, and we make our own streams. On a Ray that ends with this command
+    there is also nothing to clean up after it.
+    """
+    from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+    from ray.train.v2._internal.callbacks.placement_group_callback import (
+        PlacementGroupCleanerCallback,
+    )
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    needless = (DatasetsCallback, *[PlacementGroupCleanerCallback] * on_private_ray)
+
+    class Trainer(DataParallelTrainer):
+        def _create_default_callbacks(self) -> list[Any]:
+            return [c for c in super()._create_default_callbacks() if not isinstance(c, needless)]
+
+    return Trainer
 
 
 def abort_training(controller: Any) -> None:

@@ -19,7 +19,8 @@ from whisper_ray.errors import UserError
 from whisper_ray.storage import read_json_lines
 from whisper_ray.tasks.text.task import TextTask
 from whisper_ray.tracking import StoredRun
-from whisper_ray.training import loop, publishing
+from whisper_ray.training import publishing
+from whisper_ray.training.stepper import Stepper
 
 
 @pytest.fixture
@@ -32,10 +33,8 @@ def train(mt5, tmp_path, monkeypatch):
 
 
 def script_scores(monkeypatch, by_step):
-    stepping, at = loop._Training._step, [0]
-    monkeypatch.setattr(
-        loop._Training, "_step", lambda *args: (at.append(args[-1]), stepping(*args))
-    )
+    stepping, at = Stepper.take, [0]
+    monkeypatch.setattr(Stepper, "take", lambda *args: (at.append(args[-1]), stepping(*args)))
     monkeypatch.setattr(TextTask, "score", lambda *_: {"chrf": by_step[at[-1]]})
 
 

@@ -1,5 +1,6 @@
 """The `whisper-ray` command."""
 
+import gc
 import signal
 import sys
 from collections.abc import Callable
@@ -9,7 +10,6 @@ from typing import Annotated, Any
 import typer
 
 from whisper_ray import api
-from whisper_ray.cli import summaries
 from whisper_ray.errors import RunError, WhisperRayError
 
 Result = dict[str, Any]
@@ -32,7 +32,7 @@ app = typer.Typer(
 )
 
 
-def _add(verb: Callable[..., Result], summarise: Callable[[Result], str]) -> None:
+def _add(verb: Callable[..., Result]) -> None:
     @app.command(verb.__name__, help=verb.__doc__)
     def command(words: Words = None, as_json: AsJson = False) -> None:
         failure: WhisperRayError | None = None
@@ -46,7 +46,9 @@ def _add(verb: Callable[..., Result], summarise: Callable[[Result], str]) -> Non
         except KeyboardInterrupt as stop:
             result, failure = {}, RunError(str(stop) or "Stopped.")
         if not failure or (result and verb is api.check):
-            typer.echo(summarise(result), err=as_json)
+            from whisper_ray.cli.summaries import OF_VERBS
+
+            typer.echo(OF_VERBS[verb.__name__](result), err=as_json)
         if failure:
             typer.secho(str(failure), err=True, fg="red")
             result = result | {"error": str(failure)}
@@ -57,16 +59,17 @@ def _add(verb: Callable[..., Result], summarise: Callable[[Result], str]) -> Non
         raise typer.Exit(failure.exit_status if failure else 0)
 
 
-_add(api.demo, summaries.training)
-_add(api.check, summaries.check)
-_add(api.plan, summaries.plan)
-_add(api.train, summaries.training)
-_add(api.tune, summaries.sweep)
-_add(api.evaluate, summaries.evaluation)
-_add(api.predict, summaries.prediction)
-_add(api.export, summaries.export)
+_add(api.demo)
+_add(api.check)
+_add(api.plan)
+_add(api.train)
+_add(api.tune)
+_add(api.evaluate)
+_add(api.predict)
+_add(api.export)
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Ray is stopped too
+    gc.set_threshold(100_000)  # or a fifth of the time of torch's imports goes to the collector
     app(prog_name="whisper-ray")

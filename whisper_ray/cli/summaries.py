@@ -219,3 +219,15 @@ def export(result: dict[str, Any]) -> str:
         f"source's by {result['difference']:.1e} of their spread. Its README.md says how to use it."
         + pushed
     )
+
+
+OF_VERBS = {
+    "demo": training,
+    "check": check,
+    "plan": plan,
+    "train": training,
+    "tune": sweep,
+    "evaluate": evaluation,
+    "predict": prediction,
+    "export": export,
+}

@@ -56,9 +56,9 @@ def run(director: Director, rows: int, log: Location, terminal: Terminal) -> Non
     job = director.job
     is_small = job.config.workers == 1 and rows <= _MOST_ROWS_WITHOUT_RAY
     if rows > 1 and (running_ray() or not is_small):
-        from whisper_ray.training.driver import run_on_ray
+        from whisper_ray.training.workforce import Workforce
 
-        return run_on_ray(job, director, log, terminal)
+        return Workforce(log, terminal).run(director)
     terminal.begin("Loading the model")
     import torch
 

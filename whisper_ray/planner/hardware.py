@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from dataclasses import asdict, dataclass
 
 from whisper_ray import memory
@@ -60,6 +61,9 @@ class Hardware:
     """Ray and the driver are running, so `host_bytes` is what they left."""
     trainers: int = 0
     """Without cards: the places that nodes offer to trainers, if any do."""
+    operations_a_second: float | None = None
+    """Of this machine's CPU, from before Ray's start could slow it."""
+    cpu_has_bf16: bool = False
 
     def workers_on_a_machine(self, workers: int) -> int:
         if self.card:
@@ -106,7 +110,24 @@ def this_machine(with_gpus: bool) -> Hardware:
     gpus = torch.cuda.device_count() if with_gpus else 0
     cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     host_bytes = memory.available_bytes() + memory.own_bytes()
-    return Hardware(_ask_another_process() if gpus else None, gpus, host_bytes, cpus)
+    if gpus:
+        return Hardware(_ask_another_process(), gpus, host_bytes, cpus)
+    has_bf16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+    return Hardware(
+        None, 0, host_bytes, cpus, operations_a_second=measure_cpu(), cpu_has_bf16=has_bf16
+    )
+
+
+def measure_cpu(side: int = 1024) -> float:
+    """Floating-point operations a second, in one large product."""
+    import torch
+
+    matrix, times = torch.ones(side, side), []
+    for _ in range(5):
+        started = time.perf_counter()
+        matrix @ matrix
+        times.append(time.perf_counter() - started)
+    return 2 * side**3 / min(times)
 
 
 def fullest_card() -> Card:

@@ -1,20 +1,17 @@
 """A job's plan: its layout, what that takes, and how long it may run."""
 
 import math
-import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from statistics import fmean
 from typing import Any
 
-import torch
-
 from whisper_ray.config import Config, load_config
 from whisper_ray.errors import UserError
 from whisper_ray.planner.anatomy import Anatomy
 from whisper_ray.planner.budget import Accountant, Budget, Parts
-from whisper_ray.planner.hardware import GIB, Hardware
+from whisper_ray.planner.hardware import GIB, Hardware, measure_cpu
 from whisper_ray.planner.layout import Layout, pass_limits
 from whisper_ray.planner.remedies import remedies
 from whisper_ray.planner.search import EVAL_ROWS, choose_precision, choose_workers, fastest
@@ -25,6 +22,7 @@ from whisper_ray.tasks.blueprint import Blueprint
 _SHARE_OF_PEAK_SPEED = 0.6  # that a whole update reaches, against one large product
 _PROCESS_BYTES, _CPUS_AN_EVALUATOR = GIB, 4
 _EVALUATION_MARGIN = 1.15
+_AMPLE = 0.5  # of the memory: plans have been out by an eighth at most
 
 
 @dataclass(frozen=True)
@@ -56,12 +54,19 @@ class Plan:
     def fits(self) -> bool:
         return self.budget.overflow(self.accountant.hardware) <= 1
 
+    @property
+    def has_room_to_spare(self) -> bool:
+        """On a CPU, where a trial pass takes seconds and the plan's errors have been measured."""
+        hardware = self.accountant.hardware
+        return not hardware.card and self.budget.overflow(hardware) < _AMPLE
+
     @cached_property
     def config(self) -> Config:
         """With every `auto` decided."""
         config = self.accountant.config
         fewest = {"train.accumulation": 1} if config.train.accumulation == "auto" else {}
-        return load_config(config, self.layout.settings(), fewest)
+        crops = {"speech.crop": True} if config.speech.crop == "auto" else {}
+        return load_config(config, self.layout.settings(), fewest, crops)
 
     def report(self, steps: int | None) -> dict[str, Any]:
         layout, budget, accountant = self.layout, self.budget, self.accountant
@@ -97,6 +102,7 @@ class Plan:
             "steps": steps,
             "seconds_per_update": seconds,
             "seconds": seconds and steps and seconds * steps,
+            "bf16_is_faster": hardware.cpu_has_bf16 and layout.precision == "fp32",
             "settings": layout.settings(),
             "remedies": [] if self.fits else list(remedies(accountant, layout)),
         }
@@ -111,7 +117,8 @@ class Plan:
             sum(accountant.anatomy.operations(shape, layout.recompute) for shape in update)
             for update in accountant.workload.passes(layout.workers, pass_limits(self.config))
         )
-        return round(operations / (_SHARE_OF_PEAK_SPEED * _operations_a_second()), 2)
+        speed = hardware.operations_a_second or measure_cpu()
+        return round(operations / (_SHARE_OF_PEAK_SPEED * speed), 2)
 
 
 def plan_evaluation(
@@ -154,15 +161,6 @@ def plan_evaluation(
         )
     chosen = {"device": "cuda" if card else "cpu", "workers": workers, "train.precision": precision}
     return load_config(config, chosen, {"eval.batch_size": rows, "eval.on_host": on_host})
-
-
-def _operations_a_second(side: int = 1024) -> float:
-    matrix, times = torch.ones(side, side), []
-    for _ in range(5):
-        started = time.perf_counter()
-        matrix @ matrix
-        times.append(time.perf_counter() - started)
-    return 2 * side**3 / min(times)
 
 
 def _gib(size: float) -> float | None:

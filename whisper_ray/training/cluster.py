@@ -59,6 +59,8 @@ class Cluster:
     """One machine, on loopback."""
     stays_connected: bool = False
     """The caller had joined Ray already, as in a notebook."""
+    is_private: bool = False
+    """This command started it, and will end it."""
 
     @classmethod
     def now(cls) -> "Cluster":
@@ -113,14 +115,14 @@ def connected() -> Iterator[Cluster]:
     """A Ray that this starts is stopped again. One that was running is left so."""
     import ray
 
-    ours = not ray.is_initialized()
+    ours, is_private = not ray.is_initialized(), not running_ray()
     if ours:
         handler = signal.getsignal(signal.SIGTERM)
         _connect()
         if threading.current_thread() is threading.main_thread():  # Ray has put in its own
             signal.signal(signal.SIGTERM, handler or signal.SIG_DFL)
     try:
-        yield replace(Cluster.now(), stays_connected=not ours)
+        yield replace(Cluster.now(), stays_connected=not ours, is_private=is_private)
     finally:
         if ours:
             ray.shutdown()
@@ -156,7 +158,11 @@ def start_private_ray(cpus: int | None = None) -> None:
 
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     private.keep_ray_on_loopback()
-    with private.without_ray_api_server(), private.ray_in_its_own_sessions():
+    with (
+        private.without_ray_api_server(),
+        private.without_preemption_watcher(),
+        private.ray_in_its_own_sessions(),
+    ):
         ray.init("local", num_cpus=cpus, include_dashboard=False)
 
 

@@ -8,20 +8,16 @@ from typing import Any
 from whisper_ray.config import Config
 from whisper_ray.data.index import Index
 from whisper_ray.errors import Interrupted, UserError, did_you_mean
-from whisper_ray.locations import Location, with_retries
+from whisper_ray.locations import with_retries
 from whisper_ray.planner import wording
 from whisper_ray.storage import RunFolder, read_json, read_json_lines
 from whisper_ray.task import Task
 from whisper_ray.terminal import Terminal
-from whisper_ray.training.chatter import logged_to
 from whisper_ray.training.checkpoint import Checkpoint, latest_checkpoint
-from whisper_ray.training.cluster import connected, running_ray
 from whisper_ray.training.corpora import Material
-from whisper_ray.training.crew import Crew, Director
 from whisper_ray.training.directors import TrainingDirector
 from whisper_ray.training.identity import as_continued, earlier_passes
 from whisper_ray.training.job import (
-    Job,
     TrainingJob,
     count_steps,
     with_task_defaults,
@@ -29,13 +25,11 @@ from whisper_ray.training.job import (
 from whisper_ray.training.lasting import lasting_output
 from whisper_ray.training.lock import locked
 from whisper_ray.training.outcome import standings_in
-from whisper_ray.training.placement import place
 from whisper_ray.training.planning import fetch, plan_for, require_room
 from whisper_ray.training.publishing import send_what_is_missing
-from whisper_ray.training.reach import require_reach
 from whisper_ray.training.recorder import Recorder
-from whisper_ray.training.signals import stop_requests
 from whisper_ray.training.survey import survey
+from whisper_ray.training.workforce import Workforce
 
 
 def train(config: Config, terminal: Terminal) -> dict[str, Any]:
@@ -48,7 +42,7 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
     config, corpora = with_task_defaults(config, task), material.corpora
     check_evaluation(config, task, held_out)
 
-    with locked(folder.path) as check_lock:
+    with locked(folder.path) as check_lock, closing(Workforce(folder.log, terminal)) as workforce:
         steps, record, checkpoint = count_steps(config, training), folder.read_record(), None
         # A run that left nothing to lose may start again with other settings.
         if record and (folder.has_model() or any(folder.checkpoints.glob("*/manifest.json"))):
@@ -56,40 +50,29 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
             if result := _finished(folder, config, held_out, steps, terminal):
                 return result
             checkpoint = _find_checkpoint(folder, terminal)
+            material = replace(material, task=(task := task.with_config(config)))
 
-        terminal.begin("Planning")
+        terminal.begin("Looking at the hardware")
         hardware = survey(config, terminal.say)
+        workforce.start_early(config, hardware)
+        terminal.begin("Planning")
         passes = earlier_passes(config, record) if record and checkpoint else None
         plan = plan_for(config, material, hardware, passes)
         report = plan.report(steps - (checkpoint.step if checkpoint else 0))
         require_room(report, config, folder, terminal)
         job = TrainingJob.of(plan.config, task, training, held_out, plan.budget.heaviest)
-        job = replace(job, resume_from=checkpoint)
+        job = replace(job, resume_from=checkpoint, has_room_to_spare=plan.has_room_to_spare)
         terminal.say(_describe(job, report))
         fetch(task, hardware, terminal)
 
         with Recorder(job, report, corpora, terminal, check_lock) as recorder:
             director = TrainingDirector(job, recorder, terminal)
             try:
-                run_on_ray(job, director, folder.log, terminal)
+                workforce.run(director)
             except KeyboardInterrupt:
                 raise Interrupted(_explain_stop(recorder.saved_step)) from None
             recorder.finish(time.monotonic() - started, director.restarts)
         return read_json(folder.result)
-
-
-def run_on_ray(job: Job, director: Director, log: Location, terminal: Terminal) -> None:
-    config = job.config
-    assert config.workers != "auto" and config.device != "auto"
-    terminal.begin("Joining Ray" if running_ray() else "Starting Ray")
-    with logged_to(log), connected() as cluster:
-        placement = place(cluster, config.workers, config.device)
-        output = job.folder.path if isinstance(job, TrainingJob) else None
-        require_reach(cluster, config.device, job.task, job.corpora, output, terminal)
-        terminal.begin("Starting the workers")
-        with stop_requests() as asked, closing(Crew(cluster, placement, asked)) as crew:
-            crew.begin(director)
-            crew.advance()
 
 
 def check_evaluation(

@@ -41,6 +41,8 @@ class TrainingJob(Job):
     standings: Standings
     resume_from: Checkpoint | None = None
     has_baseline: bool = False
+    has_room_to_spare: bool = False
+    """So much that trying the heaviest pass first would only cost time."""
     exported_step: int | None = None
     """Whose weights an earlier command left in `model/`."""
     start: str | None = None

@@ -7,19 +7,19 @@ from typing import Any
 
 import ray
 import ray.train
-import ray.train.torch
 
 from whisper_ray import private
+from whisper_ray.training.backend import SelfJoining
 from whisper_ray.training.cluster import Cluster
 from whisper_ray.training.mailbox import Controller, Lost
 from whisper_ray.training.placement import Placement
-from whisper_ray.training.worker import SelfJoining, Worker
+from whisper_ray.training.worker import Worker
 
 _ABORT_WAIT_S = 70  # the controller is deaf for up to a minute while it starts workers
 
 
 class TrainRun:
-    """One `TorchTrainer.fit`. It replaces lost workers for as long as it is left to."""
+    """One `fit` of Ray Train. It replaces lost workers for as long as it is left to."""
 
     def __init__(self, mailbox: Any, cluster: Cluster, placement: Placement) -> None:
         self.controller: Any = None
@@ -30,9 +30,9 @@ class TrainRun:
             on_start=lambda actor: ray.get(mailbox.put.remote(Controller(actor))),
             on_failure=lambda error: ray.get(mailbox.put.remote(Lost(error))),
         )
-        trainer = ray.train.torch.TorchTrainer(
+        trainer = private.lean_trainer(cluster.is_private)(
             Worker(placement, mailbox, rendezvous).run,
-            torch_config=SelfJoining(),
+            backend_config=SelfJoining(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers,
                 use_gpu=placement.device == "cuda",

@@ -1,5 +1,6 @@
 """What runs in each of Ray Train's workers: it joins the others, and hands over to the loop."""
 
+import gc
 import os
 import socket
 import threading
@@ -18,7 +19,6 @@ import ray.train
 import ray.train.collective
 import ray.train.torch
 import torch
-from ray.train.backend import Backend
 
 from whisper_ray.data.stream import RayStreams
 from whisper_ray.errors import Diverged, WhisperRayError
@@ -31,18 +31,6 @@ from whisper_ray.training.world import World
 
 _POLL_S = 0.1
 _CHECK_IN_S = 0.5
-
-
-class _SelfJoiningBackend(Backend):
-    share_cuda_visible_devices = True
-
-
-class SelfJoining(ray.train.torch.TorchConfig):
-    """The workers make their own process group: see `Worker._join`."""
-
-    @property
-    def backend_cls(self) -> type:
-        return _SelfJoiningBackend
 
 
 @dataclass(frozen=True)
@@ -96,7 +84,7 @@ class Worker:
 
     def _work(self, world: World, report: Callable[[Any], None]) -> None:
         """One job after another, until the driver ends this process."""
-        from whisper_ray.training import loop  # slow to import, and the driver has no need of it
+        loop = _import_loop()
 
         def goes_on(step: int) -> bool:
             if world.leads:
@@ -142,6 +130,17 @@ class Worker:
             store = torch.distributed.TCPStore(host, port, ranks)
         backend = "nccl" if device.type == "cuda" else "gloo"
         torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks)
+
+
+def _import_loop() -> Any:
+    """Slow, and the driver has no need of it. It is done while the driver plans the first job."""
+    gc.disable()  # what imports make is no garbage, and looking through it takes seconds
+    from whisper_ray.training import engine, loop
+
+    engine.import_deepspeed()
+    gc.freeze()
+    gc.enable()
+    return loop
 
 
 def _interface_of(address: str) -> str | None:

@@ -1,7 +1,7 @@
 """This worker's place among the others, and its way to the device."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from datetime import timedelta
@@ -24,10 +24,8 @@ class World:
 
     def __init__(self, device: torch.device, alone: bool = False) -> None:
         self.device = device
-        if not alone:
-            os.environ["DS_ACCELERATOR"] = (
-                device.type
-            )  # DeepSpeed reads it once, whoever imports it
+        if not alone:  # DeepSpeed reads this once, whoever imports it
+            os.environ["DS_ACCELERATOR"] = device.type
         # cuDNN's attention plans anew for each length: 0.3 s, and nearly every pass has a new one.
         torch.backends.cuda.enable_cudnn_sdp(False)
         self.rank, self.size = (0, 1) if alone else (dist.get_rank(), dist.get_world_size())
@@ -40,6 +38,10 @@ class World:
     @property
     def leads(self) -> bool:
         return self.rank == 0
+
+    def from_leader(self, report: Callable[[T], None]) -> Callable[[T], None]:
+        """For what every rank knows, and one should say."""
+        return report if self.leads else lambda _: None
 
     def sum(self, *values: float) -> list[float]:
         return self._reduce(values, dist.ReduceOp.SUM)

@@ -1,9 +1,10 @@
 """Applies updates through DeepSpeed. No other package knows it."""
 
 import gc
+import sys
 from collections.abc import Callable, Iterator
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -21,6 +22,18 @@ from whisper_ray.training.world import DTYPES, World
 
 Read = Callable[[str], Tensor]
 """Gives a stored tensor, whole and flat, by the name that `Engine.state` gave it."""
+
+
+def import_deepspeed() -> Any:
+    """Without MLflow, which it would take a second to import for an autotuner that we never run."""
+    is_hidden = sys.modules.setdefault("mlflow", cast(Any, None)) is None
+    try:
+        import deepspeed
+    finally:
+        if is_hidden:
+            del sys.modules["mlflow"]
+    private.skip_shared_memory_build(deepspeed)
+    return deepspeed
 
 
 class Outcome(NamedTuple):
@@ -42,9 +55,7 @@ class Engine:
         read: Read | None = None,
     ) -> None:
         """Takes over a mapped model. With `read`, the trained weights come from there instead."""
-        import deepspeed
-
-        private.skip_shared_memory_build(deepspeed)
+        deepspeed = import_deepspeed()
         deepspeed.init_distributed(torch.distributed.get_backend())
         self.model = model
         self._world, self._seed = world, config.train.seed
@@ -85,11 +96,12 @@ class Engine:
             for name, parameter in self._trained.items():
                 self._set(parameter, exact(name))
 
-    def rehearse(self, idle: Batch, heaviest: Batch) -> None:
+    def rehearse(self, idle: Batch, heaviest: Batch | None) -> None:
         """Two updates that change nothing: one makes Adam's state, one takes the most memory."""
         counters = self.counters()
         self.apply(Update(0, [idle]), learning_rate=0.0)
-        self.apply(Update(0, [idle, heaviest]), learning_rate=0.0)
+        if heaviest:
+            self.apply(Update(0, [idle, heaviest]), learning_rate=0.0)
         self._set_counters(counters)
 
     def apply(self, update: Update, learning_rate: float) -> Outcome:

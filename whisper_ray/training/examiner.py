@@ -1,0 +1,45 @@
+"""A training run's evaluations: when each is due, which weights it gets, and the best so far."""
+
+from whisper_ray.data.feed import Streams
+from whisper_ray.locations import local_copy
+from whisper_ray.training.allocator import release_freed_memory
+from whisper_ray.training.beginning import base_model
+from whisper_ray.training.engine import Engine
+from whisper_ray.training.evaluation import Evaluator
+from whisper_ray.training.events import Report
+from whisper_ray.training.job import TrainingJob
+from whisper_ray.training.world import World
+
+
+class Examiner:
+    def __init__(self, job: TrainingJob, world: World, streams: Streams, report: Report) -> None:
+        self.standings = job.standings
+        self._job, self._evaluator = job, None
+        if job.evaluation:
+            network = job.task.network()
+            self._evaluator = Evaluator(job.evaluation, network, job.config, world, streams, report)
+
+    def evaluate_if_due(self, engine: Engine, step: int) -> bool:
+        evaluator, job = self._evaluator, self._job
+        due = job.evaluates_after(step) if step else not job.has_baseline
+        if not evaluator or not due or step in self.standings.scores:
+            return False
+        release_freed_memory()
+        model = engine.model
+        # Generation hangs on sharded weights, because ranks write different lengths.
+        if engine.shards_weights or evaluator.on_host:
+            model = evaluator.place(base_model(job), engine.weights())
+        if step:
+            metrics = evaluator.evaluate(model, step, "interim", f"Evaluating update {step}")
+            self.standings = self.standings.with_scores(step, metrics)
+        else:
+            evaluator.evaluate(model, 0, "baseline", "Evaluating the base model")
+        del model
+        release_freed_memory()
+        return True
+
+    def evaluate_saved(self, step: int) -> None:
+        if evaluator := self._evaluator:
+            with local_copy(self._job.folder.model, self._job.start) as folder:
+                saved = evaluator.place(evaluator.network.load(folder))
+                evaluator.evaluate(saved, step, "final", "Evaluating the saved model")

@@ -1,0 +1,58 @@
+"""Takes one update from the stream to the engine, and reports on it."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from whisper_ray.errors import Diverged, RunError
+from whisper_ray.task import Update
+from whisper_ray.training.engine import Engine
+from whisper_ray.training.events import Report, Skipped, Stepped
+from whisper_ray.training.job import TrainingJob
+from whisper_ray.training.world import World
+
+NON_FINITE_PATIENCE = 3  # updates in a row; fp16 can recover from one
+
+
+@dataclass
+class Stepper:
+    job: TrainingJob
+    world: World
+    engine: Engine
+    updates: Iterator[Update]
+    report: Report
+    _non_finite: int = 0
+
+    def take(self, step: int) -> None:
+        world, started = self.world, time.perf_counter()
+        with world.doing(f"waiting for the data of update {step}"):
+            update = self._receive(step)
+        waited = time.perf_counter() - started
+        rate = self.job.learning_rate(step)
+        with world.doing(f"computing update {step}"):
+            loss, tokens, examples = self.engine.apply(update, rate)
+        seconds, passes = time.perf_counter() - started, len(update.passes)
+        waited, making = world.most(waited, update.seconds)  # one rank's wait holds up all
+        if world.leads:
+            counts, times = (examples, tokens, passes), (seconds, min(waited, seconds))
+            state = (self.engine.loss_scale, *world.gib_held())
+            self.report(Stepped(step, loss, rate, *counts, *times, *state, making))
+        self._require_finite(loss, step)
+
+    def _receive(self, step: int) -> Update:
+        update = next(self.updates)
+        if update.step != step:
+            raise RunError(f"The data stream sent update {update.step} in place of {step}.")
+        for batch in update.passes:
+            for skip in batch.skipped:
+                self.report(Skipped("train", skip))
+        return update
+
+    def _require_finite(self, loss: float, step: int) -> None:
+        self._non_finite = 0 if math.isfinite(loss) else self._non_finite + 1
+        if self._non_finite == NON_FINITE_PATIENCE:
+            raise Diverged(
+                f"The loss has not been finite since update {step - self._non_finite + 1}.\n"
+                "Lower train.learning_rate, or leave fp16, and start again in a new output."
+            )
