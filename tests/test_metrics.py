@@ -1,7 +1,17 @@
 import pytest
 import sacrebleu
 
-from whisper_ray.metrics import generation_scores, normalise, ranking_scores, transcription_scores
+from whisper_ray.metrics import (
+    generation_tallies,
+    normalise,
+    ranking_tallies,
+    scores_of,
+    transcription_scores,
+)
+
+
+def generation_scores(references, hypotheses):
+    return scores_of(generation_tallies(references, hypotheses))
 
 
 def test_vowel_signs_survive_normalising():
@@ -63,7 +73,7 @@ def test_bleu_counts_characters_where_there_are_no_spaces():
 
 def test_rankings():
     ranking = [str(n) for n in range(1, 13)]
-    scores = ranking_scores([["1"], ["9", "4"], ["11"], ["x"]], [ranking] * 4)
+    scores = scores_of(ranking_tallies([["1"], ["9", "4"], ["11"], ["x"]], [ranking] * 4))
     assert scores == {
         "hits_at_1": 0.25,
         "hits_at_10": 0.5,

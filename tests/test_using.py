@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import soundfile
 import srt
+import torch
 import transformers as hf
 from faster_whisper import WhisperModel
 
@@ -107,6 +108,13 @@ def test_a_stopped_job_goes_on_where_it_was(lora_run, tmp_path, monkeypatch):
     assert read_json_lines(tmp_path / "out/predictions.jsonl") == unbroken and len(seen) == 4
     with pytest.raises(UserError, match="a change in the settings"):
         whisper_ray.predict(settings, "eval.beams=2", output=tmp_path / "out")
+
+
+def test_running_out_of_memory_is_told_with_its_remedy(mt5, tmp_path, monkeypatch):
+    (tmp_path / "in.txt").write_text("one")
+    monkeypatch.setattr(T5Network, "infer", MagicMock(side_effect=torch.OutOfMemoryError))
+    with pytest.raises(RunError, match=r"Lower eval\.batch_size"):
+        whisper_ray.predict(model=mt5, data={"input": tmp_path / "in.txt"})
 
 
 def test_a_run_its_checkpoint_and_its_adapter_are_one_model(lora_run, mt5, tmp_path):

@@ -112,16 +112,6 @@ def transcription_scores(references: Sequence[str], hypotheses: Sequence[str]) -
     return scores_of(transcription_tallies(references, hypotheses))
 
 
-def generation_scores(references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
-    return scores_of(generation_tallies(references, hypotheses))
-
-
-def ranking_scores(
-    relevant: Sequence[Sequence[str]], rankings: Sequence[Sequence[str]]
-) -> dict[str, float]:
-    return scores_of(ranking_tallies(relevant, rankings))
-
-
 def is_unspaced(texts: Sequence[str]) -> bool:
     return 2 * sum(len(_UNSPACED.findall(text)) for text in texts) > sum(map(len, texts))
 

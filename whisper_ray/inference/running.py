@@ -22,6 +22,7 @@ from whisper_ray.training.recovery import Crash
 from whisper_ray.training.survey import survey
 
 _MOST_ROWS_WITHOUT_RAY = 1000  # beyond that, decoding beside the model repays Ray's start
+_OUT_OF_MEMORY = "Memory ran out. Lower eval.batch_size, or set eval.on_host=true."
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Director:
 
     def next_job(self, crash: Crash | None) -> Job:
         if crash and crash.is_out_of_memory:
-            raise RunError("Memory ran out. Lower eval.batch_size, or set eval.on_host=true.")
+            raise RunError(_OUT_OF_MEMORY)
         if crash and crash.is_a_fault_in_code:
             raise RunError(f"A worker failed.\n{crash.error}")
         return self.what_is_left() if crash and self.what_is_left else self.job
@@ -73,7 +74,6 @@ def run(director: Director, rows: int, log: Location, terminal: Terminal) -> Non
         with logged_to(log, "transformers"):
             return use_model(job, world, in_a_thread, director)
     except torch.OutOfMemoryError as error:
-        director.next_job(Crash("", f"out of memory: {error}", kernel_killed=False))
-        raise
+        raise RunError(_OUT_OF_MEMORY) from error
     finally:
         release_freed_memory()

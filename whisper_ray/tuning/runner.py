@@ -14,7 +14,7 @@ from ray import tune
 
 from whisper_ray.errors import Diverged, Interrupted, WhisperRayError
 from whisper_ray.locations import remove_folder, with_retries
-from whisper_ray.storage import read_json, read_json_lines
+from whisper_ray.storage import read_json
 from whisper_ray.terminal import Terminal
 from whisper_ray.training import outcome
 from whisper_ray.training.checkpoint import latest_checkpoint
@@ -124,8 +124,8 @@ class Runner(tune.Trainable):
 
     def _standing(self, until: float = math.inf) -> dict[str, Any]:
         """The trial's fields in the ledger."""
-        job = self._order.draft.job
-        rows = self._recorder.rows if self._recorder else read_json_lines(job.folder.metrics)
+        assert self._recorder
+        job, rows = self._order.draft.job, self._recorder.rows
         updates = [row for row in rows if "loss" in row]
         prefix = outcome.interim_prefix(job.config, self._order.draft.material.held_out)
         curve = [

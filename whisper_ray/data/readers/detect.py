@@ -61,6 +61,9 @@ def _a_table(path: Location, data: DataConfig) -> Location | None:
 
 
 def _is_a_speech_format(file: Location) -> bool:
-    is_kaldi = file.name in kaldi.FILES and (file.parent / "wav.scp").is_file()
-    is_sound = suffix_of(file.name) in (*audio.SUFFIXES, *sidecars.SUBTITLES)
-    return is_kaldi or is_sound or bool(librispeech.find([file.name])) or webdataset.is_tar(file)
+    return (
+        kaldi.is_kaldi(file)
+        or sidecars.is_recording_or_subtitles(file)
+        or bool(librispeech.find([file.name]))
+        or webdataset.is_tar(file)
+    )

@@ -25,6 +25,10 @@ def find(names: list[str]) -> list[str]:
     return [name for name in lists if not re.search(r"(^|/)split\d+(utt)?/", name)]  # jobs' copies
 
 
+def is_kaldi(file: Location) -> bool:
+    return file.name in FILES and (file.parent / "wav.scp").is_file()
+
+
 def read_kaldi(file: Location, data: DataConfig) -> Iterator[Record]:
     return with_audio(_utterances(file.parent, data), roots_above(file), data)
 

@@ -26,6 +26,10 @@ def find(names: list[str]) -> list[str]:
     return recordings if any(_stem(name) in sidecars for name in recordings) else []
 
 
+def is_recording_or_subtitles(file: Location) -> bool:
+    return suffix_of(file.name) in (*audio.SUFFIXES, *SUBTITLES)
+
+
 def recording_of(subtitles: Location) -> Location:
     stems = (subtitles.stem, _TAG.sub("", subtitles.stem))
     for name in recordings_among(entry.name for entry in walk(subtitles.parent, depth=0)):

@@ -3,8 +3,8 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from itertools import chain
 
-from whisper_ray import audio
 from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Note, Record
 from whisper_ray.data.readers import (
@@ -24,7 +24,6 @@ from whisper_ray.data.readers.folders import (
     matching,
     of_split,
     split_names,
-    suffix_of,
     walk,
 )
 from whisper_ray.data.readers.huggingface import audio_column, read_huggingface
@@ -56,14 +55,13 @@ def read_speech(
         files, notes = _files_in(root, split, data)
     else:
         files = [path]
-    if files and suffix_of(files[0].name) in (*audio.SUFFIXES, *sidecars.SUBTITLES):
-        records = sidecars.read_sidecars(root, files, data)
-        return path, (record for part in (notes, records) for record in part)
+    if files and sidecars.is_recording_or_subtitles(files[0]):
+        return path, chain(notes, sidecars.read_sidecars(root, files, data))
     return each_file(path, files, notes, lambda file: _read_file(file, data))
 
 
 def _read_file(file: Location, data: DataConfig) -> Iterator[Record]:
-    if file.name in kaldi.FILES and (file.parent / "wav.scp").is_file():
+    if kaldi.is_kaldi(file):
         return kaldi.read_kaldi(file, data)
     if librispeech.find([file.name]):
         return librispeech.read_librispeech(file, data)
