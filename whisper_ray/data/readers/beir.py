@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Reject
-from whisper_ray.data.readers.folders import split_names
+from whisper_ray.data.readers.split_words import split_names
 from whisper_ray.data.readers.table import Column, find_table, read_table
 from whisper_ray.locations import Location
 from whisper_ray.task import Example, Split

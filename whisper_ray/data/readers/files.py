@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Note, Record, Reject
 from whisper_ray.data.readers import shards
-from whisper_ray.data.readers.folders import is_pattern, matching, of_split, split_names, walk
+from whisper_ray.data.readers.folders import is_pattern, matching, walk
+from whisper_ray.data.readers.split_words import of_split, split_names
 from whisper_ray.data.readers.table import TABLE_SUFFIXES, find_table, named_table
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
@@ -29,7 +30,10 @@ def tables_of(path: Location, split: Split, data: DataConfig) -> tuple[list[Loca
     if not data.config and (table := named_table(path, split_names(split, data))):
         return [table], []
     names, is_split = shards.of_config(path, [entry.name for entry in walk(path)], split, data)
-    if not (found := shards.find(names) or tables_among(names) * bool(is_split or data.config)):
+    found = shards.find(names)
+    if not found and (is_split or data.config):
+        found = tables_among(names)
+    if not found:
         return [find_table(path, split_names(split, data))], []
     chosen, notes = (found, []) if is_split else of_split(path, found, split, data)
     return [path / name for name in chosen], notes

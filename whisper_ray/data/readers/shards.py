@@ -8,7 +8,8 @@ from typing import Any
 import yaml
 
 from whisper_ray.config import DataConfig
-from whisper_ray.data.readers.folders import split_names, suffix_of
+from whisper_ray.data.readers.folders import suffix_of
+from whisper_ray.data.readers.split_words import split_names
 from whisper_ray.data.readers.textfile import read_text
 from whisper_ray.errors import UserError, did_you_mean
 from whisper_ray.locations import Location

@@ -19,14 +19,9 @@ from whisper_ray.data.readers import (
 from whisper_ray.data.readers.clips import read_clips
 from whisper_ray.data.readers.commonvoice import is_common_voice, language_folder, read_common_voice
 from whisper_ray.data.readers.files import each_file, tables_among
-from whisper_ray.data.readers.folders import (
-    is_pattern,
-    matching,
-    of_split,
-    split_names,
-    walk,
-)
+from whisper_ray.data.readers.folders import is_pattern, matching, walk
 from whisper_ray.data.readers.huggingface import audio_column, read_huggingface
+from whisper_ray.data.readers.split_words import of_split, split_names
 from whisper_ray.data.readers.table import TABLE_SUFFIXES, named_table
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
@@ -82,17 +77,14 @@ def _files_in(
         return [table], []
     names, is_split = shards.of_config(folder, [entry.name for entry in walk(folder)], split, data)
     on_top = [name for name in names if "/" not in name]
+    takes_every_recording = split == "input" and sidecars.recordings_among(on_top)
     for find, among in [
         *((find, on_top) for find in _BY_LAYOUT[:-1]),  # a tar there may be what was unpacked
         *((find, names) for find in (*_BY_LAYOUT[:-1], _manifests, webdataset.find, sidecars.find)),
         (tables_among, on_top),
     ]:
-        if (
-            split == "input"
-            and find in (sidecars.find, tables_among)
-            and sidecars.recordings_among(on_top)
-        ):
-            break  # a folder of recordings means all of them
+        if takes_every_recording and find in (sidecars.find, tables_among):
+            break
         if found := find(among):
             by_folder = find is sidecars.find
             chosen, notes = (
