@@ -2,34 +2,25 @@
 
 import re
 import tempfile
-import time
 from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from whisper_ray import storage
 from whisper_ray.config import Config, load_config
-from whisper_ray.data.index import Index
-from whisper_ray.data.stored import state_of_audio
-from whisper_ray.errors import Interrupted, UserError
-from whisper_ray.inference import formats, running
+from whisper_ray.errors import UserError
+from whisper_ray.inference import formats
+from whisper_ray.inference.work import Work
 from whisper_ray.locations import Location, remove_folder
 from whisper_ray.task import Task
 from whisper_ray.tasks import create_task
 from whisper_ray.terminal import Terminal
 from whisper_ray.training.corpora import load_input
-from whisper_ray.training.events import Event, Predicted
-from whisper_ray.training.job import PredictionJob, evaluation_feed
 from whisper_ray.training.lasting import lasting
 from whisper_ray.training.lock import locked
-from whisper_ray.training.progress import Progress
 from whisper_ray.training.weights import plain_weights
 
-PREDICTION_FORMAT = 1
-_FLUSH_EVERY_S = 30
 _LONGEST_NAME = 150  # bytes
 
 
@@ -56,7 +47,7 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
         if file and file.exists():
             raise UserError(f"{file} exists already. Remove it, or choose another output.")
         with locked(folder):
-            work = _Work(config, task, index, folder, terminal)
+            work = Work(config, task, index, folder, terminal)
             work.open(places)
             work.finish(can_resume=bool(output))
         predictions, files = work.predictions(), defaultdict(list)
@@ -74,107 +65,6 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
         "files": list(map(str, files)),
         "rejected": len(work.rejects()),
     }
-
-
-class _Work:
-    """The rows that are done. They are written down as they come, so that a stop loses none."""
-
-    def __init__(
-        self, config: Config, task: Task, index: Index, folder: Location, terminal: Terminal
-    ) -> None:
-        self._config, self._task, self._index = config, task, index
-        self._folder, self._terminal, self._progress = folder, terminal, Progress(terminal)
-
-    def open(self, places: list[Location]) -> None:
-        """`places` are the files that will be written."""
-        folder = self._folder
-        if places:
-            self._claim_folder(places)
-        earlier = storage.read_json_lines(folder / "done.jsonl")
-        self._done = {row.pop("position"): row for row in map(dict, earlier)}
-        self._journal, self._flushed = (
-            storage.Journal(folder / "done.jsonl", earlier),
-            time.monotonic(),
-        )
-
-    def _claim_folder(self, places: list[Location]) -> None:
-        config, record, index = self._config, self._folder / "predict.json", self._index
-        identity: dict[str, Any] = {
-            "format": PREDICTION_FORMAT,
-            "model": self._task.model.fingerprint(),
-            "input": [
-                index.fingerprint,
-                index.facts.get("languages"),
-                index.facts.get("translated"),
-            ],
-            "settings": [config.eval.beams, config.eval.max_tokens, config.predict.timestamps],
-            "text settings": [config.text.model_dump(), config.retrieval.beams],
-        }
-        identity["files of audio"] = state_of_audio(index)
-        stored = storage.read_json(record) if record.exists() else identity
-        if config.predict.format not in stored.get("formats", ()):
-            ours = () if record.exists() else ("run.json", "done.jsonl", "rejected.jsonl")
-            for taken in dict.fromkeys([*places, *(self._folder / name for name in ours)]):
-                if taken.exists():
-                    raise UserError(f"{taken} exists already. Remove it, or choose another output.")
-        if changed := [key for key, value in identity.items() if stored.get(key) != value]:
-            raise UserError(
-                f"{self._folder} holds other predictions: there is a change in the {changed[0]}. "
-                "Remove it, or choose another output."
-            )
-        written = {*stored.get("formats", ()), config.predict.format}
-        storage.write_json(record, identity | {"formats": sorted(written)})
-
-    def finish(self, can_resume: bool) -> None:
-        if len(self._done) == len(self._index):
-            return
-        if self._done:
-            self._terminal.say(f"{len(self._done):,} rows are done already.")
-        self._config = running.planned(self._config, self._task, self._index, self._terminal)
-        director = running.Director(self._what_is_left(), self._hear, self._what_is_left)
-        try:
-            running.run(director, len(self._index), self._folder / "ray.log", self._terminal)
-        except KeyboardInterrupt:
-            more = (
-                "Run the same command to go on."
-                if can_resume
-                else "With output, they would be kept."
-            )
-            raise Interrupted(f"Stopped after {len(self._done):,} rows. {more}") from None
-        finally:
-            self._journal.flush()
-
-    def _what_is_left(self) -> PredictionJob:
-        self._left = np.setdiff1d(np.arange(len(self._index)), list(self._done)).astype(np.int64)
-        feed = evaluation_feed(self._config, self._task, self._index).only(self._left)
-        return PredictionJob(self._config, self._task, feed)
-
-    def _hear(self, event: Event) -> None:
-        self._progress(event)
-        if isinstance(event, Predicted):
-            for position, row in zip(self._left[event.positions].tolist(), event.rows, strict=True):
-                self._done[position] = row
-                self._journal.append({"position": position, **row})
-        if time.monotonic() - self._flushed > _FLUSH_EVERY_S:
-            self._journal.flush()
-            self._flushed = time.monotonic()
-
-    def predictions(self) -> dict[int, dict[str, Any]]:
-        """By position."""
-        ids, lost = self._index.table["id"].to_pylist(), len(self._index) - len(self._done)
-        if not self._done or lost > max(1, self._config.data.max_rejected * len(ids)):
-            raise UserError(
-                f"{lost:,} of {len(ids):,} files are damaged. {self.rejects()[-1]['detail']}.\n"
-                "Copy them again, or raise data.max_rejected."
-            )
-        return {at: {"id": ids[at], **self._done[at]} for at in sorted(self._done)}
-
-    def rejects(self) -> list[dict[str, Any]]:
-        skipped = sorted(self._progress.skipped["input"])
-        return [reject.describe() for reject in self._index.rejects] + [
-            {"line": s.line, "reason": "undecodable", "detail": f"{s.id}: {s.reason}"}
-            for s in skipped
-        ]
 
 
 def _require_a_place(kind: str, task: Task, rows: int, has_folder: bool) -> None:
