@@ -23,9 +23,8 @@ class Predictor:
 
     def predict(self, model_input: Any, params: Any = None) -> list[Any]:
         """From a table whose one column holds texts, or the bytes of audio files."""
-        inputs = (
-            model_input.iloc[:, 0].explode().tolist()
-        )  # MLflow puts a list of texts in one cell
+        # MLflow puts a list of texts in one cell.
+        inputs = model_input.iloc[:, 0].explode().tolist()
         predictions: dict[int, Any] = {}
         for start in range(0, len(inputs), _BATCH):
             for batch in self._task.encode_inputs(inputs[start : start + _BATCH]):

@@ -112,6 +112,7 @@ def _capitals(index: Index) -> Iterator[Finding]:
 def _scripts(index: Index) -> Iterator[Finding]:
     texts = index.table["target"]
     masks = {s: np.asarray(pc.match_substring_regex(texts, rf"\p{{{s}}}")) for s in SCRIPTS}
+    has_letters = np.any(list(masks.values()), 0)
     languages = index.table["language"]
     if index.has("translate"):
         languages = pc.if_else(
@@ -122,9 +123,8 @@ def _scripts(index: Index) -> Iterator[Finding]:
         rows = np.asarray(pc.equal(languages, language))
         commonest = Counter({s: int(mask[rows].sum()) for s, mask in masks.items()}).most_common(1)
         expected = scripts_of(language) or [commonest[0][0]]
-        strays = rows & np.any(list(masks.values()), 0) & ~np.any([masks[s] for s in expected], 0)
-        odd |= strays
-        names += [f"{' or '.join(expected)}{f' for {language}' * bool(language)}"] * bool(
-            strays.any()
-        )
+        strays = rows & has_letters & ~np.any([masks[s] for s in expected], 0)
+        if strays.any():
+            odd |= strays
+            names.append(" or ".join(expected) + (f" for {language}" if language else ""))
     yield Finding("unexpected_script", odd, f"are not in the usual script: {', '.join(names)}.")

@@ -50,9 +50,8 @@ def load_splits(
     if training is not whole:
         task.learn(training, "train")
     for index in filter(None, (training, held_out)):
-        index.notes, index.problems = (
-            list(dict.fromkeys(x)) for x in (index.notes, index.problems)
-        )
+        index.notes = list(dict.fromkeys(index.notes))
+        index.problems = list(dict.fromkeys(index.problems))
     return training, held_out
 
 
@@ -86,7 +85,8 @@ def _join(indexes: list[Index], weights: tuple[float, ...], max_rejected: float)
             problems.append(str(error))
         name = pa.repeat(pa.scalar(str(index.path), pa.large_string()), len(index))
         table = index.table if index.has("file") else index.table.append_column("file", name)
-        tables += [table.append_column("corpus", pa.repeat(number, len(index)))] * bool(len(index))
+        if len(index):
+            tables.append(table.append_column("corpus", pa.repeat(number, len(index))))
         rejects += [r._replace(file=r.file or str(index.path)) for r in index.rejects]
         notes += index.notes
         facts["corpora"].append({k: v for k, v in index.report().items() if k != "rejects"})

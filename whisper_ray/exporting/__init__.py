@@ -51,24 +51,24 @@ def export(config: Config, terminal: Terminal) -> dict[str, Any]:
                     f"The export's outputs differ from the source's by {difference:.2g} of their "
                     "spread, so it was not kept.\nTry export.quantization=float32."
                 )
-            result: dict[str, Any] = {
+            result = {
                 "format": settings.format,
                 "quantization": settings.quantization,
+                "step": weights.step,
+                "difference": difference,
             }
-            result |= {"step": weights.step, "difference": difference}
             (folder / "README.md").write_text(model_card(task, weights, settings), encoding="utf-8")
-            write_json(
-                folder / _RECORD,
-                {
-                    "version": EXPORT_FORMAT,
-                    **result,
-                    "card": zlib.crc32((folder / "README.md").read_bytes()),
-                    "files": sorted(file.name for file in folder.iterdir()),
-                },
-            )
+            _write_record(folder, result)
             size = sum(file.stat().st_size for file in folder.iterdir())
     url = _push(target, settings.push_to, terminal) if settings.push_to else None
     return {"path": str(target), **result, "bytes": size, "url": url}
+
+
+def _write_record(folder: Path, result: dict[str, Any]) -> None:
+    """By `card` and `files`, a later export can tell what the user has changed or added."""
+    card = zlib.crc32((folder / "README.md").read_bytes())
+    files = sorted(file.name for file in folder.iterdir())
+    write_json(folder / _RECORD, {"version": EXPORT_FORMAT, **result, "card": card, "files": files})
 
 
 def _target(config: Config) -> Location:

@@ -40,10 +40,8 @@ class Foreman:
         settings, space = config.tune, workshop.space
         wanted = settings.trials or (space.size if settings.search == "grid" else _USUAL_TRIALS)
         self.budget = int(min(wanted, space.size))
-        usual, metrics = (
-            flatten(workshop.usual.model_dump()),
-            (workshop.metric, workshop.rung_metric),
-        )
+        usual = flatten(workshop.usual.model_dump())
+        metrics = workshop.metric, workshop.rung_metric
         self._sampler = Sampler(space, settings.search, config.train.seed, usual, *metrics)
         self._started = time.monotonic() - ledger.seconds
         self._failures, self._scoring_base = 0, dict[str, int]()
@@ -81,7 +79,8 @@ class Foreman:
             except UserError as error:
                 self._rule_out(trial, str(error))
                 continue
-            ledger.trials += [trial] * (trial.number == len(ledger.trials))
+            if trial.number == len(ledger.trials):
+                ledger.trials.append(trial)
             self.active.add(trial.number)
             self.save()
             self._terminal.say(f"Trial {trial.number}: {settings_line(trial.config)}")
@@ -155,11 +154,11 @@ class Foreman:
             trial.metrics = {"examples_per_second": trial.examples_per_second}
         if "status" in standing:
             self.active.discard(number)
-            self._failures = (self._failures + 1) * (trial.status == "failed")
+            self._failures = self._failures + 1 if trial.status == "failed" else 0
         self.save()
         self._terminal.say(self._describe(trial, has_ended="status" in standing))
         if trial.status == "finished":
-            self.tidy(only_finished=True)
+            self.free_disk(only_finished=True)
 
     def _describe(self, trial: Trial, has_ended: bool) -> str:
         scores = trial.metrics if trial.status == "finished" else (trial.curve or [{}])[-1]
@@ -172,16 +171,16 @@ class Foreman:
         line = f"Trial {trial.number}{state} at {seen:,} examples"
         return ", ".join([line, *facts]) + (f". {trial.reason}" if trial.reason else "")
 
-    def tidy(self, only_finished: bool = False) -> None:
+    def free_disk(self, only_finished: bool = False) -> None:
         """Only the winner's model stays. In mid-sweep, a stopped trial may still be writing."""
         winner = self.ledger.winner(self.workshop.metric)
         for trial in self.ledger.trials:
             if trial.status == "finished" or not (only_finished or trial.status == "running"):
                 folder = self.ledger.folder_of(trial)
-                for large in [folder.checkpoints] + [folder.model, folder.adapter] * (
-                    trial != winner
-                ):
-                    remove_folder(large)
+                remove_folder(folder.checkpoints)
+                if trial != winner:
+                    remove_folder(folder.model)
+                    remove_folder(folder.adapter)
 
     def save(self) -> None:
         self._check_lock()

@@ -124,7 +124,7 @@ def _settle(foreman: Foreman, uri: str, terminal: Terminal) -> None:
     ledger, is_answering = foreman.ledger, True
     winner = ledger.winner(foreman.workshop.metric)
     is_over = all(trial.status != "running" for trial in ledger.trials)
-    foreman.tidy()
+    foreman.free_disk()
     for trial in ledger.trials:
         folder, config = ledger.folder_of(trial), load_config(foreman.config, {"mlflow.uri": uri})
         if trial is not winner or not is_over:
