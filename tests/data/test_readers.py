@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 
@@ -91,6 +92,16 @@ def test_bad_rows_are_rejected_by_line(tmp_path):
 def test_a_key_missing_from_the_first_object_costs_only_that_row(tmp_path):
     reject, pair = pairs(tmp_path / "a.jsonl", '{"source": "a"}\n{"source": "b", "target": "c"}')
     assert (reject[:2], pair) == ((1, "no_text"), ("b", "c"))
+
+
+def sources(path):
+    return [record["source"] for record in read_pairs(path, "input", DataConfig())[1]]
+
+
+def test_each_line_of_a_gzipped_text_file_is_one_source(tmp_path):
+    lines = ["When it rains hard, stay in.", "If it clears up, go out."]
+    (tmp_path / "in.txt.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
+    assert sources(tmp_path / "in.txt.gz") == lines
 
 
 def test_an_unclosed_quote_in_a_csv_is_named(tmp_path):

@@ -39,7 +39,7 @@ def read_pairs(
 def _sources(file: Location, source: Column, data: DataConfig) -> Iterator[Record]:
     """In a .txt file, each line is one."""
     records: Iterable[Example | Reject]
-    if file.suffix.lower() == ".txt" and not data.source_column:
+    if file.name.lower().removesuffix(".gz").endswith(".txt") and not data.source_column:
         lines = enumerate(map(str.strip, read_lines(file, data.encoding)), 1)
         records = ({"line": line, "source": text, "id": ""} for line, text in lines if text)
     else:
