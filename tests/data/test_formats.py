@@ -236,6 +236,13 @@ def test_no_window_spans_a_rejected_cue_or_holds_an_overlap(tmp_path):
     assert [reject[:2] for reject in index.rejects] == [(7, "malformed")]
 
 
+def test_a_question_mark_in_a_name_stays_in_the_id(tmp_path):
+    names = ["Why? Part 1", "Why? Part 2"]
+    files = {f"{name}.wav": wav() for name in names} | {f"{name}.txt": "x" for name in names}
+    index = speech_index(write(tmp_path / "What?", files))
+    assert index.table["id"].to_pylist() == [f"{name}.wav" for name in names]
+
+
 def test_a_channel_is_picked_and_not_mixed(tmp_path):
     soundfile.write(tmp_path / "a.sph", np.stack([0 * LONG, LONG], 1), RATE, format="NIST")
     write(tmp_path, {"wav.scp": "u /opt/sph2pipe -f wav -p -c 2 a.sph |", "text": "u x"})

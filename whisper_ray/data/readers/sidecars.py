@@ -12,7 +12,7 @@ from whisper_ray.data.readers.folders import suffix_of, walk
 from whisper_ray.data.readers.subtitles import read_cues
 from whisper_ray.data.readers.textfile import is_text, read_text
 from whisper_ray.errors import UserError
-from whisper_ray.locations import Location
+from whisper_ray.locations import Location, RemotePath
 from whisper_ray.task import Example
 
 SUBTITLES = (".srt", ".vtt")
@@ -47,7 +47,7 @@ def read_sidecars(root: Location, files: list[Location], data: DataConfig) -> It
         if folder not in folders:
             folders[folder] = _by_stem(entry.name for entry in walk(folder, depth=0))
         recording = recording_of(file) if given else file
-        name = str(recording).partition("?")[0][len(str(root).partition("?")[0]) :].lstrip("/")
+        name = _path_of(recording).removeprefix(_path_of(root)).lstrip("/")
         record: Example = {"line": line, "id": name, "audio": str(recording)}
         if not is_text(record["audio"]):
             detail = f"the name {name!a} is not UTF-8"
@@ -66,6 +66,11 @@ def read_sidecars(root: Location, files: list[Location], data: DataConfig) -> It
             yield record | {"line": 1, "target": text, "file": str(words)}
     if len(files) > 1 and data.needs_targets:
         yield from _orphans(folders, taken)
+
+
+def _path_of(location: Location) -> str:
+    """Without a URI's options."""
+    return location.key if isinstance(location, RemotePath) else str(location)
 
 
 def _orphans(
