@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import time
 
 import pyarrow
 import pyarrow.parquet
@@ -102,6 +103,14 @@ def test_each_line_of_a_gzipped_text_file_is_one_source(tmp_path):
     lines = ["When it rains hard, stay in.", "If it clears up, go out."]
     (tmp_path / "in.txt.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
     assert sources(tmp_path / "in.txt.gz") == lines
+
+
+def test_a_lone_quote_does_not_stall_a_long_table_of_one_column(tmp_path):
+    lines = ['a 12" record', *["and one more line of a few words"] * 100_000]
+    (tmp_path / "in.tsv").write_text("\n".join(["source", *lines]))
+    started = time.process_time()
+    assert sources(tmp_path / "in.tsv") == lines
+    assert time.process_time() - started < 15  # about 1, or minutes if each line rereads the rest
 
 
 def test_an_unclosed_quote_in_a_csv_is_named(tmp_path):

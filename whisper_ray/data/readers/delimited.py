@@ -78,18 +78,20 @@ def _is_quoted(lines: Iterable[str], delimiter: str, by_spreadsheet: bool) -> bo
     cell = rf'(?:"(?:[^"]|"")*+"|[^"{re.escape(delimiter)}\n]*+)'
     well_formed = re.compile(rf"{cell}(?:{re.escape(delimiter)}{cell})*+ *\n?")
     reasons = {'"', "\n", delimiter, *(",;" if by_spreadsheet else "")}
-    had_reason, record = False, ""
+    had_reason, pending, quotes = False, list[str](), 0
     for line in lines:
-        if record and delimiter in line.partition('"')[0]:
+        if pending and delimiter in line.partition('"')[0]:
             return False  # not a cell that runs over lines, but the next row
-        record += line
-        if record.count('"') % 2:
+        pending.append(line)
+        quotes += line.count('"')
+        if quotes % 2:
             continue
-        if '"' in record:
+        record = "".join(pending)
+        if quotes:
             if not well_formed.fullmatch(record):
                 return False
             cells = next(csv.reader([record], delimiter=delimiter))
-            all_quoted = len(cells) > 1 and record.count('"') >= 2 * len(cells)
+            all_quoted = len(cells) > 1 and quotes >= 2 * len(cells)
             had_reason |= all_quoted or any(reasons & set(text) for text in cells)
-        record = ""
-    return had_reason and not record
+        pending, quotes = [], 0
+    return had_reason and not pending
