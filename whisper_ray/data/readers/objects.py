@@ -12,6 +12,8 @@ from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
 
 LARGEST_ARRAY = 2**31  # characters; unlike lines, an array is parsed whole
+# Numbers keep their spelling: an id of 1.50 is not 1.5. NaN is how pandas writes "none".
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 
 
 def is_json(path: Location, data: DataConfig) -> bool:
@@ -20,8 +22,7 @@ def is_json(path: Location, data: DataConfig) -> bool:
 
 
 def parse_json(text: str) -> Any:
-    # Numbers keep their spelling: an id of 1.50 is not 1.5. NaN is how pandas writes "none".
-    return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    return _DECODER.decode(text)
 
 
 def json_rows(path: Location, data: DataConfig) -> Iterator[tuple[int, Any]]:
