@@ -3,6 +3,7 @@
 import shutil
 from collections import Counter
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,7 @@ from whisper_ray.data import mix
 from whisper_ray.data.corpora import load_splits
 from whisper_ray.data.index import Index
 from whisper_ray.data.schedule import Schedule
+from whisper_ray.data.splits import first_alike, shared, split_off
 from whisper_ray.errors import UserError
 from whisper_ray.storage import read_json_lines
 from whisper_ray.tasks import WithoutModel
@@ -68,6 +70,30 @@ def test_a_held_out_share_has_its_own_speakers_and_follows_the_seed(tmp_path):
     write_rows(tmp_path / "a.jsonl", [clip | {"speaker": "one"} for clip in CLIPS])
     with pytest.raises(UserError, match="has 1 speakers"):
         splits(*words)
+
+
+def text_index(pairs):
+    columns = {"source": [a for a, _ in pairs], "target": [b for _, b in pairs]}
+    table = pa.table({name: pa.array(texts, pa.large_string()) for name, texts in columns.items()})
+    return Index(Path(), table, [], "")
+
+
+PAIRS = st.lists(st.tuples(st.text("aé|", max_size=2), st.text("aé|", max_size=1)), max_size=9)
+
+
+@given(PAIRS, PAIRS)
+def test_rows_are_compared_across_pieces(ours, theirs):
+    with patch("whisper_ray.data.splits._PIECE_ROWS", 2):
+        firsts = first_alike(text_index(ours), ["source", "target"])
+        found = shared(text_index(ours), text_index(theirs), "source")
+    assert firsts.tolist() == [ours.index(pair) for pair in ours]
+    assert found.tolist() == [source in dict(theirs) for source, _ in ours]
+
+
+def test_a_held_out_share_keeps_the_rows_that_stored_runs_have():
+    index = text_index([(f"Grüße {n % 12}" + "!" * (n > 11), str(n)) for n in range(20)])
+    _, held_out = split_off(index, 0.2, seed=3)
+    assert held_out.table["target"].to_pylist() == ["4", "5", "16", "17"]
 
 
 def test_a_small_corpus_is_not_lost_unnoticed_beside_a_large_one(tmp_path):

@@ -52,7 +52,7 @@ def figures(index: Index) -> dict[str, Any]:
         "seconds" if is_speech else "source_tokens": dict(
             zip(points, spread.round(2).tolist(), strict=True)
         ),
-        "distinct_texts": len(pc.unique(splits.keys(index, "text"))),
+        "distinct_texts": len(index) - int(splits.repeats(index, ["text"]).sum()),
     }
     if index.has("speaker"):
         speakers = splits.numbered(splits.keys(index, "speaker"))
@@ -62,14 +62,11 @@ def figures(index: Index) -> dict[str, Any]:
 
 
 def _repeats(index: Index) -> Iterator[Finding]:
-    kinds = (
-        ["audio"] + ["translate"] * index.has("translate")
-        if index.has("audio")
-        else ["audio", "target"]
-    )
-    again = splits.first_alike(index, kinds) < np.arange(len(index))
-    what = "audio" if index.has("audio") else "source and target"
-    yield Finding("duplicate", again, f"repeat an earlier row's {what}.")
+    if index.has("audio"):  # a clip may be there once to transcribe, and once to translate
+        kinds, what = ["audio", "translate"], "audio"
+    else:
+        kinds, what = ["source", "target"], "source and target"
+    yield Finding("duplicate", splits.repeats(index, kinds), f"repeat an earlier row's {what}.")
 
 
 def _shared(index: Index, training: Index) -> Iterator[Finding]:

@@ -53,7 +53,7 @@ class Mix:
         bounds = [0, *(np.flatnonzero(np.diff(corpora)) + 1).tolist(), len(index)]
         weights = np.take(index.weights, corpora[bounds[:-1]]) if index.weights else np.diff(bounds)
         draws = np.diff(np.rint(np.cumsum([0, *weights]) / sum(weights) * len(index)).astype(int))
-        firsts, before = _firsts_of_blocks(index), np.cumsum([0, *bytes_in_blocks(index)])
+        firsts, before = _firsts_of_blocks(index), np.append(0, np.cumsum(bytes_in_blocks(index)))
         parts = []
         for (start, end), count in zip(pairwise(bounds), draws.tolist(), strict=True):
             edges = [start, *firsts[(firsts > start) & (firsts < end)].tolist(), end]

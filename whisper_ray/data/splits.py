@@ -1,7 +1,7 @@
 """Custom splits: which rows of the joined corpora train, and which are held out."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,8 @@ from whisper_ray.errors import UserError
 
 _SOUND = ("audio", "start", "channel", "block", "at")
 _BAR = pa.scalar("|", pa.large_string())
+_NUL = pa.scalar("\0", pa.large_string())  # which no text holds
+_PIECE_ROWS = 2**13
 _NO_SPEAKERS = "The corpus names no speakers, so the same voices may be in both splits."
 
 
@@ -40,18 +42,61 @@ def numbered(values: pa.Array) -> np.ndarray:
 
 def first_alike(index: Index, kinds: Sequence[str]) -> np.ndarray:
     """For each row, the first that shares all of these with it."""
-    codes = np.zeros(len(index), np.int64)
-    for kind in kinds:
-        codes = codes * (len(index) + 1) + numbered(keys(index, kind)) + 1
-    _, firsts, which = np.unique(codes, return_index=True, return_inverse=True)
-    return firsts[which]
+    return _first_equal(_digests(index, lambda piece: _joined([keys(piece, k) for k in kinds])))
+
+
+def repeats(index: Index, kinds: Sequence[str]) -> np.ndarray:
+    """Marks the rows that share all of these with an earlier one."""
+    return np.asarray(first_alike(index, kinds) < np.arange(len(index)))
 
 
 def shared(index: Index, other: Index, kind: str) -> np.ndarray:
     """Marks the rows of `index` whose `kind` is in `other` too."""
+    found = np.zeros(len(index), bool)
     if not (len(index) and len(other)):
-        return np.zeros(len(index), bool)
-    return np.asarray(pc.is_in(keys(index, kind), keys(other, kind), skip_nulls=True))
+        return found
+    # The smaller side is held whole, and gone through once for each piece of the larger.
+    rows = max(_PIECE_ROWS, min(len(index), len(other)))
+    if len(other) < len(index):
+        theirs = keys(other, kind)
+        return np.concatenate([_among(keys(p, kind), theirs) for p in _pieces(index, rows)])
+    ours = keys(index, kind)
+    for piece in _pieces(other, rows):
+        found |= _among(ours, keys(piece, kind))
+    return found
+
+
+def _among(values: pa.Array, others: pa.Array) -> np.ndarray:
+    return np.asarray(pc.is_in(values, others, skip_nulls=True))
+
+
+def _pieces(index: Index, rows: int) -> Iterator[Index]:
+    """Keys are copies of the text, so those of a whole corpus are never made at once."""
+    for start in range(0, len(index), rows):
+        yield replace(index, table=index.table.slice(start, rows))
+
+
+def _joined(parts: list[pa.Array]) -> pa.Array:
+    texts = (part.cast(pa.large_string()) for part in parts)
+    return pc.binary_join_element_wise(*texts, _NUL, null_handling="replace")
+
+
+def _digests(index: Index, texts_of: Callable[[Index], pa.Array], prefix: str = "") -> np.ndarray:
+    """64 bits for each row's text. Two of a million collide in one corpus of 37 million."""
+    start = prefix.encode()
+    digests = (
+        hashlib.sha256(start + text).digest()[:8]
+        for piece in _pieces(index, _PIECE_ROWS)
+        for text in texts_of(piece).cast(pa.large_binary()).to_numpy(zero_copy_only=False)
+    )
+    return np.fromiter(map(int.from_bytes, digests), np.uint64, len(index))
+
+
+def _first_equal(values: np.ndarray) -> np.ndarray:
+    """The position at which each first appears. `np.unique` would take twice the memory."""
+    order = np.argsort(values, kind="stable")
+    firsts = np.searchsorted(values[order], values)
+    return np.asarray(order[firsts])
 
 
 def filtered(index: Index, data: DataConfig) -> Index:
@@ -88,36 +133,39 @@ def without_overlap(training: Index, held_out: Index | None, kinds: Sequence[str
 
 def split_off(index: Index, share: float, seed: int) -> tuple[Index, Index]:
     """By whole speakers; where none is named, by whole recordings, or for text by its source."""
-    if index.has("audio"):
-        is_cut = index.has("start") and index.table["start"].is_valid().combine_chunks()
-        own = pc.if_else(is_cut, index.table["audio"].combine_chunks(), keys(index, "audio"))
-        groups = pc.coalesce(keys(index, "speaker"), own)
-    else:
-        groups = keys(index, "text")
-    codes = numbered(groups)
-    _, firsts, sizes = np.unique(codes, return_index=True, return_counts=True)
-    # By name and not by path, so that the corpus can move, or grow, and keep its split.
-    labels = (
-        pc.coalesce(keys(index, "speaker"), keys(index, "id")) if index.has("audio") else groups
-    )
-    ranks = [
-        hashlib.sha256(f"{seed} {name}".encode()).digest()
-        for name in labels.take(firsts).to_pylist()
-    ]
-    wanted, chosen = share * len(index), []
-    for group in sorted(range(len(sizes)), key=ranks.__getitem__):
+    firsts, ranks = _first_equal(_digests(index, _groups)), _digests(index, _labels, f"{seed} ")
+    sizes = np.bincount(firsts, minlength=len(index))  # each group's, at its first row
+    groups = np.flatnonzero(sizes)
+    wanted, is_chosen = share * len(index), np.zeros(len(index), bool)
+    for group in groups[np.argsort(ranks[groups], kind="stable")]:
         if sizes[group] < 2 * wanted:  # it brings the count nearer
-            chosen.append(group)
+            is_chosen[group] = True
             wanted -= sizes[group]
-    if not chosen or len(chosen) == len(sizes):
+    held = is_chosen[firsts]
+    if held.all() or not held.any():
         raise UserError(
-            f"data.eval_share={share}: {index.path} has {len(sizes):,} speakers or recordings, of "
-            f"{sizes.min():,} rows or more, and none of them make that share. Change it, or set "
-            "data.eval."
+            f"data.eval_share={share}: {index.path} has {len(groups):,} speakers or recordings, "
+            f"of {sizes[groups].min():,} rows or more, and none of them make that share. Change "
+            "it, or set data.eval."
         )
-    held = np.isin(codes, chosen)
     notes = [] if index.has("speaker") or not index.has("audio") else [_NO_SPEAKERS]
     training = replace(index.part(~held), facts=dict(index.facts))
     return training, replace(
         index.part(held), rejects=[], facts={}, notes=notes, problems=[], weights=()
     )
+
+
+def _groups(index: Index) -> pa.Array:
+    """What the rows that must stay together have in common."""
+    if not index.has("audio"):
+        return keys(index, "text")
+    is_cut = index.has("start") and index.table["start"].is_valid().combine_chunks()
+    own = pc.if_else(is_cut, index.table["audio"].combine_chunks(), keys(index, "audio"))
+    return pc.coalesce(keys(index, "speaker"), own)
+
+
+def _labels(index: Index) -> pa.Array:
+    """What orders the groups: no path, so that the corpus can move, or grow, and keep its split."""
+    if not index.has("audio"):
+        return keys(index, "text")
+    return pc.coalesce(keys(index, "speaker"), keys(index, "id"))
