@@ -36,7 +36,7 @@ def remembered(
         return build()
     reading = data.model_dump(include=set(Reading.model_fields))
     name = fingerprint_of(INDEX_FORMAT, source_digest(), path, split, reading, how, Path.cwd())
-    file, tables = _folder() / f"{name}.arrow", _state_of(_tables(path))
+    file, tables = _folder() / f"{name}.arrow", _state_of_tables(path)
     with suppress(OSError, ValueError, KeyError, TypeError):  # none yet, or a damaged one
         index, state = _read(file)
         if state == [tables, _state_of(_watched(index))]:
@@ -60,14 +60,14 @@ def _folder() -> Path:
     return Path(os.environ.get("WHISPER_RAY_CACHE") or usual, "indexes")
 
 
-def _tables(path: Location) -> Iterable[str]:
-    """The files that a reader may open, audio aside."""
+def _state_of_tables(path: Location) -> str:
+    """Of the files that a reader may open, audio aside."""
     if is_pattern(path):
-        return map(str, matching(path))
+        return _state_of(map(str, matching(path)))
     if (folder := beir_folder(path) or path).is_dir():
-        return (str(folder / entry.name) for entry in walk(folder))
+        return _digest(walk(folder))
     beside = [path.parent / name for name in kaldi.FILES if path.name in kaldi.FILES]
-    return map(str, [path, lhotse.partner(path), *beside])
+    return _state_of(map(str, [path, lhotse.partner(path), *beside]))
 
 
 def _watched(index: Index) -> Iterable[str]:
@@ -83,17 +83,25 @@ def _each_once(index: Index, column: str, rows: int = 2**14) -> Iterable[str]:
 
 
 def _state_of(paths: Iterable[str]) -> str:
-    listing, digest = cache(lambda folder: dict(walk(folder, depth=0))), hashlib.sha256()
-    for path in paths:
-        state: Any = None
+    listing = cache(lambda folder: dict(walk(folder, depth=0)))
+
+    def stamp(path: str) -> object:
         if "://" in path:  # a listing costs less than a request for each file
             remote = locate(path)
-            state = listing(remote.parent).get(remote.name) or listing(remote)
-        else:
-            with suppress(OSError, ValueError):
-                status = os.stat(path)  # noqa: PTH116
-                state = status.st_size, status.st_mtime_ns
-        digest.update(repr((path, state)).encode())
+            return listing(remote.parent).get(remote.name) or listing(remote)
+        try:
+            status = os.stat(path)  # noqa: PTH116
+        except (OSError, ValueError):
+            return None
+        return status.st_size, status.st_mtime_ns
+
+    return _digest((path, stamp(path)) for path in paths)
+
+
+def _digest(stamped: Iterable[tuple[str, object]]) -> str:
+    digest = hashlib.sha256()
+    for name, stamp in stamped:
+        digest.update(repr((name, stamp)).encode())
     return digest.hexdigest()
 
 
