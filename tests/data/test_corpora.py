@@ -14,12 +14,13 @@ from hypothesis import strategies as st
 
 import whisper_ray
 from tests.support import demo_clips, speech_index, write_rows, write_tone
-from whisper_ray.config import load_config
+from whisper_ray.config import DataConfig, load_config
 from whisper_ray.data import mix
 from whisper_ray.data.corpora import load_splits
 from whisper_ray.data.index import Index
 from whisper_ray.data.schedule import Schedule
 from whisper_ray.data.splits import first_alike, shared, split_off
+from whisper_ray.data.stored import remembered
 from whisper_ray.errors import UserError
 from whisper_ray.storage import read_json_lines
 from whisper_ray.tasks import WithoutModel
@@ -161,6 +162,23 @@ def test_an_index_is_reused_until_anything_in_it_changes(tmp_path):
         assert (built.facts["index_reused"], reused.facts["index_reused"]) == (False, True)
         assert reused.report() | built.facts == built.report()
         assert reused.table == built.table and built.hours == pytest.approx(seconds / 3600)
+
+
+def test_a_new_index_is_held_in_its_file_and_not_in_memory(tmp_path):
+    before = pa.total_allocated_bytes()
+    index = remembered(tmp_path, "train", DataConfig(), "", lambda: text_index([("a" * 2**22, "")]))
+    assert pa.total_allocated_bytes() - before < 2**20 < index.table.nbytes
+
+
+def test_a_full_disk_costs_the_stored_index_and_leaves_no_part_of_it(tmp_path, monkeypatch):
+    def write_a_part(name, schema):
+        Path(name).write_text("a part")
+        raise OSError("No space left on device")
+
+    monkeypatch.setenv("WHISPER_RAY_CACHE", str(tmp_path))
+    monkeypatch.setattr(pa.ipc, "new_file", write_a_part)
+    assert len(remembered(tmp_path, "train", DataConfig(), "", lambda: text_index([("a", "b")])))
+    assert not any((tmp_path / "indexes").iterdir())
 
 
 def test_a_plain_corpus_keeps_the_fingerprint_that_stored_runs_have(tmp_path):

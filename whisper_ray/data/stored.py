@@ -44,8 +44,9 @@ def remembered(
             index.facts["index_reused"] = True
             return index
     index = build()
-    with suppress(OSError):  # it only saves time
-        _write(file, index, [tables, _state_of(_watched(index))])
+    with suppress(OSError):  # it only saves time and memory
+        index.table = _write(file, index, [tables, _state_of(_watched(index))])
+        pa.default_memory_pool().release_unused()
     index.facts["index_reused"] = False
     return index
 
@@ -105,21 +106,31 @@ def _digest(stamped: Iterable[tuple[str, object]]) -> str:
     return digest.hexdigest()
 
 
-def _write(file: Path, index: Index, state: list[str]) -> None:
+def _write(file: Path, index: Index, state: list[str]) -> pa.Table:
+    """Gives the table back as a view of the file, whose pages the kernel can take back."""
     about = {name: getattr(index, name) for name in _PLAIN}
     about |= {"format": INDEX_FORMAT, "path": str(index.path), "state": state}
     table = index.table.replace_schema_metadata({"index": json.dumps(about)})
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     partial = file.with_suffix(f".{uuid.uuid4().hex}")
-    with pa.ipc.new_file(str(partial), table.schema) as writer:
-        writer.write_table(table)
-    partial.replace(file)
+    try:
+        with pa.ipc.new_file(str(partial), table.schema) as writer:
+            writer.write_table(table)
+        table = _mapped(partial)  # while no other command can replace it
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
     for old in sorted(file.parent.iterdir(), key=lambda each: -each.stat().st_mtime)[_KEPT:]:
         old.unlink()
+    return table.replace_schema_metadata()
+
+
+def _mapped(file: Path) -> pa.Table:
+    return pa.ipc.open_file(pa.memory_map(str(file))).read_all()
 
 
 def _read(file: Path) -> tuple[Index, list[str]]:
-    table = pa.ipc.open_file(pa.memory_map(str(file))).read_all()
+    table = _mapped(file)
     table.validate(full=True)
     about = json.loads(table.schema.metadata[b"index"])
     about["rejects"] = list(map(Reject._make, about["rejects"]))
