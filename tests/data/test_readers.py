@@ -1,6 +1,8 @@
 import csv
+import gzip
 import io
 import json
+import time
 
 import pyarrow
 import pyarrow.parquet
@@ -91,6 +93,24 @@ def test_bad_rows_are_rejected_by_line(tmp_path):
 def test_a_key_missing_from_the_first_object_costs_only_that_row(tmp_path):
     reject, pair = pairs(tmp_path / "a.jsonl", '{"source": "a"}\n{"source": "b", "target": "c"}')
     assert (reject[:2], pair) == ((1, "no_text"), ("b", "c"))
+
+
+def sources(path):
+    return [record["source"] for record in read_pairs(path, "input", DataConfig())[1]]
+
+
+def test_each_line_of_a_gzipped_text_file_is_one_source(tmp_path):
+    lines = ["When it rains hard, stay in.", "If it clears up, go out."]
+    (tmp_path / "in.txt.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
+    assert sources(tmp_path / "in.txt.gz") == lines
+
+
+def test_a_lone_quote_does_not_stall_a_long_table_of_one_column(tmp_path):
+    lines = ['a 12" record', *["and one more line of a few words"] * 100_000]
+    (tmp_path / "in.tsv").write_text("\n".join(["source", *lines]))
+    started = time.process_time()
+    assert sources(tmp_path / "in.tsv") == lines
+    assert time.process_time() - started < 15  # about 1, or minutes if each line rereads the rest
 
 
 def test_an_unclosed_quote_in_a_csv_is_named(tmp_path):

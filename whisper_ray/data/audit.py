@@ -52,7 +52,7 @@ def figures(index: Index) -> dict[str, Any]:
         "seconds" if is_speech else "source_tokens": dict(
             zip(points, spread.round(2).tolist(), strict=True)
         ),
-        "distinct_texts": len(pc.unique(splits.keys(index, "text"))),
+        "distinct_texts": len(index) - int(splits.repeats(index, ["text"]).sum()),
     }
     if index.has("speaker"):
         speakers = splits.numbered(splits.keys(index, "speaker"))
@@ -62,14 +62,11 @@ def figures(index: Index) -> dict[str, Any]:
 
 
 def _repeats(index: Index) -> Iterator[Finding]:
-    kinds = (
-        ["audio"] + ["translate"] * index.has("translate")
-        if index.has("audio")
-        else ["audio", "target"]
-    )
-    again = splits.first_alike(index, kinds) < np.arange(len(index))
-    what = "audio" if index.has("audio") else "source and target"
-    yield Finding("duplicate", again, f"repeat an earlier row's {what}.")
+    if index.has("audio"):  # a clip may be there once to transcribe, and once to translate
+        kinds, what = ["audio", "translate"], "audio"
+    else:
+        kinds, what = ["source", "target"], "source and target"
+    yield Finding("duplicate", splits.repeats(index, kinds), f"repeat an earlier row's {what}.")
 
 
 def _shared(index: Index, training: Index) -> Iterator[Finding]:
@@ -112,6 +109,7 @@ def _capitals(index: Index) -> Iterator[Finding]:
 def _scripts(index: Index) -> Iterator[Finding]:
     texts = index.table["target"]
     masks = {s: np.asarray(pc.match_substring_regex(texts, rf"\p{{{s}}}")) for s in SCRIPTS}
+    has_letters = np.any(list(masks.values()), 0)
     languages = index.table["language"]
     if index.has("translate"):
         languages = pc.if_else(
@@ -122,9 +120,8 @@ def _scripts(index: Index) -> Iterator[Finding]:
         rows = np.asarray(pc.equal(languages, language))
         commonest = Counter({s: int(mask[rows].sum()) for s, mask in masks.items()}).most_common(1)
         expected = scripts_of(language) or [commonest[0][0]]
-        strays = rows & np.any(list(masks.values()), 0) & ~np.any([masks[s] for s in expected], 0)
-        odd |= strays
-        names += [f"{' or '.join(expected)}{f' for {language}' * bool(language)}"] * bool(
-            strays.any()
-        )
+        strays = rows & has_letters & ~np.any([masks[s] for s in expected], 0)
+        if strays.any():
+            odd |= strays
+            names.append(" or ".join(expected) + (f" for {language}" if language else ""))
     yield Finding("unexpected_script", odd, f"are not in the usual script: {', '.join(names)}.")

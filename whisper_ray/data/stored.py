@@ -36,7 +36,7 @@ def remembered(
         return build()
     reading = data.model_dump(include=set(Reading.model_fields))
     name = fingerprint_of(INDEX_FORMAT, source_digest(), path, split, reading, how, Path.cwd())
-    file, tables = _folder() / f"{name}.arrow", _state_of(_tables(path))
+    file, tables = _folder() / f"{name}.arrow", _state_of_tables(path)
     with suppress(OSError, ValueError, KeyError, TypeError):  # none yet, or a damaged one
         index, state = _read(file)
         if state == [tables, _state_of(_watched(index))]:
@@ -44,8 +44,9 @@ def remembered(
             index.facts["index_reused"] = True
             return index
     index = build()
-    with suppress(OSError):  # it only saves time
-        _write(file, index, [tables, _state_of(_watched(index))])
+    with suppress(OSError):  # it only saves time and memory
+        index.table = _write(file, index, [tables, _state_of(_watched(index))])
+        pa.default_memory_pool().release_unused()
     index.facts["index_reused"] = False
     return index
 
@@ -60,14 +61,14 @@ def _folder() -> Path:
     return Path(os.environ.get("WHISPER_RAY_CACHE") or usual, "indexes")
 
 
-def _tables(path: Location) -> Iterable[str]:
-    """The files that a reader may open, audio aside."""
+def _state_of_tables(path: Location) -> str:
+    """Of the files that a reader may open, audio aside."""
     if is_pattern(path):
-        return map(str, matching(path))
+        return _state_of(map(str, matching(path)))
     if (folder := beir_folder(path) or path).is_dir():
-        return (str(folder / entry.name) for entry in walk(folder))
+        return _digest(walk(folder))
     beside = [path.parent / name for name in kaldi.FILES if path.name in kaldi.FILES]
-    return map(str, [path, lhotse.partner(path), *beside])
+    return _state_of(map(str, [path, lhotse.partner(path), *beside]))
 
 
 def _watched(index: Index) -> Iterable[str]:
@@ -83,35 +84,53 @@ def _each_once(index: Index, column: str, rows: int = 2**14) -> Iterable[str]:
 
 
 def _state_of(paths: Iterable[str]) -> str:
-    listing, digest = cache(lambda folder: dict(walk(folder, depth=0))), hashlib.sha256()
-    for path in paths:
-        state: Any = None
+    listing = cache(lambda folder: dict(walk(folder, depth=0)))
+
+    def stamp(path: str) -> object:
         if "://" in path:  # a listing costs less than a request for each file
             remote = locate(path)
-            state = listing(remote.parent).get(remote.name) or listing(remote)
-        else:
-            with suppress(OSError, ValueError):
-                status = os.stat(path)  # noqa: PTH116
-                state = status.st_size, status.st_mtime_ns
-        digest.update(repr((path, state)).encode())
+            return listing(remote.parent).get(remote.name) or listing(remote)
+        try:
+            status = os.stat(path)  # noqa: PTH116
+        except (OSError, ValueError):
+            return None
+        return status.st_size, status.st_mtime_ns
+
+    return _digest((path, stamp(path)) for path in paths)
+
+
+def _digest(stamped: Iterable[tuple[str, object]]) -> str:
+    digest = hashlib.sha256()
+    for name, stamp in stamped:
+        digest.update(repr((name, stamp)).encode())
     return digest.hexdigest()
 
 
-def _write(file: Path, index: Index, state: list[str]) -> None:
+def _write(file: Path, index: Index, state: list[str]) -> pa.Table:
+    """Gives the table back as a view of the file, whose pages the kernel can take back."""
     about = {name: getattr(index, name) for name in _PLAIN}
     about |= {"format": INDEX_FORMAT, "path": str(index.path), "state": state}
     table = index.table.replace_schema_metadata({"index": json.dumps(about)})
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     partial = file.with_suffix(f".{uuid.uuid4().hex}")
-    with pa.ipc.new_file(str(partial), table.schema) as writer:
-        writer.write_table(table)
-    partial.replace(file)
+    try:
+        with pa.ipc.new_file(str(partial), table.schema) as writer:
+            writer.write_table(table)
+        table = _mapped(partial)  # while no other command can replace it
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
     for old in sorted(file.parent.iterdir(), key=lambda each: -each.stat().st_mtime)[_KEPT:]:
         old.unlink()
+    return table.replace_schema_metadata()
+
+
+def _mapped(file: Path) -> pa.Table:
+    return pa.ipc.open_file(pa.memory_map(str(file))).read_all()
 
 
 def _read(file: Path) -> tuple[Index, list[str]]:
-    table = pa.ipc.open_file(pa.memory_map(str(file))).read_all()
+    table = _mapped(file)
     table.validate(full=True)
     about = json.loads(table.schema.metadata[b"index"])
     about["rejects"] = list(map(Reject._make, about["rejects"]))
