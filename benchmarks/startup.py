@@ -19,7 +19,7 @@ from benchmarks.measure import print_table
 from whisper_ray.storage import read_json_lines
 
 COMMAND = [sys.executable, "-m", "whisper_ray"]
-RUNS = 3
+RUNS = 5
 
 
 def help_seconds() -> float:
@@ -57,7 +57,7 @@ def first_update(words: list[str]) -> tuple[float, float, Counter[str]]:
 
 
 if __name__ == "__main__":
-    runs = [first_update(sys.argv[1:]) for _ in range(int(os.environ.get("RUNS", RUNS)))]
+    runs = [first_update(sys.argv[1:]) for _ in range(RUNS)]
     print_table(["process", "CPU s"], ([n, f"{s:.1f}"] for n, s in runs[-1][2].most_common()))
     for seconds, own, _ in runs:
         print(f"The first update ended after {seconds:.1f} s, and itself took {own:.1f}.")

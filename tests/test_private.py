@@ -2,6 +2,7 @@
 
 import os
 import socket
+from pathlib import Path
 
 import deepspeed
 import ray.train
@@ -14,7 +15,9 @@ from whisper_ray import private
 
 
 def test_deepspeed_builds_no_shared_memory_op():
-    assert "deepspeed_shm_comm" in deepspeed.ops.__compatible_ops__
+    sources = Path(deepspeed.__file__).parent.rglob("*.py")
+    readers = {file.name for file in sources if b".__compatible_ops__" in file.read_bytes()}
+    assert readers == {"torch.py"}
     private.skip_shared_memory_build(deepspeed)
     assert build_shm_op() is None
 

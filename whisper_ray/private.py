@@ -18,8 +18,11 @@ USUAL_PRIORITY = {"RAY_worker_niceness": "0"}
 
 
 def skip_shared_memory_build(deepspeed: Any) -> None:
-    """On a CPU, DeepSpeed compiles an inference-only op for over a minute. It has no switch."""
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    """On a CPU, DeepSpeed compiles an inference-only op for over a minute. It has no switch.
+
+    Nothing else reads this table, and filling it would run the compiler for each op.
+    """
+    deepspeed.ops.__compatible_ops__ = {}
 
 
 def started_ray_address() -> str | None:
@@ -154,6 +157,13 @@ def lean_trainer(on_private_ray: bool) -> Any:
             return [c for c in super()._create_default_callbacks() if not isinstance(c, needless)]
 
     return Trainer
+
+
+def start_autoscaling_coordinator() -> None:
+    """The controller would start this actor once it had started itself, and then wait for it."""
+    from ray.data._internal.cluster_autoscaler import default_autoscaling_coordinator
+
+    default_autoscaling_coordinator.get_or_create_autoscaling_coordinator()
 
 
 def abort_training(controller: Any) -> None:

@@ -4,6 +4,7 @@ Ray's own splitter hands each block to whichever consumer has had least, so it c
 schedule. Each rank runs a dataset of its own instead.
 """
 
+import importlib
 import pickle
 import queue
 import threading
@@ -87,6 +88,15 @@ class RayStreams:
             f"No data has arrived for {seconds:.0f} s. A data task needs {each}{where}. "
             "If there is enough, the storage is slow."
         )
+
+
+def warm_up(module: str) -> None:
+    """Leaves an idle process on this Ray, with the imports done that a data task will need."""
+    ray.remote(num_cpus=0)(_import).remote(module)
+
+
+def _import(module: str) -> None:
+    importlib.import_module(module)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ LIVE_ELEMENTS = 100_000_000  # that ZeRO-3 keeps gathered
 # A CPU gains nothing from large passes, and a GPU is idle in small ones.
 PASS_TOKENS = {"cpu": 4096, "cuda": 16384}
 OVERHEAD_TOKENS = {"cpu": 128, "cuda": 1024}
+EVAL_ROWS = (16, 8, 4, 2, 1)
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from whisper_ray.errors import UserError
 from whisper_ray.planner.anatomy import Anatomy
 from whisper_ray.planner.budget import Accountant, Budget, Parts
 from whisper_ray.planner.hardware import GIB, Hardware, measure_cpu
-from whisper_ray.planner.layout import Layout, pass_limits
+from whisper_ray.planner.layout import EVAL_ROWS, Layout, pass_limits
 from whisper_ray.planner.remedies import remedies
-from whisper_ray.planner.search import EVAL_ROWS, choose_precision, choose_workers, fastest
+from whisper_ray.planner.search import choose_precision, choose_workers, fastest
 from whisper_ray.planner.workload import Workload
 from whisper_ray.task import Shape
 from whisper_ray.tasks.blueprint import Blueprint

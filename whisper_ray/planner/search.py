@@ -9,10 +9,8 @@ from whisper_ray.config import Config
 from whisper_ray.errors import UserError
 from whisper_ray.planner.budget import Accountant, Budget
 from whisper_ray.planner.hardware import Hardware
-from whisper_ray.planner.layout import OVERHEAD_TOKENS, PASS_TOKENS, Layout
+from whisper_ray.planner.layout import EVAL_ROWS, OVERHEAD_TOKENS, PASS_TOKENS, Layout
 from whisper_ray.planner.workload import Workload
-
-EVAL_ROWS = (16, 8, 4, 2, 1)
 
 # How much longer a run takes for each. They are estimates, and only their order matters much.
 _STAGE = {0: 1.0, 1: 1.02, 2: 1.08, 3: 1.25}

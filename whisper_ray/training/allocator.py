@@ -1,9 +1,15 @@
 """Makes the C allocator keep what a pass frees, as torch's own does on a GPU."""
 
 import ctypes
+import os
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
+
+
+def huge_pages() -> dict[str, str]:
+    """For a new process's environment: it then faults its heap in 2 MiB at a time."""
+    return {} if "GLIBC_TUNABLES" in os.environ else {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 def reuse_freed_memory() -> None:

@@ -25,7 +25,6 @@ from whisper_ray.training.job import (
 from whisper_ray.training.lasting import lasting_output
 from whisper_ray.training.lock import locked
 from whisper_ray.training.outcome import standings_in
-from whisper_ray.training.planning import fetch, plan_for, require_room
 from whisper_ray.training.publishing import send_what_is_missing
 from whisper_ray.training.recorder import Recorder
 from whisper_ray.training.survey import survey
@@ -52,10 +51,13 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
             checkpoint = _find_checkpoint(folder, terminal)
             material = replace(material, task=(task := task.with_config(config)))
 
-        terminal.begin("Looking at the hardware")
+        terminal.begin("Measuring the hardware")
         hardware = survey(config, terminal.say)
         workforce.start_early(config, hardware)
         terminal.begin("Planning")
+        # Late, so that Ray's processes start while this imports transformers.
+        from whisper_ray.training.planning import fetch, plan_for, require_room
+
         passes = earlier_passes(config, record) if record and checkpoint else None
         plan = plan_for(config, material, hardware, passes)
         report = plan.report(steps - (checkpoint.step if checkpoint else 0))

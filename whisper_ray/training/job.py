@@ -8,8 +8,7 @@ from whisper_ray.data.feed import EvaluationFeed, TrainingFeed
 from whisper_ray.data.index import Index
 from whisper_ray.data.schedule import Schedule
 from whisper_ray.locations import locate
-from whisper_ray.planner.layout import pass_limits
-from whisper_ray.planner.search import EVAL_ROWS
+from whisper_ray.planner.layout import EVAL_ROWS, pass_limits
 from whisper_ray.storage import RunFolder
 from whisper_ray.task import Shape, Task
 from whisper_ray.training.checkpoint import Checkpoint

@@ -9,6 +9,7 @@ import ray
 import ray.train
 
 from whisper_ray import private
+from whisper_ray.training.allocator import huge_pages
 from whisper_ray.training.backend import SelfJoining
 from whisper_ray.training.cluster import Cluster
 from whisper_ray.training.mailbox import Controller, Lost
@@ -26,6 +27,8 @@ class TrainRun:
         self._patience = _ABORT_WAIT_S if cluster.stays_connected else 2
         self._scratch = tempfile.TemporaryDirectory(prefix="whisper-ray-")
         rendezvous = self._scratch.name if cluster.is_local else None
+        if cluster.is_private:
+            private.start_autoscaling_coordinator()
         callbacks = private.train_callbacks(
             on_start=lambda actor: ray.get(mailbox.put.remote(Controller(actor))),
             on_failure=lambda error: ray.get(mailbox.put.remote(Lost(error))),
@@ -43,7 +46,7 @@ class TrainRun:
                 storage_path=self._scratch.name,  # required, though nothing of a run is kept there
                 failure_config=ray.train.FailureConfig(max_failures=-1),  # the crew counts them
                 callbacks=callbacks,
-                worker_runtime_env={"env_vars": private.USUAL_PRIORITY},
+                worker_runtime_env={"env_vars": private.USUAL_PRIORITY | huge_pages()},
             ),
         )
         self._ended: Future[None] = Future()

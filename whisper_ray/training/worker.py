@@ -20,7 +20,7 @@ import ray.train.collective
 import ray.train.torch
 import torch
 
-from whisper_ray.data.stream import RayStreams
+from whisper_ray.data.stream import RayStreams, warm_up
 from whisper_ray.errors import Diverged, WhisperRayError
 from whisper_ray.training.allocator import reuse_freed_memory
 from whisper_ray.training.cluster import Cluster
@@ -84,6 +84,8 @@ class Worker:
 
     def _work(self, world: World, report: Callable[[Any], None]) -> None:
         """One job after another, until the driver ends this process."""
+        if self.rendezvous:  # elsewhere, data tasks may run on any node
+            warm_up("whisper_ray.tasks")
         loop = _import_loop()
 
         def goes_on(step: int) -> bool:
