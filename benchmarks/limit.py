@@ -33,11 +33,11 @@ def train(words: list[str]) -> list[float]:
         for step in job.steps_left
     ]
 
-    clock = Clock(job.folder.metrics)
+    is_bf16, clock = job.config.train.precision == "bf16", Clock(job.folder.metrics)
     for passes in updates:
         tokens = sum(len(inputs["labels"]) for inputs in passes)
         for inputs in passes:
-            with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+            with torch.autocast(device, torch.bfloat16, enabled=is_bf16):
                 loss = objective(**inputs) / tokens
             loss.backward()
         torch.nn.utils.clip_grad_norm_(trained, job.config.train.max_grad_norm)

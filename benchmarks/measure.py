@@ -20,20 +20,35 @@ def run_module(module: str, *words: object, watch_memory: bool = True) -> dict[s
 
     Watching memory takes CPU time, and more for a command of more processes.
     """
-    started, peak, held, looks = time.monotonic(), 0, 0, count()
+    started, peak, held, looks = time.monotonic(), 0, [0], count()
     with tempfile.TemporaryFile() as output:
         process = psutil.Popen([sys.executable, "-m", module, *map(str, words)], stdout=output)
         while watch_memory and process.poll() is None:
             if next(looks) % 10 == 0:  # reading memory maps is not free, so not too often
                 peak = max(peak, _proportional_bytes(process))
-            held = max(held, _held_bytes(process))
+            held.append(_held_bytes(process))
             with suppress(psutil.TimeoutExpired):
                 process.wait(0.25)
         if process.wait():
             raise subprocess.CalledProcessError(process.returncode, module)
         output.seek(0)
-        peaks = {"peak_gib": peak / 2**30, "held_gib": held / 2**30}
-        return json.load(output) | peaks | {"wall_s": time.monotonic() - started}
+        peaks = {"peak_gib": peak / 2**30, "held_gib": max(held) / 2**30}
+        series = {"held_series_gib": [size / 2**30 for size in held]}
+        return json.load(output) | peaks | series | {"wall_s": time.monotonic() - started}
+
+
+def run_updates(command: Sequence[object], journal: Path, steps: int) -> list[dict[str, Any]]:
+    """The lines of a module's journal. It is stopped once it has made that many updates."""
+    with subprocess.Popen([sys.executable, "-m", *map(str, command)], stdout=sys.stderr) as process:
+        while True:
+            has_ended = process.poll() is not None
+            lines = journal.read_bytes().split(b"\n")[:-1] if journal.exists() else []
+            if len(lines) >= steps:
+                process.terminate()
+                return list(map(json.loads, lines[:steps]))
+            if has_ended:
+                raise subprocess.CalledProcessError(process.returncode, str(command[0]))
+            time.sleep(0.5)
 
 
 def _held_bytes(root: psutil.Process) -> int:

@@ -74,7 +74,8 @@ def train(args):
         model,
         hf.Seq2SeqTrainingArguments(
             args.output,
-            per_device_train_batch_size=args.batch_size,
+            per_device_train_batch_size=args.batch_size // args.accumulation,
+            gradient_accumulation_steps=args.accumulation,
             per_device_eval_batch_size=args.batch_size,
             predict_with_generate=True,
             learning_rate=args.learning_rate,
@@ -82,7 +83,8 @@ def train(args):
             num_train_epochs=1,
             max_steps=args.updates,
             train_sampling_strategy="sequential",
-            bf16=torch.cuda.is_available() and torch.cuda.is_bf16_supported(),
+            bf16=args.precision == "bf16",
+            use_cpu=not torch.cuda.is_available(),
             save_strategy="no",
             report_to="none",
         ),
@@ -107,6 +109,8 @@ if __name__ == "__main__":
     parser.add_argument("rows", type=Path, help="JSON Lines of path and text, or source and target")
     parser.add_argument("output", type=Path)
     parser.add_argument("--batch-size", type=int, required=True)
+    parser.add_argument("--accumulation", type=int, default=1, help="passes in each batch")
+    parser.add_argument("--precision", choices=("fp32", "bf16"), default="fp32")
     parser.add_argument("--learning-rate", type=float, required=True)
     parser.add_argument("--updates", type=int, default=-1, help="in place of one epoch")
     parser.add_argument("--evaluate", action="store_true", help="generate, and train nothing")

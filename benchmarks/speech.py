@@ -6,6 +6,7 @@ python -m benchmarks.speech TRAIN EVAL --language fa
 import argparse
 import tempfile
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
@@ -16,52 +17,54 @@ from whisper_ray.data.schedule import Schedule
 from whisper_ray.storage import write_json_lines
 from whisper_ray.tasks import create_task
 
+SIDES = {"recipe": "fp32", "ours": "fp32", "ours-bf16": "bf16"}
+
+
+def measure(
+    side: str, clips: list[dict], rate: float, seed: int, args: argparse.Namespace, scratch: Path
+) -> dict[str, float]:
+    folder, table = scratch / f"{side}-{seed}", scratch / "clips.jsonl"
+    if side == "recipe":  # in the order that our schedule gives them
+        order = Schedule(len(clips), len(clips), seed).examples(1)
+        write_json_lines(table, (clips[at] for at in order))
+        words = ["benchmarks.recipe", args.model, table, folder / "run", "--learning-rate", rate]
+        words += ["--batch-size", args.batch_size, "--language", args.language]
+    else:
+        write_json_lines(table, clips)
+        words = ["whisper_ray", "train", "--json", f"model={args.model}", f"output={folder}/run"]
+        words += [f"data.train={table}", f"data.language={args.language}", f"train.seed={seed}"]
+        words += [f"train.batch_size={args.batch_size}", f"train.precision={SIDES[side]}"]
+        words += ["train.epochs=1", "checkpoint.keep=0"]
+    result = run_module(*words)
+    seconds = sum(result["step_seconds"]) if side == "recipe" else result["seconds"]["train"]
+    scores = stock_scores(folder / "run/model", args.eval, num_beams=1)
+    return {
+        "clips a second": len(clips) / seconds,
+        "CER": 100 * scores["cer"],
+        "CER without loops": 100 * scores["cer_without_loops"],
+        "whole command, s": result["wall_s"],
+        "peak GiB": result["peak_gib"],
+        "MB written, models aside": disk_bytes(folder, leaving_out=["model"]) / 1e6,
+    }
+
 
 def compare(args: argparse.Namespace, scratch: Path) -> None:
     task = create_task(load_config({"model": args.model, "data.language": args.language}))
     index, rate = task.index(args.train.absolute(), "train"), task.defaults["train.learning_rate"]
     sample = index.examples(np.random.RandomState(0).permutation(len(index))[: args.clips])
     clips = [{"path": clip["audio"], "text": clip["target"]} for clip in sample]
-    schedule = Schedule(len(clips), args.batch_size, seed=0)
-    steps = range(1, schedule.steps_per_epoch + 1)
-    write_json_lines(scratch / "clips.jsonl", clips)
-    write_json_lines(
-        scratch / "in_order.jsonl", (clips[at] for step in steps for at in schedule.examples(step))
-    )
-
-    ours = run_module(
-        "whisper_ray",
-        *("train", "--json", f"model={args.model}", f"output={scratch}/ours/run"),
-        *(f"data.train={scratch}/clips.jsonl", f"data.language={args.language}"),
-        *(f"train.batch_size={args.batch_size}", "train.epochs=1", "checkpoint.keep=0"),
-    )
-    our_scores = stock_scores(scratch / "ours/run/model", args.eval, num_beams=1)
-    print(
-        f"whisper-ray: {ours['examples_per_second']:.2f} clips a second, {our_scores}", flush=True
-    )
-    recipe = run_module(
-        "benchmarks.recipe",
-        *(args.model, scratch / "in_order.jsonl", scratch / "recipe"),
-        *("--batch-size", args.batch_size, "--learning-rate", rate, "--language", args.language),
-    )
-    scores = (stock_scores(scratch / "recipe/model", args.eval, num_beams=1), our_scores)
-
-    speeds = (len(clips) / sum(recipe["step_seconds"]), ours["examples_per_second"])
-    disks = [disk_bytes(scratch / side, leaving_out=["model"]) for side in ("recipe", "ours")]
-    waiting = ours["seconds"]["data_wait"] / ours["seconds"]["train"]
+    runs: dict[str, list[dict[str, float]]] = {side: [] for side in args.sides}
+    for seed in args.seeds:
+        for side in args.sides:
+            runs[side].append(figures := measure(side, clips, rate, seed, args, scratch))
+            print(side, seed, {name: round(n, 2) for name, n in figures.items()}, flush=True)
     print_table(
-        ["", "usual recipe", "whisper-ray"],
-        [
-            ["clips a second, in training", *(f"{speed:.2f}" for speed in speeds)],
-            ["CER", *(f"{100 * score['cer']:.1f}" for score in scores)],
-            ["WER", *(f"{100 * score['wer']:.1f}" for score in scores)],
-            ["whole command", *(f"{side['wall_s']:.0f} s" for side in (recipe, ours))],
-            ["peak memory", *(f"{side['peak_gib']:.1f} GiB" for side in (recipe, ours))],
-            ["disk written, models aside", *(f"{size / 1e6:.1f} MB" for size in disks)],
-            ["waiting for data", "", f"{waiting:.2%}"],
-        ],
+        ["mean", *runs],
+        (
+            [name, *(f"{fmean(run[name] for run in side):.2f}" for side in runs.values())]
+            for name in figures
+        ),
     )
-    print(f"\n{speeds[1] / speeds[0]:.2f} times the clips a second")
 
 
 if __name__ == "__main__":
@@ -70,9 +73,11 @@ if __name__ == "__main__":
     parser.add_argument("eval", type=Path)
     parser.add_argument("--language", required=True)
     parser.add_argument("--model", default="openai/whisper-tiny")
-    parser.add_argument("--clips", type=int, default=496)
-    parser.add_argument("--batch-size", type=int, default=16)
-    parser.add_argument("--keep", type=Path, help="an empty folder to leave both runs in")
+    parser.add_argument("--clips", type=int, default=500)
+    parser.add_argument("--batch-size", type=int, default=32)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=["recipe", "ours"])
+    parser.add_argument("--keep", type=Path, help="an empty folder to leave the runs in")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         compare(args, args.keep.absolute() if args.keep else Path(folder))

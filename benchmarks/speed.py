@@ -7,6 +7,7 @@ It runs on the GPU if there is one, and then reports how busy and how full the c
 
 import argparse
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -19,12 +20,12 @@ import soundfile
 import torch
 import transformers as hf
 
-from benchmarks.measure import print_table, run_module
+from benchmarks.measure import print_table, run_updates
 from whisper_ray import audio
 from whisper_ray.config import load_config
 from whisper_ray.data.schedule import Schedule
 from whisper_ray.hub import ModelFiles
-from whisper_ray.storage import read_json_lines, write_json_lines
+from whisper_ray.storage import write_json_lines
 from whisper_ray.tasks import create_task
 from whisper_ray.tasks.published import PUBLISHED
 
@@ -95,6 +96,7 @@ def measure(side: str, clips: list[dict], args: argparse.Namespace, scratch: Pat
         command += [f"model={args.model}", f"output={output}", f"data.train={scratch}/rows.jsonl"]
         command += [f"data.language={args.language}", f"train.batch_size={args.batch_size}"]
         command += [f"train.max_steps={steps}", "checkpoint.keep=0", *args.set]
+        command += [f"train.precision={args.precision}"]
     else:
         rows, size = clips, args.batch_size
         if side == "packed":  # with about as many clips in an update
@@ -105,10 +107,10 @@ def measure(side: str, clips: list[dict], args: argparse.Namespace, scratch: Pat
         write_json_lines(scratch / "rows.jsonl", rows[: steps * size])
         command = ["benchmarks.recipe", args.model, scratch / "rows.jsonl", output]
         command += ["--batch-size", size, "--learning-rate", 1e-5, "--language", args.language]
-        command += ["--updates", steps]
+        command += ["--updates", steps, "--precision", args.precision]
+        command += ["--accumulation", args.accumulation if side == "recipe" else 1]
     with watching_gpu(output / "metrics.jsonl", range(args.warm_up, steps)) as samples:
-        run_module(*command, watch_memory=False)
-    timed = read_json_lines(output / "metrics.jsonl")[args.warm_up :]
+        timed = run_updates(command, output / "metrics.jsonl", steps)[args.warm_up :]
     speed = per_update / fmean(line["seconds"] for line in timed)
     if not samples:
         return [speed]
@@ -132,9 +134,11 @@ def compare(args: argparse.Namespace, scratch: Path) -> None:
     for side in args.sides:  # our schedule shuffles, so the peers get its order
         rows = clips if side in ("ours", "limit") else [clips[at] for at in order]
         figures[side] = measure(side, rows, args, scratch)
+        print(side, *(f"{value:.2f}" for value in figures[side]), file=sys.stderr, flush=True)
     seconds = fmean(clip["length"] for clip in clips) / audio.SAMPLE_RATE
     card = torch.cuda.get_device_name() if torch.cuda.is_available() else "the CPU"
-    print(f"{len(clips)} clips of {seconds:.1f} s, in updates of {args.batch_size}, on {card}")
+    print(f"{len(clips)} clips of {seconds:.1f} s, in updates of {args.batch_size}")
+    print(f"{args.precision}, on {card}")
     first = figures[args.sides[0]][0]
     print_table(
         ["", "clips a second", f"against {args.sides[0]}", "GPU busy, %", "GPU peak, GiB"],
@@ -157,6 +161,10 @@ if __name__ == "__main__":
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--warm-up", type=int, default=16 if on_gpu else 1, help="untimed updates")
     parser.add_argument("--updates", type=int, default=64 if on_gpu else 3)
+    parser.add_argument(
+        "--precision", choices=("fp32", "bf16"), default="bf16" if on_gpu else "fp32"
+    )
+    parser.add_argument("--accumulation", type=int, default=1, help="for the recipe to fit")
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
     parser.add_argument("--set", nargs="+", default=[], help="more of our settings, as key=value")
     with tempfile.TemporaryDirectory() as folder:

@@ -7,16 +7,25 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import sacrebleu
 import torch
 import transformers
+from rapidfuzz.distance import Levenshtein
 
 from whisper_ray import audio
 from whisper_ray.config import load_config
-from whisper_ray.metrics import transcription_scores
+from whisper_ray.metrics import normalise, transcription_scores
 from whisper_ray.tasks import create_task
 
 BATCH = 8
+
+
+def character_errors(references: list[str], texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's errors, and its length. One loop can make more errors than fifty rows have."""
+    pairs = [(normalise(a), normalise(b)) for a, b in zip(references, texts, strict=True)]
+    errors = [Levenshtein.distance(*pair) for pair in pairs]
+    return np.array(errors), np.array([len(reference) for reference, _ in pairs])
 
 
 def stock_scores(folder: Path, table: Path, **generation: object) -> dict[str, float]:
@@ -27,7 +36,9 @@ def stock_scores(folder: Path, table: Path, **generation: object) -> dict[str, f
         pipe = transformers.pipeline("automatic-speech-recognition", str(folder))
         sounds = [audio.load(row["audio"]) for row in rows]
         heard = pipe(sounds, batch_size=BATCH, generate_kwargs=generation)
-        return transcription_scores(references, [output["text"] for output in heard])
+        errors, lengths = character_errors(references, texts := [row["text"] for row in heard])
+        capped = float(np.minimum(errors, lengths).sum() / lengths.sum())
+        return transcription_scores(references, texts) | {"cer_without_loops": capped}
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)

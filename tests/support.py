@@ -80,10 +80,10 @@ def make_whisper(folder, **changes):
     return folder
 
 
-def make_t5(folder, family="mt5", separate_head=True, tokenizer=None):
+def make_t5(folder, family="mt5", separate_head=True, tokenizer=None, layers=2):
     """In the published layout: a .bin file with every key, and a config that says "not tied"."""
     tokenizer = tokenizer or hf.AutoTokenizer.from_pretrained(ModelFiles.find(FLAN).folder())
-    shape = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 2, "num_heads": 2}
+    shape = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": layers, "num_heads": 2}
     shape |= {"vocab_size": len(tokenizer), "decoder_start_token_id": 0}
     torch.manual_seed(0)
     config = hf.AutoConfig.for_model(family, **shape)

@@ -68,3 +68,11 @@ def test_short_rows_are_not_padded_to_long_ones():
         [250, 256],
         [11, 12, 13, 14],
     ]
+
+
+def test_no_rank_gets_a_window_more_than_it_must():
+    random = np.random.RandomState(0)
+    for ranks in (2, 8, 64):
+        rows = [Row([], 1500, random.randint(100, 200)) for _ in range(ranks * 7 // 2)]
+        dealt = deal(rows, ranks, PassLimits(10, 16384, 1, 1024))
+        assert max(sum(map(len, mine)) for mine in dealt) == 4

@@ -17,12 +17,13 @@ clip = st.fixed_dictionaries(
 @given(
     st.lists(clip, min_size=1, max_size=30),
     st.sampled_from(["pad", "pack", "trim"]),
+    st.booleans(),
     st.integers(0, 99),
 )
-def test_every_clip_is_placed_once_within_whispers_limits(clips, layout, seed):
+def test_every_clip_is_placed_once_within_whispers_limits(clips, layout, crop, seed):
     clips = [clip | {"line": line} for line, clip in enumerate(clips)]
     windows = arrange_windows(
-        clips, SpeechConfig(layout=layout), Capacity(), np.random.RandomState(seed)
+        clips, SpeechConfig(layout=layout, crop=crop), Capacity(), np.random.RandomState(seed)
     )
     assert sorted(c["line"] for w in windows for c in w.examples) == list(range(len(clips)))
     for window in windows:
@@ -34,7 +35,37 @@ def test_every_clip_is_placed_once_within_whispers_limits(clips, layout, seed):
         assert window.target_length <= 448
         assert len({c["language"] for c in window.examples}) == 1
         assert layout == "pack" or len(window.examples) == 1
-        assert layout == "trim" or window.source_length == 1500
+        assert layout == "trim" or (layout == "pack" and crop) or window.source_length == 1500
+        assert window.source_length == 1500 or not window.overhang
+    assert layout == "trim" or any(window.source_length == 1500 for window in windows)
+
+
+@given(st.lists(clip, min_size=1, max_size=40))
+def test_packing_is_first_fit_with_the_longest_first(clips):
+    """Stored runs depend on these very groups."""
+    groups = []
+    for clip in sorted(clips, key=lambda clip: -clip["length"]):
+        alike = (group for group in groups if group[0]["language"] == clip["language"])
+        if group := next((g for g in alike if Capacity().holds([*g, clip])), None):
+            group.append(clip)
+        else:
+            groups.append([clip])
+    windows = arrange_windows(clips, SpeechConfig(lone=0), Capacity(), np.random.RandomState(0))
+    assert [set(map(id, w.examples)) for w in windows] == [set(map(id, g)) for g in groups]
+
+
+def test_only_a_part_filled_window_after_the_first_is_cropped():
+    def seconds(count, **settings):
+        clips = [{"line": n, "length": 48_000, "tokens": 9, "language": "de"} for n in range(count)]
+        speech = SpeechConfig(**{"lone": 0} | settings)
+        windows = arrange_windows(clips, speech, Capacity(), np.random.RandomState(0))
+        return [window.source_length / 50 for window in windows]
+
+    assert seconds(2) == [30]
+    assert seconds(22) == [30, 30, 7]
+    assert seconds(19) == [30, 30]
+    assert seconds(23, lone=1) == [30, 30, 30, 7]
+    assert seconds(22, crop=False) == [30, 30, 30]
 
 
 def test_packing_shares_follow_their_settings():

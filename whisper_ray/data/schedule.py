@@ -4,7 +4,9 @@ An update follows from the corpus, the batch size and the seed alone. Workers an
 divide it, so they cannot change the result.
 """
 
+import heapq
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -78,26 +80,52 @@ def padded_tokens(rows: Sequence[Row]) -> int:
 
 def deal(rows: Sequence[R], ranks: int, limits: PassLimits) -> list[list[list[R]]]:
     """Divides an update into each rank's passes. All ranks get equally many; some may be empty."""
-    passes = _group_by_length(rows, limits)
+    ordered = sorted(rows, key=lambda row: row.source_length + row.target_length)
+    passes = _group_by_length(ordered, limits)
     rounds = max(
         math.ceil(len(passes) / ranks), min(limits.min_passes, math.ceil(len(rows) / ranks))
     )
-    if len(passes) < rounds * ranks:
-        passes = _spread(passes, rounds * ranks)
-    # Ranks wait for each other, so passes of like cost run side by side, and the heaviest pass
-    # of each round goes to the rank that has had least.
-    passes.sort(key=padded_tokens, reverse=True)
+    # The least padding is best for one rank. Several wait for the slowest, so even passes may win.
+    choices = [passes, _cut_evenly(ordered, rounds * ranks, limits)] if ranks > 1 else [passes]
+    deals = (_hand_out(_spread(choice, rounds * ranks), ranks) for choice in choices)
+    return min(deals, key=lambda dealt: max(map(_load, dealt)))
+
+
+def _load(passes: list[list[R]]) -> int:
+    return sum(map(padded_tokens, passes))
+
+
+def _hand_out(passes: list[list[R]], ranks: int) -> list[list[list[R]]]:
+    """Passes of like cost run side by side. A round's heaviest goes to the least loaded rank."""
+    passes = sorted(passes, key=padded_tokens, reverse=True)
     dealt: list[list[list[R]]] = [[] for _ in range(ranks)]
     for start in range(0, len(passes), ranks):
-        least_loaded = sorted(dealt, key=lambda mine: sum(map(padded_tokens, mine)))
-        for mine, rows_of_pass in zip(least_loaded, passes[start : start + ranks], strict=True):
-            mine.append(rows_of_pass)
+        for mine, rows in zip(sorted(dealt, key=_load), passes[start : start + ranks], strict=True):
+            mine.append(rows)
     return dealt
 
 
-def _group_by_length(rows: Sequence[R], limits: PassLimits) -> list[list[R]]:
-    """Sorts the rows, and cuts them where padding plus the passes' fixed cost is least."""
-    ordered = sorted(rows, key=lambda row: row.source_length + row.target_length)
+def _cut_evenly(ordered: list[R], count: int, limits: PassLimits) -> list[list[R]]:
+    """Into `count` passes at most, of which the heaviest is as light as it can be."""
+
+    def cut(most_tokens: int) -> list[list[R]]:
+        passes: list[list[R]] = []
+        size = source = target = 0
+        for row in ordered:
+            size += 1
+            source, target = max(source, row.source_length), max(target, row.target_length)
+            if not passes or size > limits.max_rows or size * (source + target) > most_tokens:
+                passes.append([])
+                size, source, target = 1, row.source_length, row.target_length
+            passes[-1].append(row)
+        return passes
+
+    bounds = range(min(limits.max_tokens, padded_tokens(ordered)))
+    return cut(bisect_left(bounds, True, key=lambda most: len(cut(most)) <= count))
+
+
+def _group_by_length(ordered: list[R], limits: PassLimits) -> list[list[R]]:
+    """Cuts the sorted rows where padding plus the passes' fixed cost is least."""
     lengths = np.array([(row.source_length, row.target_length) for row in ordered])
     cheapest = np.zeros(len(ordered) + 1)  # of the first n rows
     last_size = [0] * (len(ordered) + 1)  # the rows in the last pass of that solution
@@ -117,11 +145,14 @@ def _group_by_length(rows: Sequence[R], limits: PassLimits) -> list[list[R]]:
 
 def _spread(passes: list[list[R]], count: int) -> list[list[R]]:
     """Splits the heaviest passes until there are `count`, with empty ones if rows run out."""
-    parts = [1] * len(passes)
+    parts, costs = [1] * len(passes), list(map(padded_tokens, passes))
+    heaviest = sorted((-float(costs[i]), i) for i, rows in enumerate(passes) if len(rows) > 1)
     for _ in range(count - len(passes)):
-        divisible = [i for i, rows in enumerate(passes) if parts[i] < len(rows)]
-        if divisible:
-            parts[max(divisible, key=lambda i: padded_tokens(passes[i]) / parts[i])] += 1
+        if heaviest:
+            _, i = heapq.heappop(heaviest)
+            parts[i] += 1
+            if parts[i] < len(passes[i]):
+                heapq.heappush(heaviest, (-costs[i] / parts[i], i))
     split = [
         rows[len(rows) * part // n : len(rows) * (part + 1) // n]
         for rows, n in zip(passes, parts, strict=True)

@@ -95,13 +95,21 @@ def _prompt(clip: Example) -> tuple[str, bool]:
 def _pack(clips: list[Example], capacity: Capacity) -> list[list[Example]]:
     """First fit, longest first. A window holds one language, transcribed or translated."""
     groups: list[list[Example]] = []
+    # Arrays, because an update for hundreds of cards has thousands of windows to look through.
+    samples, tokens, prompts = np.zeros((3, len(clips)), np.int32)
+    numbers: dict[tuple[str, bool], int] = {}
     for clip in sorted(clips, key=lambda clip: -clip["length"]):
-        for group in groups:
-            if _prompt(group[0]) == _prompt(clip) and capacity.holds([*group, clip]):
-                group.append(clip)
-                break
-        else:
-            groups.append([clip])
+        prompt, count = numbers.setdefault(_prompt(clip), len(numbers)), len(groups)
+        length, text = clip["length"], clip["tokens"] + 2
+        fits = (samples[:count] >= length) & (tokens[:count] >= text) & (prompts[:count] == prompt)
+        if not count or not fits[at := int(fits.argmax())]:
+            groups.append([])
+            at = count
+            samples[at], tokens[at] = capacity.samples, capacity.tokens - capacity.frame_tokens
+            prompts[at] = prompt
+        groups[at].append(clip)
+        samples[at] -= length
+        tokens[at] -= text
     return groups
 
 
@@ -109,9 +117,9 @@ def _overhang(
     clips: list[Example], group: list[Example], start: int, capacity: Capacity
 ) -> tuple[Example, int] | None:
     """Long audio is decoded in windows that end in mid-sentence, so training must show some."""
-    for clip in clips:
+    for clip in clips if start < capacity.samples else ():
         # By a fifth at least, so that the cut is seldom in the silence after its last word.
-        is_cut = start < capacity.samples < start + clip["length"] * 0.8
+        is_cut = capacity.samples < start + clip["length"] * 0.8
         if is_cut and _prompt(clip) == _prompt(group[0]) and clip not in group:
             return clip, start
     return None

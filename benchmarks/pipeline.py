@@ -1,0 +1,76 @@
+"""Seconds of audio that the data pipeline alone makes in a second, for each core.
+
+    python -m benchmarks.pipeline SPEECH_TRAIN --language fa
+
+Through Ray Data, all of the machine's cores count, whatever Ray's own processes take of them.
+"""
+
+import argparse
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import soundfile
+from threadpoolctl import threadpool_limits
+
+from benchmarks.measure import print_table
+from whisper_ray import audio
+from whisper_ray.config import load_config
+from whisper_ray.data.feed import TrainingFeed
+from whisper_ray.data.schedule import Schedule
+from whisper_ray.data.stream import RayStreams
+from whisper_ray.planner.layout import pass_limits
+from whisper_ray.tasks import create_task
+from whisper_ray.training.cluster import connected
+
+
+def timed(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def measure(args: argparse.Namespace) -> None:
+    settings = {"data.language": args.language, "train.batch_size": args.batch_size}
+    config = load_config({"model": args.model, "device": "cpu"}, settings)
+    task = create_task(config)
+    index = task.index(args.train.absolute(), "train")
+    schedule = Schedule.of(index, args.batch_size, seed=0)
+    feed, epoch = TrainingFeed(task, index, schedule, pass_limits(config)), schedule.steps_per_epoch
+    seconds, cores, files = index.hours * 3600, len(os.sched_getaffinity(0)), index.column("audio")
+    print(f"{len(index):,} clips at {sorted({soundfile.info(f).samplerate for f in files})} Hz")
+
+    decoding = timed(lambda: [len(audio.load(file)) for file in files])
+    making = timed(lambda: [feed.make(step, 0, 1).step for step in range(1, epoch + 1)])
+    with connected():
+        streams = RayStreams(lambda: ({"num_cpus": 1}, cores), print)
+        updates = streams(feed, range(1, (1 + args.epochs) * epoch + 1), 0, 1)
+        for _ in range(epoch):  # while the processes start
+            next(updates)
+        sizes: list[int] = []
+        streaming = timed(
+            lambda: sizes.extend(
+                array.nbytes for u in updates for b in u.passes for array in b.inputs.values()
+            )
+        )
+    rates = {
+        "decoding and resampling": seconds / decoding,
+        "whole updates, in one process": seconds / making,
+        f"whole updates, through Ray Data on {cores}": args.epochs * seconds / streaming / cores,
+    }
+    print_table(["", "s of audio a second, a core"], ([k, f"{v:,.0f}"] for k, v in rates.items()))
+    read = sum(Path(file).stat().st_size for file in files) / seconds
+    sent = sum(sizes) / args.epochs / seconds
+    print(f"A second of audio is {read / 1e3:.1f} kB read, and {sent / 1e3:.1f} kB sent.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("train", type=Path)
+    parser.add_argument("--language", required=True)
+    parser.add_argument("--model", default="openai/whisper-tiny")
+    parser.add_argument("--batch-size", type=int, default=32)
+    parser.add_argument("--epochs", type=int, default=5)
+    with threadpool_limits(1):
+        measure(parser.parse_args())
