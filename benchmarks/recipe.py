@@ -29,7 +29,9 @@ class Timing(hf.TrainerCallback):
 def speech(args):
     processor = hf.WhisperProcessor.from_pretrained(args.model)
     processor.tokenizer.set_prefix_tokens(language=args.language, task="transcribe")
-    model = hf.WhisperForConditionalGeneration.from_pretrained(args.model, dtype="float32")
+    model = hf.WhisperForConditionalGeneration.from_pretrained(
+        args.model, dtype="float32", use_kernels=False
+    )
     model.generation_config.language, model.generation_config.task = args.language, "transcribe"
 
     def prepare(row):
@@ -53,7 +55,7 @@ def speech(args):
 
 def text(args):
     tokenizer = hf.AutoTokenizer.from_pretrained(args.model)
-    model = hf.AutoModelForSeq2SeqLM.from_pretrained(args.model)
+    model = hf.AutoModelForSeq2SeqLM.from_pretrained(args.model, use_kernels=False)
 
     def prepare(row):
         return tokenizer(

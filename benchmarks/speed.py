@@ -101,7 +101,7 @@ def measure(side: str, clips: list[dict], args: argparse.Namespace, scratch: Pat
         rows, size = clips, args.batch_size
         if side == "packed":  # with about as many clips in an update
             rows = joined(clips, 30, scratch / "windows")
-            size = round(size * len(rows) / len(clips))
+            size = max(1, round(size * len(rows) / len(clips)))
             rows = rows[: len(rows) // size * size]
             per_update = size * fmean(r["length"] for r in rows) / fmean(c["length"] for c in clips)
         write_json_lines(scratch / "rows.jsonl", rows[: steps * size])

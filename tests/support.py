@@ -114,7 +114,7 @@ def saved_weights(folder):
     config = hf.AutoConfig.from_pretrained(folder)
     is_whisper = config.model_type == "whisper"
     model_class = hf.WhisperForConditionalGeneration if is_whisper else hf.AutoModelForSeq2SeqLM
-    return model_class.from_pretrained(folder).state_dict()
+    return model_class.from_pretrained(folder, use_kernels=False).state_dict()
 
 
 def largest_gap(weights, others):
