@@ -7,22 +7,29 @@ Through Ray Data, all of the machine's cores count, whatever Ray's own processes
 
 import argparse
 import os
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+import av
 import soundfile
+import soxr
 from threadpoolctl import threadpool_limits
 
 from benchmarks.measure import print_table
 from whisper_ray import audio
 from whisper_ray.config import load_config
 from whisper_ray.data.feed import TrainingFeed
+from whisper_ray.data.index import Index
 from whisper_ray.data.schedule import Schedule
 from whisper_ray.data.stream import RayStreams
 from whisper_ray.planner.layout import pass_limits
+from whisper_ray.storage import write_json_lines
 from whisper_ray.tasks import create_task
 from whisper_ray.training.cluster import connected
+
+_RATE = 48_000
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -31,11 +38,30 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def measure(args: argparse.Namespace) -> None:
+def as_released(index: Index, folder: Path) -> Path:
+    """The clips as Common Voice's usual mp3, of 48 kHz and 64 kbit/s."""
+    rows = []
+    for number, clip in enumerate(index.table.to_pylist()):
+        sound, rate = soundfile.read(clip["audio"], dtype="float32", always_2d=True)
+        frame = av.AudioFrame.from_ndarray(
+            soxr.resample(sound.mean(axis=1), rate, _RATE)[None], "fltp", "mono"
+        )
+        frame.sample_rate = _RATE
+        with av.open(folder / f"{number}.mp3", "w") as output:
+            stream = output.add_stream("mp3", _RATE, layout="mono", bit_rate=64_000)
+            output.mux([*stream.encode(frame), *stream.encode(None)])
+        rows.append({"path": f"{number}.mp3", "text": clip["target"]})
+    write_json_lines(folder / "train.jsonl", rows)
+    return folder / "train.jsonl"
+
+
+def measure(args: argparse.Namespace, scratch: Path) -> None:
     settings = {"data.language": args.language, "train.batch_size": args.batch_size}
     config = load_config({"model": args.model, "device": "cpu"}, settings)
     task = create_task(config)
     index = task.index(args.train.absolute(), "train")
+    if args.encode:
+        index = task.index(as_released(index, scratch), "train")
     schedule = Schedule.of(index, args.batch_size, seed=0)
     feed, epoch = TrainingFeed(task, index, schedule, pass_limits(config)), schedule.steps_per_epoch
     seconds, cores, files = index.hours * 3600, len(os.sched_getaffinity(0)), index.column("audio")
@@ -72,5 +98,6 @@ if __name__ == "__main__":
     parser.add_argument("--model", default="openai/whisper-tiny")
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--epochs", type=int, default=5)
-    with threadpool_limits(1):
-        measure(parser.parse_args())
+    parser.add_argument("--encode", action="store_true", help="as 48 kHz mp3 first")
+    with threadpool_limits(1), tempfile.TemporaryDirectory() as folder:
+        measure(parser.parse_args(), Path(folder))

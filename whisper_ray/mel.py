@@ -12,9 +12,10 @@ FFT_SAMPLES = 400  # 25 ms
 HOP_SAMPLES = 160  # 10 ms, so 3,000 frames in 30 s
 _SILENCE = -10.0  # log10 of the floor on power
 _DYNAMIC_RANGE = 8.0  # 80 dB under the loudest point
-_FRAMES_AT_ONCE = 3000  # the spectrum of a long recording would take far more than its features
+_FRAMES_AT_ONCE = 256  # whose spectrum stays in the processor's cache
 
-_HANN = np.hanning(FFT_SAMPLES + 1)[:-1].astype(np.float32)
+# NumPy stays in float32, at four times the speed, only if it is asked to divide. This undoes that.
+_HANN = FFT_SAMPLES * np.hanning(FFT_SAMPLES + 1)[:-1].astype(np.float32)
 
 
 def log_mel(waveform: Waveform, bins: int, frames: int) -> NDArray[np.float32]:
@@ -27,7 +28,7 @@ def log_mel(waveform: Waveform, bins: int, frames: int) -> NDArray[np.float32]:
 
     features = np.full((bins, frames), _SILENCE, np.float32)
     for first in range(0, sounding, _FRAMES_AT_ONCE):
-        spectrum = np.fft.rfft(windows[first : first + _FRAMES_AT_ONCE] * _HANN)
+        spectrum = np.fft.rfft(windows[first : first + _FRAMES_AT_ONCE] * _HANN, norm="forward")
         power = _filters(bins) @ (spectrum.real**2 + spectrum.imag**2).T
         features[:, first : first + len(spectrum)] = np.log10(np.maximum(power, 10**_SILENCE))
     np.maximum(features, features.max() - _DYNAMIC_RANGE, out=features)

@@ -26,7 +26,7 @@ from whisper_ray.data.shelf import fetch_from
 from whisper_ray.errors import WhisperRayError
 
 BUFFER_BYTES = 128 * 2**20  # of Ray's object store, for each stream
-_ITEMS_PER_TASK = 2
+_ITEMS_PER_TASK = 4  # a CPU idles for about 30 ms between tasks
 _ITEMS_PER_DATASET = 512  # Ray holds a dataset's whole input, so a long run is many datasets
 _READY_ITEMS = 4
 _PATIENCE_S = 30
