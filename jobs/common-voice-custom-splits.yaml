@@ -18,3 +18,4 @@ train:
 eval:
   every: 1000
   sample: 500
+  keep_best: false # or the test set would pick the weights that it then scores

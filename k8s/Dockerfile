@@ -11,7 +11,7 @@ RUN apt-get update \
 # The libraries are a layer of their own. Torch's wheels bring CUDA, so a node needs only a driver.
 COPY constraints.txt /src/
 RUN pip install --no-cache-dir --requirement /src/constraints.txt
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml README.md LICENSE /src/
 COPY whisper_ray /src/whisper_ray
 RUN pip install --no-cache-dir --no-deps /src
 

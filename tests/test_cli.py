@@ -1,12 +1,14 @@
 import json
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 from typer.testing import CliRunner
 
 from tests.support import DEMO, demo_clips, sentence_pairs, write_rows
 from whisper_ray.cli import app
+from whisper_ray.data.readers import custom
 from whisper_ray.training.lock import locked
 
 
@@ -65,3 +67,31 @@ def test_quick_answers_import_neither_torch_nor_ray(words):
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "typer" in imported
     assert not imported & {"torch", "ray", "transformers", "mlflow"}
+
+
+def test_the_version_is_printed():
+    assert run("--version").stdout.strip() == metadata.version("whisper-ray")
+
+
+def test_check_shows_faults_before_filters_and_names_their_file(tmp_path):
+    clips = demo_clips(30)
+    first = write_rows(tmp_path / "a.jsonl", clips)
+    second = write_rows(tmp_path / "b.jsonl", [*clips, {"path": "gone.mp3", "text": "x"}])
+    output = run("check", f"data.train=[{first}, {second}]").stdout
+    assert f"{second}, line 31: gone.mp3 is missing" in output
+    assert "Every rejected row" in output
+    assert (
+        "Every rejected row"
+        not in run("check", f"data.train={first}", f"check.to={tmp_path}").stdout
+    )
+
+
+def test_a_readers_own_error_names_its_row_and_its_line(tmp_path, monkeypatch):
+    def read(path):
+        yield demo_clips(1)[0]
+        yield {}["audio"]
+
+    monkeypatch.setitem(custom.registered, "mine", custom.Reader(lambda path: True, read))
+    result = run("check", "task=speech", f"data.train={tmp_path}", "--json")
+    assert result.exit_code == 2
+    assert f"row 2: its reader raised KeyError('audio') in {__file__}, line" in result.stderr

@@ -57,7 +57,7 @@ def test_packing_is_first_fit_with_the_longest_first(clips):
 def test_only_a_part_filled_window_after_the_first_is_cropped():
     def seconds(count, **settings):
         clips = [{"line": n, "length": 48_000, "tokens": 9, "language": "de"} for n in range(count)]
-        speech = SpeechConfig(**{"lone": 0} | settings)
+        speech = SpeechConfig(**{"lone": 0, "crop": True} | settings)
         windows = arrange_windows(clips, speech, Capacity(), np.random.RandomState(0))
         return [window.source_length / 50 for window in windows]
 

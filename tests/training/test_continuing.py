@@ -9,6 +9,7 @@ import torch
 
 import whisper_ray
 from tests.support import (
+    demo_clips,
     largest_gap,
     saved_weights,
     sentence_pairs,
@@ -16,7 +17,7 @@ from tests.support import (
     write_rows,
 )
 from whisper_ray.errors import UserError
-from whisper_ray.storage import read_json_lines
+from whisper_ray.storage import RunFolder, read_json_lines
 from whisper_ray.tasks.text.task import TextTask
 from whisper_ray.tracking import StoredRun
 from whisper_ray.training import publishing
@@ -99,3 +100,24 @@ def test_what_a_server_missed_is_sent_by_the_next_command(train, tmp_path, monke
     scored = [row["prediction"] for row in read_json_lines(tmp_path / "run/predictions.jsonl")]
     for written, start in zip(served.predict({"text": sources}), scored, strict=True):
         assert start and written.startswith(start)
+
+
+def test_a_run_from_before_cropping_goes_on_without_it(train, whisper, tmp_path):
+    table = write_rows(tmp_path / "clips.jsonl", demo_clips(12))
+    words = f"model={whisper} data.train={table} data.eval=null data.language=en speech.lone=0"
+    words += " train.batch_size=12 train.decay=constant train.warmup=0"
+
+    def losses(name):
+        return [row["loss"] for row in read_json_lines(tmp_path / name / "metrics.jsonl")]
+
+    train(f"{words} train.max_steps=1 speech.crop=false")
+    folder = RunFolder(tmp_path / "run")
+    record = folder.read_record()
+    del record["identity"]["speech.crop"]
+    folder.write_record(record)
+    train(f"{words} train.max_steps=2")
+    train(f"{words} train.max_steps=3")
+    train(f"{words} train.max_steps=3 speech.crop=false output={tmp_path}/whole")
+    train(f"{words} train.max_steps=1 output={tmp_path}/cropped")
+    assert losses("run") == losses("whole")
+    assert losses("cropped")[0] != losses("whole")[0]

@@ -32,6 +32,23 @@ app = typer.Typer(
 )
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(version("whisper-ray"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def _add(verb: Callable[..., Result]) -> None:
     @app.command(verb.__name__, help=verb.__doc__)
     def command(words: Words = None, as_json: AsJson = False) -> None:

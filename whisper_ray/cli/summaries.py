@@ -19,20 +19,28 @@ def check(report: dict[str, Any]) -> str:
     for corpus in filter(None, (report, report["eval"])):
         hours = f", {corpus['hours']:.2f} hours" if corpus["hours"] else ""
         name = f"{len(corpus['corpora'])} corpora" if "corpora" in corpus else corpus["path"]
+        name = f"data.eval, from {name}" if corpus is not report else name
         lines.append(f"{name}: {corpus['kept']:,} of {corpus['rows']:,} rows kept{hours}")
         lines += [f"  the first: {corpus['first']}"] if corpus["first"] else []
         lines += [f"  rejected as {why}: {count:,}" for why, count in corpus["rejected"].items()]
-        lines += [f"  line {r['line']}: {r['detail']}" for r in corpus["rejects"][:_REJECTS_SHOWN]]
+        lines += [f"  {_describe_reject(r)}" for r in corpus["rejects"][:_REJECTS_SHOWN]]
         if shares := corpus.get("unknown_share"):
             each = ", ".join(f"{share:.2%} in {side}s" for side, share in shares.items())
             lines.append(f"  unknown tokens: {each}")
         lines += [f"  {line}" for line in _figures(corpus)]
         lines += [f"  {note}" for note in corpus["notes"]]
         lines += [f"  WARNING: {finding['message']}" for finding in corpus["findings"]]
-    if report["rejects_file"]:
-        lines.append(f"Every rejected row is in {report['rejects_file']},")
-        lines.append(f"and every row warned of in {report['findings_file']}.")
+    corpora = list(filter(None, (report, report["eval"])))
+    if any(corpus["rejected"] for corpus in corpora):
+        lines.append(f"Every rejected row is in {report['rejects_file']}.")
+    if any(corpus["findings"] for corpus in corpora):
+        lines.append(f"Every row warned of is in {report['findings_file']}.")
     return "\n".join(lines)
+
+
+def _describe_reject(reject: dict[str, Any]) -> str:
+    file = f"{reject['file']}, " if "file" in reject else ""
+    return f"{file}line {reject['line']}: {reject['detail']}"
 
 
 def _figures(corpus: dict[str, Any]) -> Iterator[str]:
@@ -68,7 +76,7 @@ def plan(report: dict[str, Any]) -> str:
             "",
             f"{title:<16}{report[f'{side}_gib']:>7.2f} GiB" + (f" of {free:.2f}" if free else ""),
         ]
-        parts = report[f"{side}_parts_gib"].items()
+        parts = [(k, v) for k, v in report[f"{side}_parts_gib"].items() if k != "checkpoint"]
         lines += [f"  {part.replace('_', ' '):<14}{gib:>7.2f}" for part, gib in parts if gib]
     lines += ["", "Totals are peaks: generation never meets activations."]
     if report["device"] == "cuda":

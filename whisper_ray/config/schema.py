@@ -68,7 +68,7 @@ class SpeechConfig(Section):
     lone: Share = 0.1
     """With `pack`, the share of updates in which one clip has a window to itself."""
     crop: Literal["auto"] | bool = "auto"
-    """With `pack`, end a part-filled window with its last clip. One an update stays whole."""
+    """With `pack`, end a part-filled window with its last clip. `auto`: on a CPU."""
 
 
 class TextConfig(Section):

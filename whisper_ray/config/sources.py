@@ -229,6 +229,11 @@ def _explain_unknown(key: str) -> str:
         inside = ", ".join(known for known in _KEYS if known.startswith(f"{key}."))
         return f"{key} is a section. Set one of its keys: {inside}."
     name = key.rpartition(".")[2]
+    if name.startswith("per_device_"):
+        return (
+            f"{key} is not a config key. Set train.batch_size, which counts the examples of one "
+            "update over all workers and passes. docs/from-trainer.md has the other arguments."
+        )
     misplaced = [known for known in _KEYS if known.rpartition(".")[2] == name]
     hint = did_you_mean(key, misplaced) or did_you_mean(key.lower(), _KEYS)
     return f"{key} is not a config key.{hint or ' docs/config.md lists them all.'}"

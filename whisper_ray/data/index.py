@@ -110,12 +110,13 @@ class Index:
         return " -> ".join(repr(side if len(side) <= 70 else f"{side[:70]}...") for side in sides)
 
     def report(self) -> dict[str, Any]:
+        faults_first = sorted(self.rejects, key=lambda reject: reject.reason in CHOSEN)
         return {
             "path": str(self.path),
             "rows": len(self) + len(self.rejects),
             "kept": len(self),
             "rejected": dict(Counter(reject.reason for reject in self.rejects)),
-            "rejects": [reject.describe() for reject in self.rejects[:_REJECTS_REPORTED]],
+            "rejects": [reject.describe() for reject in faults_first[:_REJECTS_REPORTED]],
             "first": self.sample(),
             **self.facts,
             "hours": self.hours,

@@ -20,6 +20,7 @@ from whisper_ray.training.progress import Progress
 
 PREDICTION_FORMAT = 1
 _FLUSH_EVERY_S = 30
+_TEXT_KEYS = {"prefix", "max_source_tokens", "max_target_tokens", "max_unknown"}  # of format 1
 
 
 class Work:
@@ -52,7 +53,7 @@ class Work:
                 index.facts.get("translated"),
             ],
             "settings": [config.eval.beams, config.eval.max_tokens, config.predict.timestamps],
-            "text settings": [config.text.model_dump(), config.retrieval.beams],
+            "text settings": [config.text.model_dump(include=_TEXT_KEYS), config.retrieval.beams],
         }
         identity["files of audio"] = state_of_audio(index)
         stored = storage.read_json(record) if record.exists() else identity

@@ -65,8 +65,7 @@ class Plan:
         """With every `auto` decided."""
         config = self.accountant.config
         fewest = {"train.accumulation": 1} if config.train.accumulation == "auto" else {}
-        crops = {"speech.crop": True} if config.speech.crop == "auto" else {}
-        return load_config(config, self.layout.settings(), fewest, crops)
+        return load_config(config, self.layout.settings(), fewest)
 
     def report(self, steps: int | None) -> dict[str, Any]:
         layout, budget, accountant = self.layout, self.budget, self.accountant

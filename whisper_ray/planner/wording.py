@@ -41,7 +41,8 @@ def refusal(report: Report) -> str:
     options = report["remedies"] or ["A smaller model, or shorter rows."]
     return "\n".join(
         [
-            f"This job does not fit {report['hardware']}: at best it needs {needs_line(report)}.",
+            f"This job does not fit {report['hardware']}.",
+            f"The plan that comes nearest needs {needs_line(report)}.",
             "What would work:",
             *(f"  {remedy}" for remedy in options),
         ]

@@ -49,7 +49,6 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
             if result := _finished(folder, config, held_out, steps, terminal):
                 return result
             checkpoint = _find_checkpoint(folder, terminal)
-            material = replace(material, task=(task := task.with_config(config)))
 
         terminal.begin("Measuring the hardware")
         hardware = survey(config, terminal.say)

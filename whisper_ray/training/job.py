@@ -53,6 +53,7 @@ class TrainingJob(Job):
     def of(
         cls, config: Config, task: Task, training: Index, held_out: Index | None, heaviest: Shape
     ) -> "TrainingJob":
+        config, task = with_cropping_decided(config, task, config.device == "cuda")
         assert config.output is not None
         schedule = Schedule.of(training, config.train.batch_size, config.train.seed)
         return cls(
@@ -129,3 +130,12 @@ def with_task_defaults(config: Config, task: Task) -> Config:
     defaults = task.defaults | {"eval.metric": task.metric}
     chosen = {key: value for key, value in defaults.items() if settings[key] in ("auto", None)}
     return load_config(config, chosen, {"model": task.model.name, "task": task.name})
+
+
+def with_cropping_decided(config: Config, task: Task, on_gpu: bool) -> tuple[Config, Task]:
+    """A cropped window needs a pass of its own, or a mask. On a GPU, neither would repay it."""
+    if task.name != "speech":
+        return config, task
+    if config.speech.crop == "auto":
+        config = load_config(config, {"speech.crop": not on_gpu})
+    return config, task.with_config(config)

@@ -17,7 +17,7 @@ from whisper_ray.tasks.blueprint import Blueprint, blueprint_for
 from whisper_ray.tasks.published import PUBLISHED
 from whisper_ray.terminal import Terminal
 from whisper_ray.training.corpora import Material
-from whisper_ray.training.job import count_steps, with_task_defaults
+from whisper_ray.training.job import count_steps, with_cropping_decided, with_task_defaults
 from whisper_ray.training.survey import survey
 
 
@@ -52,9 +52,9 @@ def plan_for(
     hardware: Hardware,
     preferring: dict[str, Any] | None = None,
 ) -> Plan:
-    task, training, held_out = material.task, material.training, material.held_out
+    config, task = with_cropping_decided(config, material.task, hardware.card is not None)
     blueprint = blueprint_of(task, config)
-    workload = Workload.of(task, training, held_out, blueprint.longest, config)
+    workload = Workload.of(task, material.training, material.held_out, blueprint.longest, config)
     return Plan.make(config, blueprint, workload, hardware, preferring)
 
 

@@ -1,5 +1,6 @@
 """Readers that users add, for speech corpora in formats of their own."""
 
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from importlib import metadata
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Record
 from whisper_ray.data.readers.clips import clips_from
+from whisper_ray.errors import UserError, WhisperRayError
 from whisper_ray.locations import Location
 
 ENTRY_POINTS = "whisper_ray.readers"
@@ -27,10 +29,22 @@ def reader_for(path: Location) -> Reader | None:
 
 
 def read_with(reader: Reader, path: Location, data: DataConfig) -> Iterator[Record]:
-    rows = enumerate(
-        (dict(row) if isinstance(row, Mapping) else row for row in reader.read(path)), 1
-    )
-    return clips_from(path, rows, data)
+    return clips_from(path, _rows(reader, path), data)
+
+
+def _rows(reader: Reader, path: Location) -> Iterator[tuple[int, Any]]:
+    number = 0
+    try:
+        for number, row in enumerate(reader.read(path), 1):
+            yield number, dict(row) if isinstance(row, Mapping) else row
+    except WhisperRayError:
+        raise
+    except Exception as error:  # the user's own code
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise UserError(
+            f"{path}, row {number + 1}: its reader raised {error!r} in {place.filename}, "
+            f"line {place.lineno}. Mend the reader, or the row."
+        ) from error
 
 
 @cache

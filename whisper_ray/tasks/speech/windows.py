@@ -57,7 +57,7 @@ def arrange_windows(
         *starts, end = np.cumsum([0] + [clip["length"] + pause for clip in group]).tolist()
         samples = end if speech.layout == "trim" else capacity.samples
         # The first packed window stays whole, or the model would forget long audio.
-        if speech.crop and number > alone and end < _WORTH_CROPPING * samples:
+        if speech.crop is True and number > alone and end < _WORTH_CROPPING * samples:
             samples = min(samples, math.ceil(end / SAMPLE_RATE) * SAMPLE_RATE)
         overhangs = packs and timestamps and samples == capacity.samples
         tokens = sum(clip["tokens"] + 2 * timestamps for clip in group)

@@ -21,10 +21,11 @@ class RetrievalTask(TextTask):
     _read = staticmethod(read_retrieval)
 
     def learn(self, index: Index, split: Split) -> None:
-        targets = index.table["target"].to_pylist() if len(index) else []
         if split == "train":
-            self._learn_ids(sorted(set(targets)), index)
+            ids = index.table["target"].unique().to_pylist() if len(index) else []
+            self._learn_ids(sorted(ids), index)
             return
+        targets = index.table["target"].to_pylist() if len(index) else []
         known = set(self._document_ids())
         if split == "eval" and (hopeless := sum(known.isdisjoint(wanted) for wanted in targets)):
             index.notes.append(
