@@ -10,6 +10,8 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
+from multiprocessing import get_context
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import av
@@ -67,8 +69,14 @@ def measure(args: argparse.Namespace, scratch: Path) -> None:
     seconds, cores, files = index.hours * 3600, len(os.sched_getaffinity(0)), index.column("audio")
     print(f"{len(index):,} clips at {sorted({soundfile.info(f).samplerate for f in files})} Hz")
 
+    def make_epoch() -> None:
+        for step in range(1, epoch + 1):
+            feed.make(step, 0, 1)
+
     decoding = timed(lambda: [len(audio.load(file)) for file in files])
-    making = timed(lambda: [feed.make(step, 0, 1).step for step in range(1, epoch + 1)])
+    making = timed(make_epoch)
+    plain = [get_context("fork").Process(target=make_epoch) for _ in range(cores)]
+    side_by_side = timed(lambda: [*map(BaseProcess.start, plain), *map(BaseProcess.join, plain)])
     with connected():
         streams = RayStreams(lambda: ({"num_cpus": 1}, cores), print)
         updates = streams(feed, range(1, (1 + args.epochs) * epoch + 1), 0, 1)
@@ -83,6 +91,7 @@ def measure(args: argparse.Namespace, scratch: Path) -> None:
     rates = {
         "decoding and resampling": seconds / decoding,
         "whole updates, in one process": seconds / making,
+        f"whole updates, in {cores} plain processes": seconds / side_by_side,
         f"whole updates, through Ray Data on {cores}": args.epochs * seconds / streaming / cores,
     }
     print_table(["", "s of audio a second, a core"], ([k, f"{v:,.0f}"] for k, v in rates.items()))

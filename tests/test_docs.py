@@ -13,7 +13,6 @@ import whisper_ray
 from scripts import what_fits
 from scripts.config_reference import reference
 from tests.support import write_rows, write_tone
-from whisper_ray import api
 from whisper_ray.cli import app
 from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.data.readers import custom
@@ -104,7 +103,7 @@ def test_documented_commands_parse(file, monkeypatch):
         raise Loaded
 
     monkeypatch.chdir(ROOT)
-    monkeypatch.setattr(api, "load_config", load_and_stop)
+    monkeypatch.setattr("whisper_ray.config.load_config", load_and_stop)
     for words in commands(file):
         # A config under runs/ is one that an earlier command wrote.
         result = CliRunner().invoke(app, [word for word in words if not word.startswith("runs/")])

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import mlflow
 import psutil
+import pyarrow as pa
 import pyarrow.parquet
 import pytest
 import ray
@@ -31,7 +32,7 @@ from tests.support import (
 from tests.training.reference import parity_settings, train_plainly
 from whisper_ray import audio, memory, private
 from whisper_ray.config import load_config
-from whisper_ray.data import stream
+from whisper_ray.data import parcel, stream
 from whisper_ray.data.schedule import Schedule
 from whisper_ray.inference import running
 from whisper_ray.locations import local_copy, locate
@@ -304,6 +305,17 @@ def test_a_stream_keeps_its_order_and_stays_a_bounded_way_ahead(tmp_path, monkey
     assert 0 < len(rounds) < 300  # the scheduler rests while it is held back, and does not spin
     assert len(list(tmp_path.iterdir())) < 60
     assert seen + [number for number, _ in items] == list(range(3, 243))
+
+
+def test_a_table_that_is_passed_on_is_stored_once():
+    def address(table):
+        return table["n"].chunk(0).buffers()[1].address
+
+    table = pa.table({"n": range(100_000)})
+    job = parcel.get(parcel.put({"index": table, "again": table, "part": table.slice(5, 2)}))
+    assert job == {"index": table, "again": table, "part": table.slice(5, 2)}
+    (passed_on,) = parcel.get(parcel.put([job["index"]]))
+    assert address(passed_on) == address(job["index"]) == address(job["again"]) != address(table)
 
 
 def test_a_stopped_sweep_goes_on_and_its_winner_can_be_repeated(mt5, tmp_path, monkeypatch):

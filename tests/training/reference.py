@@ -1,4 +1,4 @@
-"""The same updates in plain PyTorch: the stock model and loss, one batch, no DeepSpeed."""
+"""The same updates in plain PyTorch: the stock model and loss, with no DeepSpeed."""
 
 import math
 
@@ -30,6 +30,17 @@ def parity_settings(model, folder):
     }
 
 
+def stock_loss(model, inputs):
+    if "input_features" not in inputs:
+        sources = {name: inputs[name] for name in ("input_ids", "attention_mask")}
+        return model(**sources, labels=stock_labels(inputs)).loss
+    # The stock encoder takes a cropped window once it is told that it has so few positions.
+    positions = inputs["input_features"].shape[-1] // 2
+    model.config.max_source_positions = positions
+    model.model.encoder.embed_positions.num_embeddings = positions
+    return model(inputs["input_features"], labels=stock_labels(inputs)).loss
+
+
 def train_plainly(settings, folder):
     """The final weights, and each update's loss."""
     job = bare.prepare(load_config(settings, {"output": folder / "reference"}))
@@ -45,9 +56,10 @@ def train_plainly(settings, folder):
     losses = []
     for step, share in enumerate([1 / 2, 1, 2 / 3, 1 / 3], 1):
         examples = feed.index.examples(feed.schedule.examples(step))
-        inputs = tensors(job.task.encode(job.task.arrange(examples, feed.schedule.random(step))))
-        sources = ("input_features",) if is_speech else ("input_ids", "attention_mask")
-        loss = model(**{name: inputs[name] for name in sources}, labels=stock_labels(inputs)).loss
+        rows = job.task.arrange(examples, feed.schedule.random(step))
+        batches = [job.task.encode(some) for some in ([[r] for r in rows] if is_speech else [rows])]
+        loss = sum(stock_loss(model, tensors(batch)) * batch.tokens for batch in batches)
+        loss /= sum(batch.tokens for batch in batches)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(trained, CLIP)
         for group in optimizer.param_groups:

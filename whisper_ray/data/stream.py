@@ -20,7 +20,7 @@ import ray
 import ray.data
 
 from whisper_ray import private
-from whisper_ray.data import sound
+from whisper_ray.data import parcel, sound
 from whisper_ray.data.feed import Feed, Stream
 from whisper_ray.data.shelf import fetch_from
 from whisper_ray.errors import WhisperRayError
@@ -49,7 +49,7 @@ class RayStreams:
     def _items(
         self, feed: Feed[T], numbers: range, rank: int, ranks: int
     ) -> Generator[T, None, None]:
-        make = _Make(ray.put(feed), rank, ranks, self.shelf)
+        make = _Make(parcel.put(feed), rank, ranks, self.shelf)
         for start in range(0, len(numbers), _ITEMS_PER_DATASET):
             dataset = self._dataset(make, numbers[start : start + _ITEMS_PER_DATASET])
             for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
@@ -121,7 +121,7 @@ class _Make:
 
 @lru_cache(maxsize=4)
 def _fetch(feed: ray.ObjectRef) -> Any:
-    return ray.get(feed)
+    return parcel.get(feed)
 
 
 class _Prefetched(Generic[T]):

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import ray
 
 from whisper_ray import memory
+from whisper_ray.data import parcel
 from whisper_ray.data.shelf import open_shelf
 from whisper_ray.errors import Diverged, Interrupted, RunError
 from whisper_ray.training.cluster import Cluster, kills, on_nodes
@@ -170,7 +171,7 @@ class Crew:
         self._count_new_kills()
         if not self._shelf and any(index.has("block") for index in job.corpora):
             self._shelf = open_shelf()
-        self._mailbox.assign.remote(self._group, [ray.put((job, self._shelf))])
+        self._mailbox.assign.remote(self._group, (parcel.put(job), self._shelf))
 
     def _note_crash(self, error: str) -> None:
         self._crash = self._crash or Crash(self._phase, error, self._count_new_kills() > 0)

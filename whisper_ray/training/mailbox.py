@@ -10,6 +10,8 @@ import ray
 
 from whisper_ray.training.cluster import here
 
+Assignment = tuple[ray.ObjectRef, Any]  # a job as a parcel, and the shelf for its Parquet
+
 
 class Joined(NamedTuple):
     """A new group of workers asks for its job. From now on, earlier groups are not heard."""
@@ -47,7 +49,7 @@ class _Mailbox:
     def __init__(self) -> None:
         self._mail: list[Any] = []
         self._group: str | None = None
-        self._job: list[ray.ObjectRef] = []
+        self._job: Assignment | None = None
         self._jobs_given = 0
         self._answers: dict[int, bool] = {}
         self._stop = False
@@ -63,11 +65,11 @@ class _Mailbox:
         mail, self._mail, self._stop = self._mail, [], stop
         return mail
 
-    def assign(self, group: str, job: list[ray.ObjectRef]) -> None:
+    def assign(self, group: str, job: Assignment) -> None:
         if group == self._group:
             self._job, self._jobs_given, self._answers = job, self._jobs_given + 1, {}
 
-    def job(self, number: int) -> list[ray.ObjectRef] | None:
+    def job(self, number: int) -> Assignment | None:
         """The group's jobs count from 1."""
         return self._job if number == self._jobs_given else None
 

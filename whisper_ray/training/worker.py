@@ -20,6 +20,7 @@ import ray.train.collective
 import ray.train.torch
 import torch
 
+from whisper_ray.data import parcel
 from whisper_ray.data.stream import RayStreams, warm_up
 from whisper_ray.errors import Diverged, WhisperRayError
 from whisper_ray.training.allocator import reuse_freed_memory
@@ -94,14 +95,14 @@ class Worker:
             return bool(_answer_to(self.mailbox.goes_on, step))
 
         for number in count(1):
-            job, shelf = ray.get(_answer_to(self.mailbox.job, number)[0])
+            job, shelf = _answer_to(self.mailbox.job, number)
             streams = RayStreams(
                 lambda: self.placement.data_task(Cluster.now()),
                 lambda message: report(Warned(message)),
                 shelf,
             )
             try:
-                loop.run(job, world, streams, report, goes_on)
+                loop.run(parcel.get(job), world, streams, report, goes_on)
             except Diverged as error:
                 report(Failed(error))
             report(Done())

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from whisper_ray.data.index import Index
 from whisper_ray.errors import UserError
@@ -26,8 +27,10 @@ def assign_languages(
 
     `default` is what the model was tuned for. It serves rows that name no known language.
     """
-    stated = index.table["language"].to_pylist() if len(index) else []
-    codes = {name: vocabulary.language_code(name) for name in set(stated)}
+    if not len(index):
+        return index
+    stated = index.table["language"].cast(pa.large_string()).fill_null("")
+    codes = {name: vocabulary.language_code(name) for name in stated.unique().to_pylist()}
     mixed = len({code or name for name, code in codes.items() if name}) > 1
     can_borrow = bool(vocabulary.languages) and not mixed
     chosen, notes, problems = {}, [], []
@@ -39,7 +42,7 @@ def assign_languages(
             or (default if can_borrow or not name else None)
         )
         chosen[name] = code or ""
-        where = f"{index.path}, line {index.table['line'][stated.index(name)]}"
+        where = f"{index.path}, line {index.table['line'][stated.index(name).as_py()]}"
         if code is None and detects:
             continue
         if code is None and name:
@@ -53,13 +56,12 @@ def assign_languages(
                 f"The model was tuned for {default}, and rows marked {name} use the token for "
                 f"{code}. Set data.language to change that."
             )
-    if not stated:
-        return index
-    languages = [chosen[name] for name in stated]
+    places = pc.index_in(stated, pa.array(list(chosen), stated.type))
+    languages = pa.array(list(chosen.values()), pa.large_string()).take(places)
     position = index.table.column_names.index("language")
     return replace(
         index,
-        table=index.table.set_column(position, "language", pa.array(languages, pa.large_string())),
+        table=index.table.set_column(position, "language", languages),
         notes=index.notes + notes,
         problems=index.problems + problems,
     )
