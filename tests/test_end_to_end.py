@@ -344,7 +344,8 @@ def test_a_stopped_sweep_goes_on_and_its_winner_can_be_repeated(mt5, tmp_path, m
     assert {group["state"] for group in placement_group_table().values()} == {"REMOVED"}
 
     # Its workers had run other trials before, and that must leave no trace.
-    job = bare.prepare(load_config(result["best_config"], {"checkpoint.keep": 0}))
+    as_it_learnt = {"train.accumulation": 1, "checkpoint.keep": 0}  # dropout is drawn by pass
+    job = bare.prepare(load_config(result["best_config"], as_it_learnt))
     bare.run(job)
     assert largest_gap(saved_weights(job.folder.model), saved_weights(result["model_dir"])) < 1e-5
 

@@ -6,7 +6,7 @@ Layers of one stack are alike, so two of each are built, and the second stands f
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -34,22 +34,29 @@ class Arithmetic:
 
 @dataclass
 class _Trace:
-    saved: Counter[nn.Module | None] = field(default_factory=Counter)  # by layer
-    inputs: Counter[nn.Module | None] = field(default_factory=Counter)
+    saved: Counter[int | None] = field(default_factory=Counter)  # by the layer's number
+    inputs: Counter[int | None] = field(default_factory=Counter)
     largest: int = 0
+
+
+@lru_cache(maxsize=16)
+def _traces_of(*definition: object) -> dict[tuple[Shape, Arithmetic], _Trace]:
+    """Shared by the plans of one model, as in a sweep. Tracing is nearly all of a plan's time."""
+    return {}
 
 
 class Anatomy:
     def __init__(self, blueprint: Blueprint, config: Config) -> None:
         self.blueprint = blueprint
-        self._traces: dict[tuple[Shape, Arithmetic], _Trace] = {}
         with torch.device("meta"):
             shallow = (min(_DEPTH, blueprint.depths[0]), min(_DEPTH, blueprint.depths[1]))
             self._objective: Any = blueprint.build(shallow)
             adapt(self._objective.model, config)
         model: Any = self._objective.model
         self._objective.loss = _NoLoss()  # `logit_bytes` counts the real one
-        self._copies: dict[nn.Module | None, int] = {None: 1}
+        learning = tuple(p.requires_grad for p in model.parameters())
+        self._traces = _traces_of(repr(model), model.config.to_json_string(), learning)
+        self._copies: dict[nn.Module, int] = {}
         stacks = (model.get_encoder(), model.get_decoder())
         for stack, depth in zip(stacks, blueprint.depths, strict=True):
             *others, last = (
@@ -68,7 +75,7 @@ class Anatomy:
         self._encoder_learns = any(p.requires_grad for p in stacks[0].parameters())
 
     def _count(self, module: nn.Module, wanted: Callable[[Tensor], bool]) -> int:
-        copies = {p: n for layer, n in self._copies.items() if layer for p in layer.parameters()}
+        copies = {p: n for layer, n in self._copies.items() for p in layer.parameters()}
         return sum(p.numel() * copies.get(p, 1) for p in module.parameters() if wanted(p))
 
     def activation_bytes(self, shape: Shape, arithmetic: Arithmetic, recompute: bool) -> int:
@@ -83,8 +90,8 @@ class Anatomy:
 
     def _peak(self, trace: _Trace, recompute: bool) -> int:
         kept = trace.inputs if recompute else trace.saved
-        total = sum(kept[layer] * n for layer, n in self._copies.items() if layer)
-        recomputed = max(trace.saved[layer] for layer in self._copies if layer) * recompute
+        total = sum(kept[layer] * n for layer, n in enumerate(self._copies.values()))
+        recomputed = max(trace.saved[layer] for layer in range(len(self._copies))) * recompute
         return total + trace.saved[None] + recomputed + _BACKWARD_TEMPORARIES * trace.largest
 
     def logit_bytes(self, shape: Shape, itemsize: int) -> int:
@@ -119,7 +126,8 @@ class Anatomy:
             name: torch.empty(array.shape, dtype=getattr(torch, array.dtype.name))
             for name, array in self.blueprint.blank(shape).inputs.items()
         }
-        trace, inside = _Trace(), [None]
+        trace, layers = _Trace(), list(self._copies)
+        inside: list[int | None] = [None]
         seen = {id(storage := w.untyped_storage()): storage for w in weights.values()}
 
         def save(tensor: Tensor) -> None:
@@ -130,10 +138,9 @@ class Anatomy:
                 trace.largest = max(trace.largest, storage.nbytes())
 
         def enter(layer: Any, arguments: tuple[Tensor, ...]) -> None:
-            inside.append(layer)
-            trace.inputs[layer] = arguments[0].numel() * arguments[0].element_size()
+            inside.append(number := layers.index(layer))
+            trace.inputs[number] = arguments[0].numel() * arguments[0].element_size()
 
-        layers = [layer for layer in self._copies if layer]
         hooks = [layer.register_forward_pre_hook(enter) for layer in layers]
         hooks += [layer.register_forward_hook(lambda *_: inside.append(None)) for layer in layers]
         autocast = partial(torch.autocast, "cpu", torch.bfloat16, arithmetic.autocast)
