@@ -40,7 +40,7 @@ def measure(rows: list[dict], count: int, args: argparse.Namespace, scratch: Pat
     table, output = scratch / f"{count}.jsonl", scratch / str(count)
     write_json_lines(table, islice(cycle(rows), count))
     words = [f"model={scratch}/model", f"data.train={table}", f"output={output}", "train.epochs=1"]
-    words += [f"train.batch_size={args.batch_size}", "train.dropout=0"]
+    words += [f"train.batch_size={args.batch_size}", "train.dropout=0", *args.set]
     words += [f"data.language={args.language}"] if args.language else []
     result = run_module("whisper_ray", "train", "--json", *words)
     assert result["examples_seen"] == count
@@ -71,6 +71,7 @@ if __name__ == "__main__":
     parser.add_argument("counts", type=int, nargs="+")
     parser.add_argument("--language", help="for speech")
     parser.add_argument("--batch-size", type=int, default=32)
+    parser.add_argument("--set", nargs="+", default=[], help="more settings, as key=value")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(WHISPER_RAY_CACHE=folder, RAY_TMPDIR=folder, RAY_ADDRESS="local")

@@ -69,6 +69,11 @@ def test_quick_answers_import_neither_torch_nor_ray(words):
     assert not imported & {"torch", "ray", "transformers", "mlflow"}
 
 
+def test_late_imports_hide_nothing_from_a_program():
+    code = "import typing, whisper_ray as w; typing.get_type_hints(w.train); w.config.load_config()"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_the_version_is_printed():
     assert run("--version").stdout.strip() == metadata.version("whisper-ray")
 

@@ -1,5 +1,6 @@
 """Fine-tune Whisper and mT5 on Ray and DeepSpeed, without paying for padding."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from whisper_ray.api import (
@@ -38,8 +39,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """`Config` takes a quarter of a second to import, which `--help` and Ray's helpers can save."""
-    if name != "Config":
+    if name not in ("Config", "config"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from whisper_ray.config import Config
-
-    return Config
+    config = import_module("whisper_ray.config")
+    return config.Config if name == "Config" else config

@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from whisper_ray.config import Config, ConfigSource
     from whisper_ray.terminal import Terminal
+else:
+    ConfigSource = Any  # for callers that resolve the hints
 
 _DEMO_CORPUS = Path(__file__).parent / "demo_corpus"
 _DEMO = {

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import AbstractContextManager, redirect_stderr
 from datetime import timedelta
 from types import TracebackType
 
@@ -38,6 +39,10 @@ class Terminal:
         self._title = ""
         self._total: int | None = None
         self._logged = 0.0
+
+    def for_libraries(self) -> AbstractContextManager[object]:
+        """Meanwhile, what they write to standard error shows here, and not in Ray's log."""
+        return redirect_stderr(self._console.file)
 
     def __enter__(self) -> "Terminal":
         self._bars.start()

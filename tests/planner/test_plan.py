@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import threading
 from functools import partial
 
 import pytest
@@ -114,6 +115,7 @@ def test_train_refuses_a_hopeless_job_before_it_needs_weights(mt5, tmp_path, mon
         whisper_ray.train(
             model=tmp_path, device="cpu", data={"train": table}, output=tmp_path / "run"
         )
+    assert not [thread for thread in threading.enumerate() if "_fit" in thread.name]  # begun early
 
 
 def test_idle_cards_hold_shards_before_anything_is_offloaded(whisper, tmp_path):

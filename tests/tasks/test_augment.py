@@ -3,7 +3,9 @@ import pytest
 
 from tests.support import demo_clips, task_for, write_rows, write_tone
 from whisper_ray import audio
-from whisper_ray.config import AugmentConfig
+from whisper_ray.config import AugmentConfig, load_config
+from whisper_ray.errors import UserError
+from whisper_ray.tasks import create_task
 from whisper_ray.tasks.speech.augment import Augmenter
 
 
@@ -30,6 +32,16 @@ def test_each_change_is_of_the_stated_size(tone, seed, tmp_path):
     for folder in (None, str(tmp_path / "noise")):
         noise = augmented(tone, seed, noise=1, snr_db=5, noise_folder=folder)[0] - tone
         assert 5 <= 10 * np.log10(np.mean(tone**2) / np.mean(noise**2)) <= 25
+
+
+def test_a_task_with_other_settings_does_not_read_its_noises_again(whisper, tmp_path):
+    hum = write_tone(tmp_path / "noise/hum.flac", 0.5)
+    config = load_config({"model": whisper}, {"augment": {"noise": 1, "noise_folder": hum.parent}})
+    task = create_task(config)
+    hum.unlink()
+    assert task.with_config(load_config(config, "speech.crop=true")).config.speech.crop is True
+    with pytest.raises(UserError, match="holds no audio"):
+        task.with_config(load_config(config, "augment.noise=0.5"))
 
 
 def test_a_slowed_clip_still_fits_its_window():

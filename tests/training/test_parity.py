@@ -94,9 +94,9 @@ def test_the_comparison_covers_the_hard_cases(references, runs, name):
     feed = runs[name, 0, 4, "none"].training
     for ranks in (1, 2):
         assert len({len(feed.make(step, 0, ranks).passes) for step in job.steps_left}) > 1
-    if name == "whisper":  # a cropped window shares a pass with a whole one
-        feed = runs[name, 0, 1, "none"].training
-        assert any("audible" in feed.make(step, 0, 1).passes[0].inputs for step in job.steps_left)
+    if name == "whisper":  # some windows are cropped
+        frames = [batch.inputs["input_features"].shape[-1] for batch in feed.make(4, 0, 1).passes]
+        assert min(frames) < max(frames) == 3000
     assert [batch.tokens for batch in feed.make(3, 1, 2).passes] == [0]  # an idle rank
 
 

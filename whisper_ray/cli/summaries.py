@@ -57,7 +57,7 @@ def _figures(corpus: dict[str, Any]) -> Iterator[str]:
     if "distinct_texts" in corpus:
         yield f"{corpus['distinct_texts']:,} different texts"
     if "window_fill" in corpus:
-        yield f"at this batch size, windows will be {corpus['window_fill']:.0%} full"
+        yield f"at this batch size, windows will be {corpus['window_fill']:.0%} full, uncropped"
 
 
 def plan(report: dict[str, Any]) -> str:

@@ -26,7 +26,7 @@ def require_shared_output(job: TrainingJob) -> None:
 
 
 def base_model(job: TrainingJob) -> PreTrainedModel:
-    model = job.task.network().load(job.task.model.folder_with_weights())
+    model = job.network.load(job.task.model.folder_with_weights())
     adapt(model, job.config)
     return model
 
@@ -40,7 +40,7 @@ def start_engine(job: TrainingJob, world: World, announce: Report) -> Engine:
         announce(Warned(message))
 
     with world.doing("loading weights and building the optimizer"):
-        engine = Engine(base_model(job), job.task.network(), config, world, warn, read)
+        engine = Engine(base_model(job), job.network, config, world, warn, read)
     heaviest = None
     if not job.has_room_to_spare:
         announce(Began("Trying the heaviest pass"))

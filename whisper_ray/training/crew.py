@@ -33,6 +33,7 @@ from whisper_ray.training.recovery import Crash
 
 _POLL_S = 0.2
 _PATIENCE_S = 60
+_CONTROLLER_WAIT_S = 30
 _STARTING = "Starting the workers"
 
 
@@ -58,11 +59,12 @@ class Crew:
         placement: Placement,
         asked_to_stop: Callable[[], bool],
         on_reserved: Callable[[Any], None] = lambda placement_group: None,
+        trains: bool = True,
     ) -> None:
         self.placement = placement
         self._cluster, self._asked_to_stop, self._on_reserved = cluster, asked_to_stop, on_reserved
         self._mailbox = open_mailbox()
-        self._run = TrainRun(self._mailbox, cluster, placement)
+        self._run = TrainRun(self._mailbox, cluster, placement, trains)
         self._mail: deque[Any] = deque()
         self._group: str | None = None
         self._crash: Crash | None = None
@@ -101,12 +103,20 @@ class Crew:
 
     def close(self) -> None:
         with suppress(ray.exceptions.RayError):
-            for item in (*self._mail, *ray.get(self._mailbox.drain.remote(True))):
-                if isinstance(item, Controller):
-                    self._run.controller = item.actor
+            self._await_controller()
         self._run.close()
         for actor in filter(None, (self._mailbox, self._shelf)):
             ray.kill(actor)
+
+    def _await_controller(self) -> None:
+        """Only it can end `fit`. Left running when Ray has gone, that would start another Ray."""
+        deadline = time.monotonic() + _CONTROLLER_WAIT_S
+        while time.monotonic() < deadline:
+            for item in (*self._mail, *ray.get(self._mailbox.drain.remote(True))):
+                if isinstance(item, Controller):
+                    self._run.controller = item.actor
+            if self._run.controller or self._run.ends_within(_POLL_S):
+                return
 
     def _answer(self, goes_on: bool) -> None:
         if self._paused_at is not None:

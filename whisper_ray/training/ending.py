@@ -40,7 +40,7 @@ def _export(job: TrainingJob, world: World, engine: Engine, step: int, last: int
     if world.leads:
         read = _weights_in(checkpoint) if checkpoint else partial(_next, gathered)
         base = job.task.model.folder_with_weights()
-        save_model(job.task.network(), base, job.config, read, job.folder)
+        save_model(job.network, base, job.config, read, job.folder)
     for _ in gathered:  # every rank takes part in the gathering
         pass
     return step

@@ -127,7 +127,7 @@ def use_model(job: Job, world: World, streams: Streams, report: Report) -> None:
     """One rank's part of a job that trains nothing."""
     assert job.evaluation is not None
     network, split = (
-        job.task.network(),
+        job.network,
         cast(Split, "input" if isinstance(job, PredictionJob) else "eval"),
     )
     evaluator = Evaluator(job.evaluation, network, job.config, world, streams, report, split)

@@ -16,8 +16,9 @@ class Examiner:
         self.standings = job.standings
         self._job, self._evaluator = job, None
         if job.evaluation:
-            network = job.task.network()
-            self._evaluator = Evaluator(job.evaluation, network, job.config, world, streams, report)
+            self._evaluator = Evaluator(
+                job.evaluation, job.network, job.config, world, streams, report
+            )
 
     def evaluate_if_due(self, engine: Engine, step: int) -> bool:
         evaluator, job = self._evaluator, self._job

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.data.feed import EvaluationFeed, TrainingFeed
@@ -10,7 +11,7 @@ from whisper_ray.data.schedule import Schedule
 from whisper_ray.locations import locate
 from whisper_ray.planner.layout import EVAL_ROWS, pass_limits
 from whisper_ray.storage import RunFolder
-from whisper_ray.task import Shape, Task
+from whisper_ray.task import Network, Shape, Task
 from whisper_ray.training.checkpoint import Checkpoint
 from whisper_ray.training.standings import Standings
 
@@ -24,6 +25,11 @@ class Job:
     @property
     def corpora(self) -> list[Index]:
         return [self.evaluation.index] if self.evaluation else []
+
+    @cached_property
+    def network(self) -> Network:
+        """Made once, because a retrieval task's holds a tree of every id."""
+        return self.task.network()
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ _ABORT_WAIT_S = 70  # the controller is deaf for up to a minute while it starts 
 class TrainRun:
     """One `fit` of Ray Train. It replaces lost workers for as long as it is left to."""
 
-    def __init__(self, mailbox: Any, cluster: Cluster, placement: Placement) -> None:
+    def __init__(self, mailbox: Any, cluster: Cluster, placement: Placement, trains: bool) -> None:
         self.controller: Any = None
         self._patience = _ABORT_WAIT_S if cluster.stays_connected else 2
         self._scratch = tempfile.TemporaryDirectory(prefix="whisper-ray-")
@@ -34,7 +34,7 @@ class TrainRun:
             on_failure=lambda error: ray.get(mailbox.put.remote(Lost(error))),
         )
         trainer = private.lean_trainer(cluster.is_private)(
-            Worker(placement, mailbox, rendezvous).run,
+            Worker(placement, mailbox, rendezvous, trains).run,
             backend_config=SelfJoining(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers,

@@ -84,4 +84,5 @@ def fetch(task: Task, hardware: Hardware, terminal: Terminal) -> None:
     """On a cluster the trainers' nodes fetch their own copies, and this one may need none."""
     if not hardware.has_ray:
         terminal.begin(f"Fetching {task.model.name}")
-        task.model.folder_with_weights()
+        with terminal.for_libraries():  # the Hub draws its own bar
+            task.model.folder_with_weights()

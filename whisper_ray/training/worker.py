@@ -40,6 +40,7 @@ class Worker:
     mailbox: Any
     rendezvous: str | None
     """On one machine, a folder in which the ranks can meet."""
+    trains: bool
 
     def run(self) -> None:
         """Ray Train calls this again, in new processes, after it has lost any worker."""
@@ -87,7 +88,7 @@ class Worker:
         """One job after another, until the driver ends this process."""
         if self.rendezvous:  # elsewhere, data tasks may run on any node
             warm_up("whisper_ray.tasks")
-        loop = _import_loop()
+        loop = _import_loop(self.trains)
 
         def goes_on(step: int) -> bool:
             if world.leads:
@@ -135,12 +136,13 @@ class Worker:
         torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks)
 
 
-def _import_loop() -> Any:
+def _import_loop(trains: bool) -> Any:
     """Slow, and the driver has no need of it. It is done while the driver plans the first job."""
     gc.disable()  # what imports make is no garbage, and looking through it takes seconds
     from whisper_ray.training import engine, loop
 
-    engine.import_deepspeed()
+    if trains:
+        engine.import_deepspeed()
     gc.freeze()
     gc.enable()
     return loop

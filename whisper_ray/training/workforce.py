@@ -27,7 +27,7 @@ class Workforce:
         """Where no plan could choose another number, and a refusal would hold up no one else."""
         if not hardware.has_ray and hardware.gpus <= 1 and config.workers in ("auto", 1):
             cluster = self._connect()
-            self._hire(cluster, place(cluster, 1, "cuda" if hardware.card else "cpu"))
+            self._hire(cluster, place(cluster, 1, "cuda" if hardware.card else "cpu"), trains=True)
 
     def run(self, director: Director) -> None:
         """Ray is left again when the job ends."""
@@ -47,14 +47,14 @@ class Workforce:
         placement = place(cluster, config.workers, config.device)
         output = job.folder.path if isinstance(job, TrainingJob) else None
         require_reach(cluster, config.device, job.task, job.corpora, output, self._terminal)
-        return self._hire(cluster, placement)
+        return self._hire(cluster, placement, trains=isinstance(job, TrainingJob))
 
     def _connect(self) -> Cluster:
         self._terminal.begin("Joining Ray" if running_ray() else "Starting Ray")
         self._held.enter_context(logged_to(self._log))
         return self._held.enter_context(connected())
 
-    def _hire(self, cluster: Cluster, placement: Placement) -> Crew:
-        crew = Crew(cluster, placement, lambda: self._asked_to_stop())
+    def _hire(self, cluster: Cluster, placement: Placement, trains: bool) -> Crew:
+        crew = Crew(cluster, placement, lambda: self._asked_to_stop(), trains=trains)
         self._crew = self._held.enter_context(self._hired).enter_context(closing(crew))
         return crew

@@ -113,7 +113,8 @@ class Workshop:
         if not plan.fits and config.train.check_memory:
             raise UserError(wording.refusal(report))
         pauses = tuple(step for step in config.eval.at or () if step < job.steps)
-        return Draft(replace(job, pauses=pauses), report, material)
+        job = replace(job, pauses=pauses, has_room_to_spare=plan.has_room_to_spare)
+        return Draft(job, report, material)
 
     def share(self, hardware: Hardware, most: int) -> tuple[int, Hardware]:
         """How many trials run at once, and the part of the hardware that each may plan for."""

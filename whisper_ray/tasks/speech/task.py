@@ -31,17 +31,22 @@ from whisper_ray.tasks.speech.windows import Capacity, Window, arrange_windows
 class SpeechTask:
     name = "speech"
 
-    def __init__(self, model: ModelFiles, config: Config) -> None:
+    def __init__(self, model: ModelFiles, config: Config, like: "SpeechTask | None" = None) -> None:
+        """What is slow to read is taken from `like`, a task of the same model, where it can be."""
         shape = model.read_json("config.json")
         self.model = model
-        self.config = config
-        self.vocabulary = Vocabulary.of(model)
+        self.config: Config = config
+        self.vocabulary: Vocabulary = like.vocabulary if like else Vocabulary.of(model)
         self.capacity = Capacity(
             samples=shape["max_source_positions"] * SAMPLES_PER_POSITION,
             tokens=shape["max_target_positions"],
             frame_tokens=5 if self.vocabulary.languages else 3,
         )
-        self._augmenter = Augmenter.of(config.augment)
+        self._augmenter: Augmenter = (
+            like._augmenter
+            if like and like.config.augment == config.augment
+            else Augmenter.of(config.augment)
+        )
         self._batcher = Batcher(
             self.vocabulary, self.capacity, shape["num_mel_bins"], self._augmenter
         )
@@ -71,7 +76,7 @@ class SpeechTask:
         )
 
     def with_config(self, config: Config) -> "SpeechTask":
-        task = SpeechTask(self.model, config)
+        task = SpeechTask(self.model, config, like=self)
         task.language, task.translates = self.language, self.translates
         task._scores_translations = self._scores_translations
         return task
