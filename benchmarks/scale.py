@@ -45,7 +45,8 @@ def measure(rows: list[dict], count: int, args: argparse.Namespace, scratch: Pat
     result = run_module("whisper_ray", "train", "--json", *words)
     assert result["examples_seen"] == count
     held = result["held_series_gib"]
-    training = held[-round(len(held) * result["seconds"]["train"] / result["wall_s"]) :]
+    each_second, began = len(held) / result["wall_s"], result["seconds"]["startup"]
+    training = held[round(began * each_second) :][: round(result["seconds"]["train"] * each_second)]
     tenth = len(training) // 10
     return [
         f"{count:,}",

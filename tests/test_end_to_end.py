@@ -307,15 +307,17 @@ def test_a_stream_keeps_its_order_and_stays_a_bounded_way_ahead(tmp_path, monkey
     assert seen + [number for number, _ in items] == list(range(3, 243))
 
 
-def test_a_table_that_is_passed_on_is_stored_once():
-    def address(table):
-        return table["n"].chunk(0).buffers()[1].address
-
+@pytest.mark.parametrize(("folder", "files"), [(None, 0), (".", 1), ("unwritable", 0)])
+def test_a_table_that_is_passed_on_is_stored_once(tmp_path, folder, files):
     table = pa.table({"n": range(100_000)})
-    job = parcel.get(parcel.put({"index": table, "again": table, "part": table.slice(5, 2)}))
-    assert job == {"index": table, "again": table, "part": table.slice(5, 2)}
-    (passed_on,) = parcel.get(parcel.put([job["index"]]))
-    assert address(passed_on) == address(job["index"]) == address(job["again"]) != address(table)
+    sent = {"index": table, "again": table, "part": table.slice(5, 2)}
+    first = parcel.put(sent, folder and tmp_path / folder)
+    job = parcel.get(first)
+    assert job == sent
+    second = parcel.put([job["index"]])
+    assert parcel.get(second) == [table]
+    (place,), (same,) = (ray.get(each)[1].values() for each in (first, second))
+    assert (place, len(list(tmp_path.iterdir()))) == (same, files)
 
 
 def test_a_stopped_sweep_goes_on_and_its_winner_can_be_repeated(mt5, tmp_path, monkeypatch):

@@ -6,45 +6,64 @@ A job holds its index, and so does each rank's stream. Put plainly, that would b
 import io
 import pickle
 import weakref
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import ray
 from ray import cloudpickle
 
-_FEWEST_BYTES = 2**16  # of a table that is worth an object of its own
-_received: dict[int, ray.ObjectRef] = {}  # by the id of a live table
+from whisper_ray.data.stored import mapped
+
+Place = ray.ObjectRef | Path
+
+_FEWEST_BYTES = 2**16  # of a table that is worth a place of its own
+_received: dict[int, Place] = {}  # by the id of a live table
 
 
-def put(value: Any) -> ray.ObjectRef:
+def put(value: Any, folder: Path | None = None) -> ray.ObjectRef:
+    """Where all readers share a `folder`, tables go there: the kernel can take those pages back."""
     packer = _Packer(packed := io.BytesIO())
-    packer.tables = {}
+    packer.places, packer.folder = {}, folder
     packer.dump(value)
-    return ray.put((packed.getvalue(), packer.tables))
+    return ray.put((packed.getvalue(), packer.places))
 
 
 def get(parcel: ray.ObjectRef) -> Any:
-    packed, references = ray.get(parcel)
+    packed, places = ray.get(parcel)
     unpacker = _Unpacker(io.BytesIO(packed))
-    unpacker.tables = {key: _receive(reference) for key, reference in references.items()}
+    unpacker.tables = {key: _receive(place) for key, place in places.items()}
     return unpacker.load()
 
 
-def _receive(reference: ray.ObjectRef) -> pa.Table:
-    table = ray.get(reference)
-    _received[id(table)] = reference
+def _store(table: pa.Table, folder: Path | None) -> Place:
+    if folder:
+        file = folder / f"{id(table)}.arrow"
+        with suppress(OSError):  # the disk is full, and Ray's store may not be
+            with pa.ipc.new_file(str(file), table.schema) as writer:
+                writer.write_table(table)
+            return file
+        file.unlink(missing_ok=True)
+    return ray.put(table)
+
+
+def _receive(place: Place) -> pa.Table:
+    table = mapped(place) if isinstance(place, Path) else ray.get(place)
+    _received[id(table)] = place
     weakref.finalize(table, _received.pop, id(table), None)
     return table
 
 
 class _Packer(cloudpickle.CloudPickler):
-    tables: dict[int, ray.ObjectRef]
+    places: dict[int, Place]
+    folder: Path | None
 
     def persistent_id(self, part: Any) -> int | None:
         if not isinstance(part, pa.Table) or part.nbytes < _FEWEST_BYTES:
             return None
-        if id(part) not in self.tables:
-            self.tables[id(part)] = _received.get(id(part)) or ray.put(part)
+        if id(part) not in self.places:
+            self.places[id(part)] = _received.get(id(part)) or _store(part, self.folder)
         return id(part)
 
 

@@ -116,7 +116,7 @@ def _write(file: Path, index: Index, state: list[str]) -> pa.Table:
     try:
         with pa.ipc.new_file(str(partial), table.schema) as writer:
             writer.write_table(table)
-        table = _mapped(partial)  # while no other command can replace it
+        table = mapped(partial)  # while no other command can replace it
         partial.replace(file)
     finally:
         partial.unlink(missing_ok=True)
@@ -125,12 +125,12 @@ def _write(file: Path, index: Index, state: list[str]) -> pa.Table:
     return table.replace_schema_metadata()
 
 
-def _mapped(file: Path) -> pa.Table:
+def mapped(file: Path) -> pa.Table:
     return pa.ipc.open_file(pa.memory_map(str(file))).read_all()
 
 
 def _read(file: Path) -> tuple[Index, list[str]]:
-    table = _mapped(file)
+    table = mapped(file)
     table.validate(full=True)
     about = json.loads(table.schema.metadata[b"index"])
     about["rejects"] = list(map(Reject._make, about["rejects"]))

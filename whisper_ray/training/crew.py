@@ -3,10 +3,12 @@
 Starting workers takes most of a minute, so one crew can do many jobs in turn.
 """
 
+import tempfile
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Protocol
 
 import ray
@@ -69,6 +71,7 @@ class Crew:
         self._group: str | None = None
         self._crash: Crash | None = None
         self._shelf: Any = None
+        self._tables = tempfile.TemporaryDirectory(prefix="whisper-ray-")
         self._paused_at: int | None = None
         self._kills: dict[str, int] = {}
         self._done, self._phase = 0, _STARTING
@@ -107,6 +110,7 @@ class Crew:
         self._run.close()
         for actor in filter(None, (self._mailbox, self._shelf)):
             ray.kill(actor)
+        self._tables.cleanup()
 
     def _await_controller(self) -> None:
         """Only it can end `fit`. Left running when Ray has gone, that would start another Ray."""
@@ -181,7 +185,11 @@ class Crew:
         self._count_new_kills()
         if not self._shelf and any(index.has("block") for index in job.corpora):
             self._shelf = open_shelf()
-        self._mailbox.assign.remote(self._group, (parcel.put(job), self._shelf))
+        self._tables.cleanup()
+        self._tables = tempfile.TemporaryDirectory(prefix="whisper-ray-")
+        # Only a Ray of our own is sure never to gain another machine.
+        folder = Path(self._tables.name) if self._cluster.is_private else None
+        self._mailbox.assign.remote(self._group, (parcel.put(job, folder), self._shelf))
 
     def _note_crash(self, error: str) -> None:
         self._crash = self._crash or Crash(self._phase, error, self._count_new_kills() > 0)
