@@ -8,7 +8,7 @@ import pickle
 import weakref
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import ray
@@ -16,7 +16,7 @@ from ray import cloudpickle
 
 from whisper_ray.data.stored import mapped
 
-Place = ray.ObjectRef | Path
+Place: TypeAlias = ray.ObjectRef | Path
 
 _FEWEST_BYTES = 2**16  # of a table that is worth a place of its own
 _received: dict[int, Place] = {}  # by the id of a live table
