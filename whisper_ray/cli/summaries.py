@@ -16,7 +16,8 @@ _REJECTS_SHOWN, _GROUPS_SHOWN = 10, 6
 
 def check(report: dict[str, Any]) -> str:
     lines = []
-    for corpus in filter(None, (report, report["eval"])):
+    corpora = list(filter(None, (report, report["eval"])))
+    for corpus in corpora:
         hours = f", {corpus['hours']:.2f} hours" if corpus["hours"] else ""
         name = f"{len(corpus['corpora'])} corpora" if "corpora" in corpus else corpus["path"]
         name = f"data.eval, from {name}" if corpus is not report else name
@@ -30,7 +31,6 @@ def check(report: dict[str, Any]) -> str:
         lines += [f"  {line}" for line in _figures(corpus)]
         lines += [f"  {note}" for note in corpus["notes"]]
         lines += [f"  WARNING: {finding['message']}" for finding in corpus["findings"]]
-    corpora = list(filter(None, (report, report["eval"])))
     if any(corpus["rejected"] for corpus in corpora):
         lines.append(f"Every rejected row is in {report['rejects_file']}.")
     if any(corpus["findings"] for corpus in corpora):
