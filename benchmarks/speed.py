@@ -89,7 +89,9 @@ def watching_gpu(journal: Path, steps: range) -> Iterator[list[list[float]]]:
 
 def measure(side: str, clips: list[dict], args: argparse.Namespace, scratch: Path) -> list[float]:
     """Clips a second, then the card's busy share and its peak GiB, where there is a card."""
-    output, steps, per_update = scratch / side, args.warm_up + args.updates, args.batch_size
+    # Our updates differ with their clips. The recipe's are all alike, and slow.
+    updates = min(args.updates, args.recipe_updates) if side == "recipe" else args.updates
+    output, steps, per_update = scratch / side, args.warm_up + updates, args.batch_size
     if side in ("ours", "limit"):
         write_json_lines(scratch / "rows.jsonl", clips)
         command = ["whisper_ray", "train", "--json"] if side == "ours" else ["benchmarks.limit"]
@@ -160,7 +162,8 @@ if __name__ == "__main__":
     parser.add_argument("--join", type=float, help="first join clips, up to this many seconds")
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--warm-up", type=int, default=16 if on_gpu else 1, help="untimed updates")
-    parser.add_argument("--updates", type=int, default=64 if on_gpu else 3)
+    parser.add_argument("--updates", type=int, default=64 if on_gpu else 15)
+    parser.add_argument("--recipe-updates", type=int, default=64 if on_gpu else 3, help="at most")
     parser.add_argument(
         "--precision", choices=("fp32", "bf16"), default="bf16" if on_gpu else "fp32"
     )
