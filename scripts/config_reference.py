@@ -10,7 +10,8 @@ HEAD = """\
 # Config
 
 Every verb takes a YAML file, `key=value` words, or both; later ones win. In YAML, keys may be
-nested or dotted. `null` restores a default. Relative paths start from the working folder.
+nested or dotted. `null` restores a default, or a whole section's, as in `lora=null`. Relative paths
+start from the working folder.
 
 | Key | Default | Meaning |
 |---|---|---|

@@ -81,3 +81,17 @@ def test_a_uri_is_kept_and_one_with_a_password_is_refused_without_it():
     with pytest.raises(UserError, match="credentials in the environment") as error:
         load_config("output=s3://me:hunter2@bucket/run")
     assert "hunter2" not in str(error.value)
+
+
+def test_null_restores_a_section_and_an_empty_heading_does_not(tmp_path):
+    earlier = ("lora.rank=2", "train.seed=1", "tune.space.train.seed=1,2")
+    assert load_config(*earlier, "lora=null", "tune=null") == load_config("train.seed=1")
+    (tmp_path / "a.yaml").write_text("train:\n  # seed: 2\nlora: null\n")
+    config = load_config(*earlier, tmp_path / "a.yaml")
+    assert (config.train.seed, config.lora.rank) == (1, None)
+
+
+def test_a_corpus_keeps_the_keys_that_came_before_its_path():
+    words = ["data.train.split=other", "data.train=/a"]
+    assert load_config(*words) == load_config(*words[::-1])
+    assert load_config(*words[::-1], "data.train=/b").data.train == "/b"

@@ -3,6 +3,7 @@ import re
 import shlex
 from collections import Counter
 from dataclasses import fields
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -190,3 +191,12 @@ def test_the_table_of_what_fits_is_the_planners():
 def test_ready_configs_fit_the_hardware_that_they_name(job, gpu, host_gib):
     hardware = {"gpu": gpu, "host_gib": host_gib}
     assert whisper_ray.plan(ROOT / f"jobs/{job}.yaml", "data.train=null", hardware=hardware)["fits"]
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("benchmarks/*.py")), ids=lambda file: file.stem)
+def test_what_a_benchmark_imports_from_us_exists(file):
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith(("whisper_ray", "tests")):
+            for name in node.names:
+                found = hasattr(import_module(node.module), name.name)
+                assert found or import_module(f"{node.module}.{name.name}")

@@ -31,8 +31,10 @@ from whisper_ray.errors import RunError, UserError
 from whisper_ray.exporting import stock
 from whisper_ray.hub import ModelFiles
 from whisper_ray.inference.predicting import file_names
-from whisper_ray.storage import read_json_lines
+from whisper_ray.storage import RunFolder, read_json_lines
 from whisper_ray.tasks.text.network import T5Network
+from whisper_ray.terminal import Terminal
+from whisper_ray.training.weights import plain_weights
 
 HOSTILE = "<script>alert(1)</script> =cmd"
 
@@ -83,6 +85,11 @@ def test_a_folder_of_audio_gets_a_file_each(whisper, tmp_path):
     assert [Path(file).name for file in result["files"]] == ["0_a.vtt", "1_a.vtt"]
     with pytest.raises(UserError, match=r"0_a\.vtt exists already"):
         whisper_ray.predict(settings, data={"input": clip["path"]}, output=result["files"][0])
+    (tmp_path / "out/0_a.vtt").write_text("corrected")
+    (tmp_path / "out/1_a.vtt").unlink()
+    assert whisper_ray.predict(settings, output=tmp_path / "out") == result
+    assert (tmp_path / "out/0_a.vtt").read_text() == "corrected"
+    assert (tmp_path / "out/1_a.vtt").exists()
     os.utime(tmp_path / "in/0/a.opus", (0, 0))
     with pytest.raises(UserError, match="a change in the files of audio"):
         whisper_ray.predict(settings, output=tmp_path / "out")
@@ -108,6 +115,27 @@ def test_a_stopped_job_goes_on_where_it_was(lora_run, tmp_path, monkeypatch):
     assert read_json_lines(tmp_path / "out/predictions.jsonl") == unbroken and len(seen) == 4
     with pytest.raises(UserError, match="a change in the settings"):
         whisper_ray.predict(settings, "eval.beams=2", output=tmp_path / "out")
+
+
+def test_each_line_of_each_file_gets_its_prediction(mt5, tmp_path):
+    files = [tmp_path / "a.txt", tmp_path / "b.txt"]
+    for file in files:
+        file.write_text("the same")
+    rows = whisper_ray.predict("eval.max_tokens=1", model=mt5, data={"input": files})["predictions"]
+    assert [(row["file"], row["id"]) for row in rows] == [(str(file), "1") for file in files]
+
+
+def test_a_run_that_is_being_extended_means_its_newest_checkpoint(lora_run, tmp_path):
+    run = RunFolder(shutil.copytree(lora_run, tmp_path / "run"))
+    run.write_record(run.read_record() | {"model_step": 1})
+
+    def step_of(model):
+        with plain_weights(str(model), Terminal()) as weights:
+            return weights.step
+
+    assert step_of(run.path) == 1  # which scored best
+    run.result.unlink()
+    assert (step_of(run.path), step_of(run.model)) == (2, 1)
 
 
 def test_running_out_of_memory_is_told_with_its_remedy(mt5, tmp_path, monkeypatch):

@@ -37,3 +37,14 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, with a leading space; empty if none is near."""
     nearest = get_close_matches(word, list(choices), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def require_format(what: object, found: object, known: int) -> None:
+    if found != known:
+        raise UserError(
+            f"{what} has format {found}, and this version reads {known}. Upgrade whisper-ray."
+        )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -275,3 +275,29 @@ def remove_folder(folder: Location) -> None:
         shutil.rmtree(folder, ignore_errors=True)
     elif folder.exists():
         folder.system.delete_dir(folder.key)
+
+
+@contextmanager
+def appearing_whole(target: Location) -> Iterator[Path]:
+    """A local folder to fill. It becomes `target` only if nothing goes wrong."""
+    try:
+        if isinstance(target, RemotePath):
+            with tempfile.TemporaryDirectory(prefix="whisper-ray-") as name:
+                yield Path(name)
+                remove_folder(target)
+                for file in sorted(Path(name).iterdir(), key=lambda f: f.name == "config.json"):
+                    copy_file(file, target / file.name)
+        else:
+            partial = target.with_name(f".{target.name}.partial")
+            remove_folder(partial)
+            try:
+                yield partial
+                remove_folder(target)
+                partial.rename(target)
+            finally:
+                remove_folder(partial)
+    except OSError as error:
+        raise RunError(
+            f"{target} could not be written: {error}.\n"
+            "Mend that, then run the same command to go on."
+        ) from error

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +19,15 @@ _UNSPACED = re.compile(
 )
 
 
+def cost(metric: str, scores: Mapping[str, Any]) -> float:
+    """Lower is better, and a missing score is worst."""
+    if (score := scores.get(metric)) is None or math.isnan(score):
+        return math.inf
+    return float(score if metric in LOWER_IS_BETTER else -score)
+
+
 def is_worse(metric: str, score: float, than: float) -> bool:
-    return score > than if metric in LOWER_IS_BETTER else score < than
+    return cost(metric, {metric: score}) > cost(metric, {metric: than})
 
 
 def normalise(text: str) -> str:

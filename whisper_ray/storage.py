@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from whisper_ray.errors import UserError
+from whisper_ray.errors import UserError, require_format
 from whisper_ray.locations import Location, RemotePath, replace_whole, with_retries
 
 RUN_FORMAT = 1
@@ -92,11 +92,7 @@ class RunFolder:
                 )
             return None
         record = read_json(self.record)
-        if record.get("format") != RUN_FORMAT:
-            raise UserError(
-                f"{self.record} has format {record.get('format')}, and this version reads "
-                f"{RUN_FORMAT}. Upgrade whisper-ray."
-            )
+        require_format(self.record, record.get("format"), RUN_FORMAT)
         return record
 
     def write_record(self, record: dict[str, Any]) -> None:

@@ -47,6 +47,7 @@ class Skip(NamedTuple):
     line: int
     id: str
     reason: str
+    file: str = ""  # where a corpus has several
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,8 @@ class Batch:
     tokens: int
     examples: int
     skipped: list[Skip] = field(default_factory=list)
-    lines: list[int] = field(
-        default_factory=list
-    )  # in evaluation: each row's place among those given
+    lines: list[int] = field(default_factory=list)
+    """In evaluation, each row's position among the examples. It is not a line of their file."""
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,13 @@ import whisper_ray
 from tests.hub import serving_a_dataset
 from tests.support import speech_index, write_rows
 from whisper_ray import audio
+from whisper_ray.config import load_config
+from whisper_ray.data.corpora import load_split
 from whisper_ray.data.readers import custom, pipes, textfile, times
 from whisper_ray.data.sound import load_sound
 from whisper_ray.errors import UserError
 from whisper_ray.locations import locate, replace_whole
+from whisper_ray.tasks import create_task
 
 RATE = 16_000
 LONG = np.linspace(0, 0.9, 9 * RATE, dtype=np.float32)  # a sample's value is a tenth of its time
@@ -116,6 +119,12 @@ FORMATS = {
             {"audio_filepath": "long.wav", "text": text, "offset": start, "duration": end - start}
             for text, (start, end) in SPANS.items()
         ),
+    },
+    "numbered manifests": loose()
+    | {"manifest.dev.json": jsonl([{"audio_filepath": "c0.wav", "text": "held out"}])}
+    | {
+        f"manifest.train.{name}.json": jsonl([{"audio_filepath": f"{name}.wav", "text": text}])
+        for name, (text, _) in CLIPS.items()
     },
     "clock times": {
         "long.wav": wav(),
@@ -358,3 +367,17 @@ def test_rows_that_all_start_at_zero_are_whole_files_if_they_nearly_are(
         tmp_path, {"a.wav": wav(), "train.csv": f"path,text,start,duration\na.wav,x,0,{duration}"}
     )
     assert speech_index(tmp_path).hours == pytest.approx(seconds / 3600)
+
+
+CUT = {"id": "c", "start": 1, "duration": 2, "recording": RECORDING, "supervisions": []}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [{"wav.scp": "r a/long.wav", "segments": "c r 1 3"}, {"cuts.jsonl": jsonl([CUT])}],
+)
+def test_what_is_to_be_transcribed_needs_no_text(files, whisper, tmp_path):
+    write(tmp_path, files | {"a/long.wav": wav()})
+    config = load_config({"model": whisper, "data.input": tmp_path})
+    (clip,) = load_split(create_task(config), config.data, "input").table.to_pylist()
+    np.testing.assert_allclose(load_sound(clip), LONG[RATE : 3 * RATE], atol=1e-4)

@@ -215,3 +215,11 @@ def test_beir(tmp_path):
     for path in (tmp_path, tmp_path / "qrels/test.tsv"):
         (query,) = read_retrieval(path, "eval", DataConfig())[1]
         assert (query["source"], query["target"]) == ("b?", ["d1", "d2"])
+
+
+def test_rows_above_what_seems_a_header_are_not_taken_for_a_title(tmp_path):
+    rows = [*PAIRS[:2], ("Question", "Answer"), PAIRS[2]]
+    *above, last = pairs(tmp_path / "a.csv", as_csv(rows))
+    assert ([reject.line for reject in above], last) == ([1, 2], PAIRS[2])
+    assert "data.header=false" in above[0].remedy
+    assert pairs(tmp_path / "a.csv", header=False) == rows

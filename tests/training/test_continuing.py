@@ -6,6 +6,7 @@ import sys
 import mlflow
 import pytest
 import torch
+import yaml
 
 import whisper_ray
 from tests.support import (
@@ -15,13 +16,19 @@ from tests.support import (
     sentence_pairs,
     training_without_ray,
     write_rows,
+    write_tone,
 )
+from whisper_ray.config import load_config
 from whisper_ray.errors import UserError
 from whisper_ray.storage import RunFolder, read_json_lines
+from whisper_ray.task import Skip
 from whisper_ray.tasks.text.task import TextTask
 from whisper_ray.tracking import StoredRun
 from whisper_ray.training import publishing
+from whisper_ray.training.events import Skipped
+from whisper_ray.training.recorder import Recorder
 from whisper_ray.training.stepper import Stepper
+from whisper_ray.training.weights import config_of
 
 
 @pytest.fixture
@@ -60,11 +67,12 @@ def test_the_best_model_outlives_every_way_of_going_on(train, tmp_path, monkeypa
     assert train("train.max_steps=5 eval.every=100")["model_step"] == 5  # scored, as it has rivals
 
 
-def test_a_finished_run_is_not_erased_to_extend_it(train):
-    first = train("train.max_steps=1 checkpoint.keep=0")
+def test_a_finished_run_is_not_erased_to_extend_it(train, capsys):
+    first = train("train.max_steps=1 checkpoint.keep=0 eval.every=1")
+    assert "the model is the last update's" in capsys.readouterr().err
     with pytest.raises(UserError, match="no whole checkpoint to extend it from"):
-        train("train.max_steps=2")
-    assert train("train.max_steps=1") == first
+        train("train.max_steps=2 eval.every=1")
+    assert train("train.max_steps=1 eval.every=1") == first
 
 
 def test_adapters_never_meet_another_base_model(train, mt5, tmp_path):
@@ -121,3 +129,37 @@ def test_a_run_from_before_cropping_goes_on_without_it(train, whisper, tmp_path)
     train(f"{words} train.max_steps=1 output={tmp_path}/cropped")
     assert losses("run") == losses("whole")
     assert losses("cropped")[0] != losses("whole")[0]
+
+
+def test_a_run_remembers_how_its_corpora_are_read_and_which_noise(train, whisper, tmp_path):
+    table, run = write_rows(tmp_path / "clips.jsonl", demo_clips(1)), RunFolder(tmp_path / "run")
+    write_tone(tmp_path / "noise/a.wav")
+    words = f"model={whisper} data.train=[{table}] data.eval=null data.language=de"
+    words += f" data.translate=true augment.noise=1 augment.noise_folder={tmp_path}/noise"
+    train(f"{words} train.max_steps=1")
+    ((_, reading),) = load_config(run.config).data.corpora("train")
+    assert reading.translate
+
+    stored = yaml.safe_load(run.config.read_text())
+    stored["data"]["train"][0] |= {"header": "auto", "translate": False}  # as some runs have it
+    run.config.write_text(yaml.safe_dump(stored))
+    ((_, reading),) = config_of(run).data.corpora("train")
+    assert reading.translate
+
+    write_tone(tmp_path / "noise/b.wav")
+    with pytest.raises(UserError, match="the noise was 1 file "):
+        train(f"{words} train.max_steps=2")
+
+
+def test_a_large_training_set_does_not_excuse_a_ruined_evaluation_set(train, tmp_path, monkeypatch):
+    table = write_rows(tmp_path / "large.jsonl", sentence_pairs(150))
+    held_out, begin = write_rows(tmp_path / "small.jsonl", sentence_pairs(12)), Recorder.begin
+
+    def begin_and_lose_them(recorder, job):
+        begin(recorder, job)
+        for line in range(11):
+            recorder(Skipped("eval", Skip(line, "clip", "it cannot be decoded")))
+
+    monkeypatch.setattr(Recorder, "begin", begin_and_lose_them)
+    with pytest.raises(UserError, match=r"In data\.eval, 11 of 12 files"):
+        train(f"data.train={table} data.eval={held_out}")

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from whisper_ray.errors import counted
 from whisper_ray.inference import formats
 from whisper_ray.locations import locate
 from whisper_ray.metrics import show_score
@@ -93,7 +94,8 @@ def training(result: dict[str, Any]) -> str:
     seconds, model = result["seconds"], locate(result["model_dir"])
     lines = [
         "",
-        f"Trained {result['steps']:,} updates on {result['examples_seen']:,} examples, "
+        f"Trained {counted(result['steps'], 'update')} on "
+        f"{counted(result['examples_seen'], 'example')}, "
         f"{result['examples_per_second']:.1f} a second.",
         f"Time: {duration(seconds['total'])} in all; training {duration(seconds['train'])} "
         f"({seconds['data_wait'] / (seconds['train'] or 1):.1%} of it waiting for data), "
@@ -116,7 +118,7 @@ def training(result: dict[str, Any]) -> str:
     if result["adapter_dir"]:
         lines.append(f"The adapter is in {result['adapter_dir']}, and is merged into the model.")
     if left_out := result["rejected"] + result["skipped"]:
-        lines.append(f"{left_out:,} rows were left out; see {model.parent / 'rejected.jsonl'}.")
+        lines.append(f"Left out: {counted(left_out, 'row')}, in {model.parent / 'rejected.jsonl'}.")
     if result["final"]:
         lines += ["", f"  {'':<12}{'before':>10}{'after':>10}"]
         for name, value in result["final"].items():
@@ -215,7 +217,7 @@ def prediction(result: dict[str, Any]) -> str:
         return formats.render(result["predictions"], result["format"]).rstrip("\n")
     files = result["files"]
     more = f", and {len(files) - 1:,} more files beside it" * (len(files) > 1)
-    left_out = f" {result['rejected']:,} rows were left out." * bool(result["rejected"])
+    left_out = f" Left out: {counted(result['rejected'], 'row')}." * bool(result["rejected"])
     return f"The predictions are in {files[0]}{more}.{left_out}"
 
 

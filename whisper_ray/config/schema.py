@@ -110,7 +110,7 @@ class EvalConfig(Section):
     patience: PositiveInt | None = None
     """Stop after this many evaluations in a row with no gain. Unset: never."""
     max_tokens: PositiveInt | None = None
-    """The most tokens generated for an example. Unset: the saved model's own limit."""
+    """The most tokens generated for an example. Unset: the model's limit, or the targets'."""
     batch_size: PositiveInt | Auto = "auto"
     """Examples that one worker generates at once. `auto` is 16, or as many as fit."""
     on_host: bool | Auto = "auto"

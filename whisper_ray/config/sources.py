@@ -44,11 +44,14 @@ _SECTIONS = {key.partition(".")[0] for key in _KEYS if "." in key}
 
 
 def load_config(*sources: ConfigSource) -> Config:
-    """Merges the sources in order. An unset value (`null`) restores the key's default."""
+    """Merges the sources in order. An unset value (`null`) restores a key, or a section."""
     settings: dict[str, _Setting] = {}
     space: dict[str, _Setting] = {}
     for setting in (setting for source in sources for setting in _read(source)):
-        if setting.key == _SPACE or setting.key.startswith(f"{_SPACE}."):
+        if setting.key in _SECTIONS and setting.value is None:
+            settings = {k: s for k, s in settings.items() if not k.startswith(f"{setting.key}.")}
+            space = {} if _SPACE.startswith(f"{setting.key}.") else space
+        elif setting.key == _SPACE or setting.key.startswith(f"{_SPACE}."):
             _add_to_space(space, setting)
         elif (key := ".".join(setting.key.split(".")[:2])) in _CORPORA:
             settings[key] = _corpora(key, setting, settings.get(key))
@@ -62,7 +65,7 @@ def load_config(*sources: ConfigSource) -> Config:
 def _validate(settings: dict[str, _Setting]) -> Config:
     nested: dict[str, Any] = {}
     for key, value, origin in settings.values():
-        if key not in _KEYS and not (key in _SECTIONS and value is None):
+        if key not in _KEYS:
             raise UserError(origin + _explain_unknown(key))
         if value is not None:
             section, _, name = key.rpartition(".")
@@ -97,6 +100,10 @@ def _corpora(key: str, setting: _Setting, earlier: _Setting | None) -> _Setting:
         value = [corpora[0] | {name: value}]
     elif isinstance(value, str) and value.startswith(("[", "{")) and not Path(value).exists():
         value = _listed(setting).value
+    elif isinstance(value, str) and earlier and earlier.value:
+        first, *others = _each_a_mapping(earlier.value)
+        if "path" not in first and not others:  # its keys came before it
+            value = [first | {"path": value}]
     if value is None or isinstance(value, str):
         return _Setting(key, value, origin)
     corpora = [{k: v for k, v in c.items() if v is not None} for c in _each_a_mapping(value)]
@@ -206,6 +213,8 @@ def _walk(node: yaml.MappingNode, path: Path, prefix: str) -> Iterator[_Setting]
         is_searched = key.startswith(_SPACE) and key.count(".") < _DEEPEST
         if isinstance(value, yaml.MappingNode) and (is_searched or not prefix):
             yield from _walk(value, path, f"{key}.")
+        elif key in _SECTIONS and value.value == "":
+            continue  # a heading whose keys are commented out
         elif isinstance(value, yaml.ScalarNode) or is_searched or key in _LISTS + _CORPORA:
             yield _Setting(key, _plain(value), origin)
         else:

@@ -71,7 +71,11 @@ def load_split(
     ]
     if len(indexes) == 1:
         return indexes[0]
-    task.learn(index := _join(indexes, weights, data.max_rejected), split)
+    index = _join(indexes, weights, data.max_rejected)
+    if len(index) and (split != "input" or index.has("audio")):  # each line needs its prediction
+        corpus, first = index.column("corpus"), splits.first_alike(index, ("audio", "target"))
+        index = index.without(corpus[first] < corpus, "duplicate", "is in an earlier corpus too")
+    task.learn(index, split)
     return index
 
 
@@ -91,13 +95,9 @@ def _join(indexes: list[Index], weights: tuple[float, ...], max_rejected: float)
         notes += index.notes
         facts["corpora"].append({k: v for k, v in index.report().items() if k != "rejects"})
     fingerprint = fingerprint_of(weights, *(index.fingerprint for index in indexes))
-    index = Index(
+    return Index(
         indexes[0].path, joined(tables), rejects, fingerprint, facts, notes, problems, weights
     )
-    if not len(index):
-        return index
-    corpora, first = index.column("corpus"), splits.first_alike(index, ("audio", "target"))
-    return index.without(corpora[first] < corpora, "duplicate", "is in an earlier corpus too")
 
 
 def corpus_path(name: str, split: str) -> Location:

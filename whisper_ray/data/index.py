@@ -14,7 +14,7 @@ import pyarrow as pa
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
-from whisper_ray.task import Example, OnRows
+from whisper_ray.task import Example, OnRows, Skip
 
 _CHUNK_ROWS = 2048  # measured, and so tokenized, at once
 _REJECTS_REPORTED, _NOTES_KEPT = 100, 10
@@ -30,6 +30,10 @@ class Reject(NamedTuple):
     remedy: str = ""
     file: str = ""  # where a corpus has several
     watch: Sequence[str] = ()  # files and folders whose change could mend the row
+
+    @classmethod
+    def of(cls, skip: Skip) -> "Reject":
+        return cls(skip.line, "undecodable", f"{skip.id}: {skip.reason}", file=skip.file)
 
     def describe(self) -> dict[str, Any]:
         where = {"file": self.file} if self.file else {}

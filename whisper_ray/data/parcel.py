@@ -14,7 +14,7 @@ import pyarrow as pa
 import ray
 from ray import cloudpickle
 
-from whisper_ray.data.stored import mapped
+from whisper_ray.data.stored import mapped, write_table
 
 Place: TypeAlias = ray.ObjectRef | Path
 
@@ -41,8 +41,7 @@ def _store(table: pa.Table, folder: Path | None) -> Place:
     if folder:
         file = folder / f"{id(table)}.arrow"
         with suppress(OSError):  # the disk is full, and Ray's store may not be
-            with pa.ipc.new_file(str(file), table.schema) as writer:
-                writer.write_table(table)
+            write_table(file, table)
             return file
         file.unlink(missing_ok=True)
     return ray.put(table)

@@ -114,8 +114,7 @@ def _write(file: Path, index: Index, state: list[str]) -> pa.Table:
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     partial = file.with_suffix(f".{uuid.uuid4().hex}")
     try:
-        with pa.ipc.new_file(str(partial), table.schema) as writer:
-            writer.write_table(table)
+        write_table(partial, table)
         table = mapped(partial)  # while no other command can replace it
         partial.replace(file)
     finally:
@@ -123,6 +122,11 @@ def _write(file: Path, index: Index, state: list[str]) -> pa.Table:
     for old in sorted(file.parent.iterdir(), key=lambda each: -each.stat().st_mtime)[_KEPT:]:
         old.unlink()
     return table.replace_schema_metadata()
+
+
+def write_table(file: Path, table: pa.Table) -> None:
+    with pa.ipc.new_file(str(file), table.schema) as writer:
+        writer.write_table(table)
 
 
 def mapped(file: Path) -> pa.Table:

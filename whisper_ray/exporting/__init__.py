@@ -5,16 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from whisper_ray.config import Config, load_config
-from whisper_ray.errors import RunError, UserError
+from whisper_ray.errors import RunError, UserError, require_format
 from whisper_ray.exporting import ctranslate, stock
 from whisper_ray.exporting.card import model_card
 from whisper_ray.exporting.probe import Probe
-from whisper_ray.locations import Location, local_copy, locate
+from whisper_ray.locations import Location, appearing_whole, local_copy, locate
 from whisper_ray.storage import RunFolder, read_json, write_json
 from whisper_ray.task import Task
 from whisper_ray.tasks import create_task
 from whisper_ray.terminal import Terminal
-from whisper_ray.training.export import appearing_whole
 from whisper_ray.training.lasting import lasting
 from whisper_ray.training.weights import Weights, config_of, plain_weights
 
@@ -82,6 +81,7 @@ def _target(config: Config) -> Location:
         )
     if is_taken:
         record, card = read_json(target / _RECORD), target / "README.md"
+        require_format(target / _RECORD, record.get("version"), EXPORT_FORMAT)
         known = record.get("files", ())
         if card.exists() and zlib.crc32(card.read_bytes()) != record.get("card"):
             raise UserError(f"{card} has been edited, and would be lost. Move it.")

@@ -78,6 +78,8 @@ def _conclude(
         "predictions_file": str(output / "evaluation.jsonl"),
         "warnings": ours.scored.remarks,
     }
+    if config.eval.metric not in (None, "loss", analysis.metric):
+        terminal.warn(f"eval.metric={config.eval.metric} is unknown. {analysis.metric} is used.")
     other = None
     if rival:
         other = Analysis(ours.task, rival.index, rival.scored.predictions, config.eval.metric)

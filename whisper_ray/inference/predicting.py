@@ -54,7 +54,7 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
         for position, row in predictions.items() if places else ():
             files[places[position]].append(row)
         for place, rows in files.items():
-            storage.write_text(place, formats.render(rows, kind))
+            _write(place, formats.render(rows, kind), terminal)
         if file:
             remove_folder(folder)
         elif output:
@@ -65,6 +65,13 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
         "files": list(map(str, files)),
         "rejected": len(work.rejects()),
     }
+
+
+def _write(place: Location, text: str, terminal: Terminal) -> None:
+    if not place.exists():
+        storage.write_text(place, text)
+    elif place.read_bytes() != text.encode():  # as when subtitles have been corrected since
+        terminal.warn(f"{place} differs from its prediction, and is kept. To renew it, remove it.")
 
 
 def _require_a_place(kind: str, task: Task, rows: int, has_folder: bool) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 
 from whisper_ray import storage
 from whisper_ray.config import Config
-from whisper_ray.data.index import Index
+from whisper_ray.data.index import Index, Reject
 from whisper_ray.data.stored import state_of_audio
-from whisper_ray.errors import Interrupted, UserError
+from whisper_ray.errors import Interrupted, UserError, counted
 from whisper_ray.inference import running
 from whisper_ray.locations import Location
 from whisper_ray.task import Task
@@ -74,7 +74,7 @@ class Work:
         if len(self._done) == len(self._index):
             return
         if self._done:
-            self._terminal.say(f"{len(self._done):,} rows are done already.")
+            self._terminal.say(f"Going on after {counted(len(self._done), 'row')}.")
         self._config = running.planned(self._config, self._task, self._index, self._terminal)
         director = running.Director(self._what_is_left(), self._hear, self._what_is_left)
         try:
@@ -85,7 +85,7 @@ class Work:
                 if can_resume
                 else "With output, they would be kept."
             )
-            raise Interrupted(f"Stopped after {len(self._done):,} rows. {more}") from None
+            raise Interrupted(f"Stopped after {counted(len(self._done), 'row')}. {more}") from None
         finally:
             self._journal.flush()
 
@@ -112,11 +112,12 @@ class Work:
                 f"{lost:,} of {len(ids):,} files are damaged. {self.rejects()[-1]['detail']}.\n"
                 "Copy them again, or raise data.max_rejected."
             )
-        return {at: {"id": ids[at], **self._done[at]} for at in sorted(self._done)}
+        rows = {at: {"id": ids[at], **self._done[at]} for at in sorted(self._done)}
+        if self._index.has("file") and not self._index.has("audio"):  # a line's number is its id
+            files = self._index.table["file"].to_pylist()
+            return {at: row | {"file": files[at]} for at, row in rows.items()}
+        return rows
 
     def rejects(self) -> list[dict[str, Any]]:
-        skipped = sorted(self._progress.skipped["input"])
-        return [reject.describe() for reject in self._index.rejects] + [
-            {"line": s.line, "reason": "undecodable", "detail": f"{s.id}: {s.reason}"}
-            for s in skipped
-        ]
+        skipped = map(Reject.of, sorted(self._progress.skipped["input"]))
+        return [reject.describe() for reject in (*self._index.rejects, *skipped)]

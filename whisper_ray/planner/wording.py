@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from whisper_ray.errors import counted
 from whisper_ray.terminal import duration
 
 Report = dict[str, Any]
@@ -15,7 +16,7 @@ def layout_line(report: Report) -> str:
     how = ", ".join([report["precision"], f"ZeRO {report['zero_stage']}", *extras])
     return (
         f"{report['workers']} x {report['device']}, {how}; passes of up to "
-        f"{report['micro_batch_size']} rows, about {report['accumulation']} an update"
+        f"{counted(report['micro_batch_size'], 'row')}, about {report['accumulation']} an update"
     )
 
 
@@ -34,7 +35,7 @@ def time_line(report: Report) -> str | None:
         return None
     whole = f", so {duration(report['seconds'])} of training" if report["seconds"] else ""
     hint = " It has bf16, so train.precision=bf16 is faster." * report["bf16_is_faster"]
-    return f"An estimate for this CPU: {each:,.1f} s an update{whole}.{hint}"
+    return f"An estimate for this CPU: {each:,.{1 if each >= 1 else 3}f} s an update{whole}.{hint}"
 
 
 def refusal(report: Report) -> str:

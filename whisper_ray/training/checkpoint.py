@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 
-from whisper_ray.errors import UserError
+from whisper_ray.errors import require_format
 from whisper_ray.locations import CHUNK_BYTES, Location, remove_folder
 from whisper_ray.storage import write_json
 
@@ -96,11 +96,7 @@ def verified_checkpoint(folder: Location) -> Checkpoint | None:
 
 def _read(folder: Location) -> Checkpoint:
     manifest = json.loads((folder / _MANIFEST).read_bytes())
-    if manifest["format"] != CHECKPOINT_FORMAT:
-        raise UserError(
-            f"{folder} has format {manifest['format']}, and this version reads "
-            f"{CHECKPOINT_FORMAT}. Upgrade whisper-ray."
-        )
+    require_format(folder, manifest["format"], CHECKPOINT_FORMAT)
     shards = [Shard(**shard) for shard in manifest["shards"]]
     return Checkpoint(folder, manifest["step"], manifest["counters"], shards)
 

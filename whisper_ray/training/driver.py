@@ -40,6 +40,11 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
     task, training, held_out = material.task, material.training, material.held_out
     config, corpora = with_task_defaults(config, task), material.corpora
     check_evaluation(config, task, held_out)
+    if config.eval.between_updates and config.eval.keep_best and not config.checkpoint.keep:
+        terminal.warn(
+            "With checkpoint.keep=0 the model is the last update's, and not the one that scores "
+            "best. Keep a checkpoint, or set eval.keep_best=false."
+        )
 
     with locked(folder.path) as check_lock, closing(Workforce(folder.log, terminal)) as workforce:
         steps, record, checkpoint = count_steps(config, training), folder.read_record(), None

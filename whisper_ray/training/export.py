@@ -4,7 +4,6 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +12,7 @@ from torch import Tensor
 from whisper_ray.config import Config
 from whisper_ray.errors import RunError
 from whisper_ray.locations import (
-    Location,
-    RemotePath,
-    copy_file,
-    remove_folder,
+    appearing_whole,
     write_whole,
 )
 from whisper_ray.storage import RunFolder
@@ -72,29 +68,3 @@ def _add_task_files(network: Network, model: Any, adapter: Path) -> None:
 
 def _checksum(weight: Tensor) -> int:
     return zlib.crc32(weight.detach().cpu().contiguous().numpy().data)
-
-
-@contextmanager
-def appearing_whole(target: Location) -> Iterator[Path]:
-    """A local folder to fill. It becomes `target` only if nothing goes wrong."""
-    try:
-        if isinstance(target, RemotePath):
-            with tempfile.TemporaryDirectory(prefix="whisper-ray-") as name:
-                yield Path(name)
-                remove_folder(target)
-                for file in sorted(Path(name).iterdir(), key=lambda f: f.name == "config.json"):
-                    copy_file(file, target / file.name)
-        else:
-            partial = target.with_name(f".{target.name}.partial")
-            remove_folder(partial)
-            try:
-                yield partial
-                remove_folder(target)
-                partial.rename(target)
-            finally:
-                remove_folder(partial)
-    except OSError as error:
-        raise RunError(
-            f"{target} could not be written: {error}.\n"
-            "Mend that, then run the same command to go on."
-        ) from error

@@ -3,10 +3,12 @@
 from typing import Any
 
 from whisper_ray.config import Config, flatten, load_config
-from whisper_ray.data.index import Index
+from whisper_ray.data.index import Index, fingerprint_of
 from whisper_ray.data.schedule import SCHEDULE_VERSION
-from whisper_ray.errors import UserError
+from whisper_ray.errors import UserError, counted
 from whisper_ray.hub import ModelFiles
+from whisper_ray.locations import locate
+from whisper_ray.tasks.speech.augment import recordings_in
 
 # These decide who computes what, and how it is reported, but not the result.
 _NO_EFFECT = (
@@ -51,6 +53,9 @@ def identify(config: Config, corpora: dict[str, Index | None]) -> dict[str, Any]
         identity[f"data.{split} translated"] = index and index.facts.get("translated", 0)
     if config.lora.rank or config.train.freeze_encoder:  # checkpoints lack the frozen weights
         identity["the base model's fingerprint"] = ModelFiles(str(config.model)).fingerprint()
+    if config.augment.noise_folder:  # a recording is drawn by its place in this list
+        names = recordings_in(locate(config.augment.noise_folder))
+        identity["the noise"] = f"{counted(len(names), 'file')} ({fingerprint_of(*names)})"
     return identity | {"schedule version": SCHEDULE_VERSION}
 
 

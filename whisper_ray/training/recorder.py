@@ -16,7 +16,7 @@ import yaml
 from whisper_ray import storage
 from whisper_ray.config import flatten
 from whisper_ray.data.index import Index, Reject
-from whisper_ray.errors import UserError, WhisperRayError
+from whisper_ray.errors import UserError, WhisperRayError, counted
 from whisper_ray.locations import remove_folder, with_retries
 from whisper_ray.provenance import provenance
 from whisper_ray.reporting.page import of_run, write_report
@@ -128,6 +128,10 @@ class Recorder:
 
     def _settings(self) -> dict[str, Any]:
         settings = self._job.config.model_dump(exclude_none=True, exclude=_OF_OTHER_VERBS)
+        # A corpus's defaults, if written out, would override the keys under `data` when read again.
+        settings["data"] |= self._job.config.data.model_dump(
+            include={"train", "eval", "input"}, exclude_unset=True, exclude_none=True
+        )
         if "uri" in settings["mlflow"]:
             settings["mlflow"]["uri"] = without_secrets(self._publisher.uri)
         return settings
@@ -211,19 +215,19 @@ class Recorder:
         self._update_record(predictions_step=step)
         self._flush()
         scores = ", ".join(f"{name} {value:.4g}" for name, value in scored.metrics.items())
-        self._terminal.say(f"After {step:,} updates: {scores}")
+        self._terminal.say(f"After {counted(step, 'update')}: {scores}")
 
     def _record_skip(self, split: str, skip: Skip) -> None:
-        reject = Reject(skip.line, "undecodable", f"{skip.id}: {skip.reason}")
+        reject = Reject.of(skip)
         if (key := (split, skip.line, reject.detail)) in self._skipped:
             return
         self._skipped.add(key)
         self._rejects.append({"split": split, **reject.describe(), "in_run": True})
-        rows = sum(len(index) for index in self._corpora.values() if index)
-        if len(self._skipped) > max(_SKIPS_ALWAYS_BORNE, self._job.config.data.max_rejected * rows):
+        rows, lost = len(self._corpora[split] or ()), sum(of == split for of, *_ in self._skipped)
+        if lost > max(_SKIPS_ALWAYS_BORNE, self._job.config.data.max_rejected * rows):
             self._flush()
             raise UserError(
-                f"{len(self._skipped):,} of {rows:,} files have proved undecodable; they are "
+                f"In data.{split}, {lost:,} of {rows:,} files have proved undecodable; they are "
                 f"in {self._folder.rejected}.\nCopy them again, or raise data.max_rejected."
             )
 

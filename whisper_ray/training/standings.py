@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from whisper_ray.metrics import LOWER_IS_BETTER
+from whisper_ray.metrics import cost
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,4 @@ class Standings:
         return sum(step > last_gain for step in self.scores) >= self.patience
 
     def _merit(self, step: int) -> float:
-        score = self.scores[step]
-        if math.isnan(score):
-            return -math.inf
-        return -score if self.metric in LOWER_IS_BETTER else score
+        return -cost(self.metric, {self.metric: self.scores[step]})

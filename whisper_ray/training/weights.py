@@ -15,7 +15,12 @@ from whisper_ray.locations import Location, copy_file, local_copy, locate
 from whisper_ray.storage import RunFolder, read_json
 from whisper_ray.tasks import create_task
 from whisper_ray.terminal import Terminal
-from whisper_ray.training.checkpoint import Checkpoint, latest_checkpoint, verified_checkpoint
+from whisper_ray.training.checkpoint import (
+    Checkpoint,
+    checkpoint_folder,
+    latest_checkpoint,
+    verified_checkpoint,
+)
 from whisper_ray.training.corpora import Material
 
 
@@ -37,8 +42,10 @@ def plain_weights(name: str | None, terminal: Terminal) -> Iterator[Weights]:
     is_checkpoint = path.parent.name == "checkpoints" and path.name.startswith("step-")
     run = _run_at(path.parent.parent) if is_checkpoint else _run_at(path) or _run_at(path.parent)
     if run and not is_checkpoint and path in (run.path, run.model, run.adapter) and run.has_model():
-        yield Weights(str(run.model), run, (run.read_record() or {}).get("model_step"))
-        return
+        step = (run.read_record() or {}).get("model_step")
+        if path != run.path or not _has_gone_on(run, step or 0):
+            yield Weights(str(run.model), run, step)
+            return
     with tempfile.TemporaryDirectory(prefix="whisper-ray-") as scratch:
         merged = RunFolder(Path(scratch))
         if is_checkpoint or (run and path == run.path):
@@ -55,7 +62,22 @@ def plain_weights(name: str | None, terminal: Terminal) -> Iterator[Weights]:
 
 
 def config_of(run: RunFolder) -> Config:
-    return load_config(yaml.safe_load(run.config.read_bytes()))
+    settings = yaml.safe_load(run.config.read_bytes())
+    # Stored configs may spell out a corpus's defaults, where the run went by those under `data`.
+    listed = [value for key, value in settings["data"].items() if key in ("train", "eval")]
+    for corpora in (value for value in listed if isinstance(value, list)):
+        if all({"header", "translate"} <= corpus.keys() for corpus in corpora):
+            for key, default in {"header": "auto", "translate": False}.items():
+                if all(corpus[key] == default for corpus in corpora):
+                    corpora[:] = [corpus | {key: None} for corpus in corpora]
+    return load_config(settings)
+
+
+def _has_gone_on(run: RunFolder, model_step: int) -> bool:
+    """While a finished run is being extended, `model/` is still that of its first end."""
+    saved = (file.parent.name for file in run.checkpoints.glob("*/manifest.json"))
+    newest = max(saved, default="")
+    return not run.is_finished() and newest > checkpoint_folder(run.checkpoints, model_step).name
 
 
 def _run_at(path: Location) -> RunFolder | None:

@@ -4,9 +4,9 @@ import uuid
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from whisper_ray.errors import UserError
+from whisper_ray.errors import UserError, require_format
 from whisper_ray.locations import Location
-from whisper_ray.metrics import LOWER_IS_BETTER
+from whisper_ray.metrics import cost
 from whisper_ray.storage import RunFolder, read_json, write_json
 
 SWEEP_FORMAT = 1
@@ -43,13 +43,6 @@ class Trial:
         return f"trial-{self.number:03d}"
 
 
-def cost(metric: str, scores: dict[str, Any]) -> float:
-    """Lower is better, and a missing score is worst."""
-    if (score := scores.get(metric)) is None or score != score:
-        return float("inf")
-    return float(score if metric in LOWER_IS_BETTER else -score)
-
-
 @dataclass
 class Ledger:
     folder: Location
@@ -79,11 +72,7 @@ class Ledger:
                 )
             return cls(folder, identity)
         stored = read_json(file)
-        if (version := stored.pop("format", None)) != SWEEP_FORMAT:
-            raise UserError(
-                f"{file} has format {version}, and this version reads {SWEEP_FORMAT}. "
-                "Upgrade whisper-ray."
-            )
+        require_format(file, stored.pop("format", None), SWEEP_FORMAT)
         changes = [
             f"  {key} was {value}, and is now {identity[key]}"
             for key, value in stored["identity"].items()

@@ -14,6 +14,7 @@ from ray import tune
 
 from whisper_ray.errors import Diverged, Interrupted, WhisperRayError
 from whisper_ray.locations import remove_folder, with_retries
+from whisper_ray.metrics import cost
 from whisper_ray.storage import read_json
 from whisper_ray.terminal import Terminal
 from whisper_ray.training import outcome
@@ -24,7 +25,7 @@ from whisper_ray.training.directors import TrainingDirector
 from whisper_ray.training.placement import Placement
 from whisper_ray.training.recorder import Recorder, SweepContext
 from whisper_ray.tuning.desk import Remark, Reserved, Runs
-from whisper_ray.tuning.ledger import MLFLOW_STATUS, Status, cost
+from whisper_ray.tuning.ledger import MLFLOW_STATUS, Status
 from whisper_ray.tuning.rungs import examples_after
 from whisper_ray.tuning.workshop import Draft
 

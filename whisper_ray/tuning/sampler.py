@@ -10,7 +10,8 @@ import optuna
 from optuna import distributions
 from optuna.trial import TrialState
 
-from whisper_ray.tuning.ledger import Ledger, Trial, cost
+from whisper_ray.metrics import cost
+from whisper_ray.tuning.ledger import Ledger, Trial
 from whisper_ray.tuning.space import Dimension, Interval, Settings, Space
 
 _RANDOM_AT_FIRST = 5  # trials, before Optuna's model has anything to go by

@@ -12,6 +12,7 @@ import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
+from whisper_ray.metrics import cost
 from whisper_ray.planner.hardware import Hardware
 from whisper_ray.terminal import Terminal
 from whisper_ray.training.cluster import Cluster
@@ -19,7 +20,6 @@ from whisper_ray.training.placement import place
 from whisper_ray.training.recorder import SweepContext
 from whisper_ray.tuning.desk import Remark, Reserved, Runs, open_desk
 from whisper_ray.tuning.foreman import Foreman
-from whisper_ray.tuning.ledger import cost
 from whisper_ray.tuning.ranking import settings_line
 from whisper_ray.tuning.rungs import step_reaching
 from whisper_ray.tuning.runner import Order, Runner

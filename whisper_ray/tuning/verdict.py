@@ -5,9 +5,9 @@ from typing import Any
 
 from whisper_ray.config import Config, load_config
 from whisper_ray.errors import RunError, UserError
-from whisper_ray.metrics import show_score
+from whisper_ray.metrics import cost, show_score
 from whisper_ray.tracking import tracking_uri, without_secrets
-from whisper_ray.tuning.ledger import SWEEP_FORMAT, Ledger, Trial, cost
+from whisper_ray.tuning.ledger import SWEEP_FORMAT, Ledger, Trial
 from whisper_ray.tuning.space import Interval, Settings
 from whisper_ray.tuning.workshop import Workshop
 

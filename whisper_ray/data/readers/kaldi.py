@@ -34,7 +34,7 @@ def read_kaldi(file: Location, data: DataConfig) -> Iterator[Record]:
 
 
 def _utterances(folder: Location, data: DataConfig) -> Iterator[Record]:
-    for name in FILES[:2]:
+    for name in FILES[: 1 + data.needs_targets]:
         if not (folder / name).is_file():
             raise UserError(f"{folder} is a Kaldi folder without its `{name}`. Add that file.")
     recordings, texts, segments, speakers, languages = (_entries(folder / n, data) for n in FILES)

@@ -64,6 +64,10 @@ def _clips(file: Location, data: DataConfig) -> Iterator[Record]:
                 recordings = _recordings(file, data) if recordings is None else recordings
                 recording = recordings.get(entry["recording_id"])
                 entry = {"start": 0, "supervisions": [entry], "recording": recording}
+            elif entry.get("supervisions") == [] and not data.needs_targets:
+                entry["supervisions"] = [
+                    {"id": entry["id"], "start": 0, "duration": entry["duration"]}
+                ]
             yield from list(_of_cut(line, _translated(entry) if data.translate else entry))
         except _SHAPE_FAULTS:
             yield Reject(

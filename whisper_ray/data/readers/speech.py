@@ -109,5 +109,5 @@ def _manifests(names: list[str]) -> list[str]:
     for name in tables:
         folder, file = posixpath.split(name.lower())
         if re.search(r"^metadata\.|manifest.*\.json", file):
-            by_folder.setdefault((folder, file.partition(".")[0]), name)
+            by_folder.setdefault((folder, file.removesuffix(".gz").rpartition(".")[0]), name)
     return list(by_folder.values())

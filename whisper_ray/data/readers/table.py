@@ -113,6 +113,10 @@ class _Table:
             width, places = len(header), self._require([_heading(name) for name in header])
             while not header[width - 1].strip() and width - 1 > max(places.values()):
                 width -= 1  # a delimiter at the end of the header makes no column
+        for line, cells in start[: max(first_row - 1, 0)]:
+            if sum(bool(cell.strip()) for cell in cells) >= max(width, 2):  # too full for a title
+                detail = f"the row is above line {start[first_row - 1][0]}, the seeming header"
+                yield Reject(line, "malformed", detail, "If there is none, set data.header=false.")
         for line, cells in chain(start[first_row:], rows):
             if cells == header:
                 continue  # tables that were joined repeat their header

@@ -11,7 +11,7 @@ from whisper_ray.audio import SAMPLE_RATE, Waveform
 from whisper_ray.config import AugmentConfig
 from whisper_ray.data.readers.folders import suffix_of, walk
 from whisper_ray.errors import UserError
-from whisper_ray.locations import locate
+from whisper_ray.locations import Location, locate
 from whisper_ray.mel import HOP_SAMPLES
 from whisper_ray.task import Example
 
@@ -33,7 +33,7 @@ class Augmenter:
         folder, noises = locate(settings.noise_folder), []
         if not settings.noise:
             raise UserError("augment.noise_folder needs augment.noise, as in augment.noise=0.5.")
-        for path in (str(folder / n) for n, _ in walk(folder) if suffix_of(n) in audio.SUFFIXES):
+        for path in (str(folder / name) for name in recordings_in(folder)):
             try:
                 noises.append((path, audio.count_samples(path, is_long=True)))
             except audio.UndecodableError as error:
@@ -91,6 +91,10 @@ class Augmenter:
                 own = features[:, start // HOP_SAMPLES : (start + clip["length"]) // HOP_SAMPLES]
                 _blank(own, self.settings.frequency_masks, _MASKED_BINS, random)
                 _blank(own.T, self.settings.time_masks, _MASKED_FRAMES, random)
+
+
+def recordings_in(folder: Location) -> list[str]:
+    return [name for name, _ in walk(folder) if suffix_of(name) in audio.SUFFIXES]
 
 
 def _blank(rows: np.ndarray, share: float, width: int, random: np.random.RandomState) -> None:

@@ -80,7 +80,8 @@ class Batcher:
         try:
             return self.augmenter.apply(load_sound(clip.get("as_recorded") or clip), clip)
         except audio.UndecodableError as error:
-            skipped.append(Skip(clip["line"], clip["id"], f"it cannot be decoded ({error})"))
+            reason = f"it cannot be decoded ({error})"
+            skipped.append(Skip(clip["line"], clip["id"], reason, clip.get("file") or ""))
             return None
 
     def for_evaluation(self, clips: list[Example]) -> list[Batch]:

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from whisper_ray.errors import UserError
+from whisper_ray.errors import require_format
 from whisper_ray.hub import ModelFiles
 from whisper_ray.storage import write_json
 
@@ -23,11 +23,7 @@ class Saved:
         if not (model.folder() / _FILE).exists():
             return cls()
         stored = model.read_json(_FILE)
-        if (version := stored.pop("format", None)) != _FORMAT:
-            raise UserError(
-                f"model={model.name}: {_FILE} has format {version}, and this version reads "
-                f"{_FORMAT}. Upgrade whisper-ray."
-            )
+        require_format(f"model={model.name}: {_FILE}", stored.pop("format", None), _FORMAT)
         return cls(**stored)
 
     def write(self, folder: Path) -> None:
