@@ -13,18 +13,24 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import torch
 
 from benchmarks.measure import print_table
 from benchmarks.stock_score import character_errors
+from tests.support import tensors
 from whisper_ray import audio
 from whisper_ray.config import load_config
 from whisper_ray.data.feed import EvaluationFeed, in_process
 from whisper_ray.storage import write_json_lines
 from whisper_ray.tasks import create_task
 from whisper_ray.training import bare
+from whisper_ray.training.allocator import reuse_freed_memory
 from whisper_ray.training.evaluation import Evaluator
 from whisper_ray.training.events import Scored
 from whisper_ray.training.job import evaluation_feed
+
+LONG_SAMPLES = 30 * audio.SAMPLE_RATE
+COLUMNS = ("short CER", "held to 100", "long CER", "short loss", "packed loss")
 
 
 def with_joined_recordings(clips: list[dict], count: int, folder: Path) -> Path:
@@ -39,19 +45,34 @@ def with_joined_recordings(clips: list[dict], count: int, folder: Path) -> Path:
     return folder / "eval.jsonl"
 
 
-def scores(feed: EvaluationFeed, model_folder: Path, device: str) -> list[float]:
-    """Short clips' CER, the same with each clip's held to 100, and the long recordings' CER."""
+def packed_loss(feed: EvaluationFeed, model_folder: Path) -> float:
+    """In whole windows with timestamps, as long audio is read. No loop can sway this."""
+    settings = {"speech": {"layout": "pack", "crop": False, "lone": 0, "timestamps": 1}}
+    task = feed.task.with_config(load_config(feed.task.config, settings))
+    clips = [clip for clip in feed.index.table.to_pylist() if clip["length"] <= LONG_SAMPLES]
+    batches = [task.encode([row]) for row in task.arrange(clips, np.random.RandomState(0))]
+    network = task.network()
+    objective = network.objective(network.load(model_folder)).eval()
+    with torch.no_grad():
+        total = sum(objective(**tensors(batch)).item() for batch in batches)
+    return total / sum(batch.tokens for batch in batches)
+
+
+def scores(feed: EvaluationFeed, model_folder: Path, device: str) -> list[str]:
+    """As `COLUMNS` names them."""
     network, events = feed.task.network(), []
     config = load_config({"train.precision": "fp32"})
     evaluator = Evaluator(feed, network, config, bare.alone(device), in_process, events.append)
     evaluator.evaluate(evaluator.place(network.load(model_folder)), 0, "final", "")
-    (rows,) = (event.predictions for event in events if isinstance(event, Scored))
+    (scored,) = (event for event in events if isinstance(event, Scored))
     errors, lengths = character_errors(
-        *([row[k] for row in rows] for k in ("target", "prediction"))
+        *([row[k] for row in scored.predictions] for k in ("target", "prediction"))
     )
-    long, held = feed.index.column("length") > 30 * audio.SAMPLE_RATE, np.minimum(errors, lengths)
+    long, held = feed.index.column("length") > LONG_SAMPLES, np.minimum(errors, lengths)
     parts = ((errors, ~long), (held, ~long), (errors, long))
-    return [100 * counts[rows].sum() / lengths[rows].sum() for counts, rows in parts]
+    rates = (100 * counts[rows].sum() / lengths[rows].sum() for counts, rows in parts)
+    losses = (scored.metrics["loss"], packed_loss(feed, model_folder))
+    return [*(f"{rate:.1f}" for rate in rates), *(f"{loss:.3f}" for loss in losses)]
 
 
 def main() -> None:
@@ -65,6 +86,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--base", action="store_true", help="score the base model too")
     args = parser.parse_args()
+    reuse_freed_memory()
     config = load_config(
         "model=openai/whisper-tiny", "checkpoint.keep=0", f"data.train={args.train}", *args.settings
     )
@@ -76,10 +98,10 @@ def main() -> None:
         device = "cpu" if config.device == "auto" else config.device
 
         def show(name: str, seed: object, folder: Path) -> None:
-            cells = (f"{score:.1f}" for score in scores(feed, folder, device))
+            cells = scores(feed, folder, device)
             print(f"| {name} | {seed} | {' | '.join(cells)} |", flush=True)
 
-        print_table(["variant", "seed", "short CER", "without loops", "long CER"], [])
+        print_table(["variant", "seed", *COLUMNS], [])
         if args.base:
             show("base", "", task.model.folder_with_weights())
         for variant, seed in product(args.variant, args.seeds):

@@ -17,7 +17,7 @@ clip = st.fixed_dictionaries(
 @given(
     st.lists(clip, min_size=1, max_size=30),
     st.sampled_from(["pad", "pack", "trim"]),
-    st.booleans(),
+    st.booleans() | st.integers(5, 29),
     st.integers(0, 99),
 )
 def test_every_clip_is_placed_once_within_whispers_limits(clips, layout, crop, seed):
@@ -54,7 +54,7 @@ def test_packing_is_first_fit_with_the_longest_first(clips):
     assert [set(map(id, w.examples)) for w in windows] == [set(map(id, g)) for g in groups]
 
 
-def test_only_a_part_filled_window_after_the_first_is_cropped():
+def test_the_first_windows_stay_whole_and_the_rest_end_with_their_clips():
     def seconds(count, **settings):
         clips = [{"line": n, "length": 48_000, "tokens": 9, "language": "de"} for n in range(count)]
         speech = SpeechConfig(**{"lone": 0, "crop": True} | settings)
@@ -66,6 +66,9 @@ def test_only_a_part_filled_window_after_the_first_is_cropped():
     assert seconds(19) == [30, 30]
     assert seconds(23, lone=1) == [30, 30, 30, 7]
     assert seconds(22, crop=False) == [30, 30, 30]
+    assert seconds(22, crop=15) == [30, 15, 15, 7]
+    assert seconds(60, crop=15) == [30, 30, *[15] * 8]
+    assert seconds(23, crop=15, lone=1) == [30, 30, 15, 15, 7]
 
 
 def test_packing_shares_follow_their_settings():

@@ -110,25 +110,26 @@ def test_what_a_server_missed_is_sent_by_the_next_command(train, tmp_path, monke
         assert start and written.startswith(start)
 
 
-def test_a_run_from_before_cropping_goes_on_without_it(train, whisper, tmp_path):
-    table = write_rows(tmp_path / "clips.jsonl", demo_clips(12))
+@pytest.mark.parametrize("crop", ["false", "true"])
+def test_a_run_goes_on_cropping_as_it_began(train, whisper, tmp_path, crop):
+    table = write_rows(tmp_path / "clips.jsonl", demo_clips(18))
     words = f"model={whisper} data.train={table} data.eval=null data.language=en speech.lone=0"
-    words += " train.batch_size=12 train.decay=constant train.warmup=0"
+    words += " train.batch_size=18 train.decay=constant train.warmup=0"
 
     def losses(name):
         return [row["loss"] for row in read_json_lines(tmp_path / name / "metrics.jsonl")]
 
-    train(f"{words} train.max_steps=1 speech.crop=false")
-    folder = RunFolder(tmp_path / "run")
-    record = folder.read_record()
-    del record["identity"]["speech.crop"]
-    folder.write_record(record)
+    train(f"{words} train.max_steps=1 speech.crop={crop}")
+    if crop == "false":  # as a run from before that key
+        record = (folder := RunFolder(tmp_path / "run")).read_record()
+        del record["identity"]["speech.crop"]
+        folder.write_record(record)
     train(f"{words} train.max_steps=2")
     train(f"{words} train.max_steps=3")
-    train(f"{words} train.max_steps=3 speech.crop=false output={tmp_path}/whole")
-    train(f"{words} train.max_steps=1 output={tmp_path}/cropped")
-    assert losses("run") == losses("whole")
-    assert losses("cropped")[0] != losses("whole")[0]
+    train(f"{words} train.max_steps=3 speech.crop={crop} output={tmp_path}/unbroken")
+    train(f"{words} train.max_steps=1 output={tmp_path}/auto")
+    assert losses("run") == losses("unbroken")
+    assert losses("auto")[0] != losses("unbroken")[0]
 
 
 def test_a_run_remembers_how_its_corpora_are_read_and_which_noise(train, whisper, tmp_path):

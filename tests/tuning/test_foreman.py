@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from tests.support import sentence_pairs, write_rows
+from tests.support import demo_clips, sentence_pairs, write_rows
 from whisper_ray.config import load_config
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.planner.hardware import GIB, Card, Hardware
@@ -34,7 +34,8 @@ def foreman_of(mt5, tmp_path):
 
 def finished(trial):
     """Best at a rate of 1e-3, and fastest in two passes."""
-    metrics = {"chrf": -abs(math.log10(trial.config.get(RATE, 1e-3)) + 3)}
+    distance = abs(math.log10(trial.config.get(RATE, 1e-3)) + 3)
+    metrics = {"chrf": -distance, "cer": distance}
     speed = 20.0 if trial.config.get("train.accumulation") == 2 else 10.0
     curve = [{"examples": trial.examples_planned, **metrics}]
     return {"status": "finished", "metrics": metrics, "curve": curve, "examples_per_second": speed}
@@ -71,6 +72,18 @@ def test_a_reopened_sweep_proposes_what_an_unbroken_one_does(foreman_of, tmp_pat
     assert not foreman_of(*words).has_work()
     with pytest.raises(UserError, match="holds a different sweep"):
         foreman_of(f"tune.space.{RATE}=[1e-3]")
+
+
+@pytest.mark.parametrize(("stored", "crop"), [({"speech.crop": True}, True), ({}, False)])
+def test_a_reopened_sweep_crops_as_its_first_trial_did(foreman_of, whisper, tmp_path, stored, crop):
+    clips = write_rows(tmp_path / "clips.jsonl", demo_clips(4))
+    speech = {"model": whisper, "data": {"train": clips, "eval": clips, "language": "en"}}
+    (first,) = run_out(foreman_of(speech), most=1)
+    assert first.job.config.speech.crop == 15
+    first.job.folder.path.mkdir(parents=True)
+    first.job.folder.write_record({"identity": stored})
+    _, second = foreman_of(speech).next(MACHINE)
+    assert second.job.task.config.speech.crop is crop
 
 
 def test_what_cannot_run_costs_no_trial(foreman_of):

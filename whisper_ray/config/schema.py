@@ -67,8 +67,8 @@ class SpeechConfig(Section):
     """The share of windows whose labels carry timestamps."""
     lone: Share = 0.1
     """With `pack`, the share of updates in which one clip has a window to itself."""
-    crop: Literal["auto"] | bool = "auto"
-    """With `pack`, end a part-filled window with its last clip. `auto`: on a CPU."""
+    crop: Auto | bool | Annotated[int, Field(ge=5, le=29)] = "auto"
+    """With `pack`, [shorten windows](speech.md#cropping) to these seconds. `auto`: 15 on a CPU."""
 
 
 class TextConfig(Section):

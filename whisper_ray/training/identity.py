@@ -59,17 +59,18 @@ def identify(config: Config, corpora: dict[str, Index | None]) -> dict[str, Any]
     return identity | {"schedule version": SCHEDULE_VERSION}
 
 
+def stored_identity(record: dict[str, Any]) -> dict[str, Any]:
+    """A run from before a key existed did what that key's default does, but cropped nothing."""
+    defaults = flatten(Config().model_dump()).items()
+    newer = {key: value for key, value in defaults if key.startswith(_NEWER)}
+    return {**newer, "speech.crop": False, **record["identity"]}
+
+
 def as_continued(
     config: Config, corpora: dict[str, Index | None], steps: int, record: dict[str, Any]
 ) -> Config:
     """The config with the first start's choices, if it is the recorded run or an extension."""
-    # A run from before a key existed did what that key's default does, but cropped nothing.
-    stored = {
-        key: value
-        for key, value in flatten(Config().model_dump()).items()
-        if key.startswith(_NEWER)
-    }
-    stored |= {"speech.crop": False} | record["identity"]
+    stored = stored_identity(record)
     now = {key: value for key, value in identify(config, corpora).items() if key in stored}
     settled = {key: stored[key] for key, value in now.items() if value == "auto"}
     changes = [

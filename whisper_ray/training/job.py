@@ -15,6 +15,8 @@ from whisper_ray.task import Network, Shape, Task
 from whisper_ray.training.checkpoint import Checkpoint
 from whisper_ray.training.standings import Standings
 
+_CROP_ON_CPU_S = 15
+
 
 @dataclass(frozen=True)
 class Job:
@@ -143,5 +145,5 @@ def with_cropping_decided(config: Config, task: Task, on_gpu: bool) -> tuple[Con
     if task.name != "speech":
         return config, task
     if config.speech.crop == "auto":
-        config = load_config(config, {"speech.crop": not on_gpu})
+        config = load_config(config, {"speech.crop": False if on_gpu else _CROP_ON_CPU_S})
     return config, task.with_config(config)

@@ -7,13 +7,14 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from whisper_ray.config import Config, flatten
+from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.errors import UserError
 from whisper_ray.locations import remove_folder
 from whisper_ray.metrics import show_score
 from whisper_ray.planner.hardware import Hardware
 from whisper_ray.terminal import Terminal
 from whisper_ray.tracking import tracking_uri
+from whisper_ray.training.identity import stored_identity
 from whisper_ray.tuning.ledger import Ledger, Trial
 from whisper_ray.tuning.ranking import settings_line
 from whisper_ray.tuning.sampler import Sampler
@@ -113,7 +114,7 @@ class Foreman:
             "mlflow.register_as": None,
             "eval.keep_best": True,
             "checkpoint.keep": int(trial.kind == "learning"),
-        }
+        } | self._first_cropping(trial)
         if trial.kind == "learning":
             draft = self.workshop.draft(trial.config, folder, hardware, more)
             planned = flatten(draft.job.config.model_dump())
@@ -133,6 +134,16 @@ class Foreman:
         more |= {"train.max_steps": timed + 2, "eval.at": None, "eval.patience": None}
         draft = self.workshop.draft(trial.config, folder, hardware, more)
         return replace(draft, job=replace(draft.job, evaluation=None, pauses=(timed + 1,)))
+
+    def _first_cropping(self, trial: Trial) -> Settings:
+        """Trials compare only if laid out alike, and `auto` depends on hardware and release."""
+        if load_config(self.config, trial.config).speech.crop != "auto":
+            return {}
+        for earlier in self.ledger.trials:
+            is_auto = load_config(self.config, earlier.config).speech.crop == "auto"
+            if is_auto and (record := self.ledger.folder_of(earlier).read_record()):
+                return {"speech.crop": stored_identity(record)["speech.crop"]}
+        return {}
 
     def _rule_out(self, trial: Trial, reason: str) -> None:
         if trial.number < len(self.ledger.trials):  # it ran before, on other hardware

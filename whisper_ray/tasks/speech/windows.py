@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from whisper_ray.task import Example, Row
 from whisper_ray.tasks.speech.vocabulary import SAMPLES_PER_POSITION
 
 PAUSE_SAMPLES = SAMPLE_RATE // 4  # after each clip, where the window has room
+_WHOLE_ONE_IN = 3  # windows stay whole, or the model would forget long audio
 _WORTH_CROPPING = 0.85  # of a window: above that, a pass of its own would cost more than it saves
 
 
@@ -28,7 +29,7 @@ class Capacity:
 
     def holds(self, clips: Sequence[Example]) -> bool:
         """With timestamps: two a clip, and one for an unfinished clip where no-timestamps was."""
-        fits_audio = sum(clip["length"] for clip in clips) <= self.samples
+        fits_audio = _sound(clips) <= self.samples
         return fits_audio and self.holds_text(sum(clip["tokens"] + 2 for clip in clips))
 
 
@@ -47,18 +48,16 @@ def arrange_windows(
     packs = speech.layout in ("auto", "pack")
     # At inference a clip is followed by silence, so now and then one is in training too.
     alone = int(random.random_sample() < speech.lone) if packs else len(clips)
+    crop = False if speech.crop == "auto" or not packs else speech.crop
+    rooms = [([clip], capacity.samples) for clip in clips[:alone]]
+    rooms += _rooms(_pack(clips[alone:], capacity), capacity, crop)
     windows = []
-    groups = [[clip] for clip in clips[:alone]] + _pack(clips[alone:], capacity)
-    for number, group in enumerate(groups):
+    for group, samples in rooms:
         group = [group[at] for at in random.permutation(len(group))]
         timestamps = random.random_sample() < speech.timestamps and capacity.holds(group)
-        room = capacity.samples - sum(clip["length"] for clip in group)
-        pause = min(PAUSE_SAMPLES, room // len(group))
+        pause = min(PAUSE_SAMPLES, (samples - _sound(group)) // len(group))
         *starts, end = np.cumsum([0] + [clip["length"] + pause for clip in group]).tolist()
-        samples = end if speech.layout == "trim" else capacity.samples
-        # The first packed window stays whole, or the model would forget long audio.
-        if speech.crop is True and number > alone and end < _WORTH_CROPPING * samples:
-            samples = min(samples, math.ceil(end / SAMPLE_RATE) * SAMPLE_RATE)
+        samples = end if speech.layout == "trim" else samples
         overhangs = packs and timestamps and samples == capacity.samples
         tokens = sum(clip["tokens"] + 2 * timestamps for clip in group)
         windows.append(
@@ -74,6 +73,27 @@ def arrange_windows(
     return windows
 
 
+def _rooms(
+    groups: list[list[Example]], capacity: Capacity, crop: bool | int
+) -> list[tuple[list[Example], int]]:
+    """Each window's clips and samples. Attention costs the square of a window's length."""
+    whole = {False: len(groups), True: 1}.get(crop, max(1, len(groups) // _WHOLE_ONE_IN))
+    rooms, rest = [(group, capacity.samples) for group in groups[:whole]], groups[whole:]
+    longest = capacity.samples
+    if not isinstance(crop, bool):
+        longest = min(longest, crop * SAMPLE_RATE)
+        rest = _pack([clip for group in rest for clip in group], replace(capacity, samples=longest))
+    for group in rest:
+        end = min(_sound(group) + len(group) * PAUSE_SAMPLES, max(longest, _sound(group)))
+        end = end if end < _WORTH_CROPPING * capacity.samples else capacity.samples
+        rooms.append((group, min(capacity.samples, math.ceil(end / SAMPLE_RATE) * SAMPLE_RATE)))
+    return rooms
+
+
+def _sound(clips: Sequence[Example]) -> int:
+    return sum(clip["length"] for clip in clips)
+
+
 def window_fill(index: Index, config: Config, sampled: int = 4096) -> float:
     """The share of the encoder's work that is spent on sound, at this batch size."""
     schedule = Schedule.of(index, config.train.batch_size, config.train.seed)
@@ -83,7 +103,7 @@ def window_fill(index: Index, config: Config, sampled: int = 4096) -> float:
     ):
         clips = index.examples(schedule.examples(step))
         windows = arrange_windows(clips, config.speech, Capacity(), schedule.random(step))
-        sound += sum(clip["length"] for clip in clips)
+        sound += _sound(clips)
         room += sum(window.source_length for window in windows) * SAMPLES_PER_POSITION
     return sound / room
 
