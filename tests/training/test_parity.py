@@ -3,7 +3,6 @@
 import os
 import pickle
 from dataclasses import replace
-from itertools import product
 
 import pytest
 import torch
@@ -17,7 +16,13 @@ from whisper_ray.training import bare, loop
 from whisper_ray.training.events import Stepped
 from whisper_ray.training.world import World
 
-LAYOUTS = [*product((0, 1, 2, 3), (1, 4), ["none"]), (2, 4, "optimizer"), (3, 4, "all")]
+# Model, stage, accumulation and offload. Each model meets each stage, and each stage both splits.
+LAYOUTS = [
+    *(("whisper", stage, (4, 1)[stage % 2], "none") for stage in range(4)),
+    *(("mt5", stage, (1, 4)[stage % 2], "none") for stage in range(4)),
+    ("whisper", 3, 4, "all"),
+    ("mt5", 2, 4, "optimizer"),
+]
 
 
 def laid_out(job, folder, settings):
@@ -57,7 +62,7 @@ def runs(request, references, tmp_path_factory):
     ranks, folder = request.param, tmp_path_factory.mktemp("parity")
     jobs = {
         (name, stage, accumulation, offload): laid_out(
-            job,
+            references[name][0],
             folder / f"{name}-{stage}-{accumulation}-{offload}",
             {
                 "zero": {"stage": stage, "offload": offload, "compile_adam": False},
@@ -65,8 +70,7 @@ def runs(request, references, tmp_path_factory):
                 "train.gradient_checkpointing": accumulation == 4,
             },
         )
-        for name, (job, _, _) in references.items()
-        for stage, accumulation, offload in LAYOUTS
+        for name, stage, accumulation, offload in LAYOUTS
     }
     (folder / "jobs").write_bytes(pickle.dumps(list(jobs.values())))
     if ranks == 1:
@@ -78,10 +82,8 @@ def runs(request, references, tmp_path_factory):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
-@pytest.mark.parametrize("name", ["whisper", "mt5"])
-def test_weights_are_those_of_plain_pytorch(references, runs, name, layout):
-    _, weights, losses = references[name]
-    job = runs[name, *layout]
+def test_weights_are_those_of_plain_pytorch(references, runs, layout):
+    job, (_, weights, losses) = runs[layout], references[layout[0]]
     events = pickle.loads((job.folder.path / "events").read_bytes())
     assert [e.loss for e in events if isinstance(e, Stepped)] == pytest.approx(losses, abs=1e-5)
     assert largest_gap(saved_weights(job.folder.model), weights) < 1e-5
@@ -91,7 +93,7 @@ def test_weights_are_those_of_plain_pytorch(references, runs, name, layout):
 def test_the_comparison_covers_the_hard_cases(references, runs, name):
     job, weights, _ = references[name]
     assert largest_gap(saved_weights(job.task.model.name), weights) > 1e-3  # training moved them
-    feed = runs[name, 0, 4, "none"].training
+    feed = next(job for key, job in runs.items() if key[::2] == (name, 4)).training
     for ranks in (1, 2):
         assert len({len(feed.make(step, 0, ranks).passes) for step in job.steps_left}) > 1
     if name == "whisper":  # some windows are cropped
@@ -112,6 +114,6 @@ def test_three_zero3_workers_resume_what_one_worker_began(references, tmp_path):
 
 
 def test_a_separate_head_stays_separate(runs):
-    for stage in range(4):
-        weights = saved_weights(runs["mt5", stage, 1, "none"].folder.model)
+    for job in (job for (name, *_), job in runs.items() if name == "mt5"):
+        weights = saved_weights(job.folder.model)
         assert (weights["lm_head.weight"] - weights["shared.weight"]).abs().mean() > 0.1

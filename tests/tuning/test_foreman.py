@@ -79,7 +79,7 @@ def test_a_reopened_sweep_crops_as_its_first_trial_did(foreman_of, whisper, tmp_
     clips = write_rows(tmp_path / "clips.jsonl", demo_clips(4))
     speech = {"model": whisper, "data": {"train": clips, "eval": clips, "language": "en"}}
     (first,) = run_out(foreman_of(speech), most=1)
-    assert first.job.config.speech.crop == 15
+    assert first.job.config.speech.crop == 10
     first.job.folder.path.mkdir(parents=True)
     first.job.folder.write_record({"identity": stored})
     _, second = foreman_of(speech).next(MACHINE)

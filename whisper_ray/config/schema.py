@@ -68,7 +68,7 @@ class SpeechConfig(Section):
     lone: Share = 0.1
     """With `pack`, the share of updates in which one clip has a window to itself."""
     crop: Auto | bool | Annotated[int, Field(ge=5, le=29)] = "auto"
-    """With `pack`, [shorten windows](speech.md#cropping) to these seconds. `auto`: 15 on a CPU."""
+    """With `pack`, [shorten windows](speech.md#cropping) to these seconds. `auto`: 10 on a CPU."""
 
 
 class TextConfig(Section):

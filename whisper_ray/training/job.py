@@ -15,7 +15,7 @@ from whisper_ray.task import Network, Shape, Task
 from whisper_ray.training.checkpoint import Checkpoint
 from whisper_ray.training.standings import Standings
 
-_CROP_ON_CPU_S = 15
+_CROP_ON_CPU_S = 10
 
 
 @dataclass(frozen=True)

@@ -77,10 +77,12 @@ def _rooms(
     groups: list[list[Example]], capacity: Capacity, crop: bool | int
 ) -> list[tuple[list[Example], int]]:
     """Each window's clips and samples. Attention costs the square of a window's length."""
-    whole = {False: len(groups), True: 1}.get(crop, max(1, len(groups) // _WHOLE_ONE_IN))
+    if not crop:
+        return [(group, capacity.samples) for group in groups]
+    whole = 1 if crop is True else max(1, len(groups) // _WHOLE_ONE_IN)
     rooms, rest = [(group, capacity.samples) for group in groups[:whole]], groups[whole:]
     longest = capacity.samples
-    if not isinstance(crop, bool):
+    if crop is not True:
         longest = min(longest, crop * SAMPLE_RATE)
         rest = _pack([clip for group in rest for clip in group], replace(capacity, samples=longest))
     for group in rest:
