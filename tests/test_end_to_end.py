@@ -285,18 +285,20 @@ def test_a_request_that_the_cluster_cannot_meet_fails_with_the_figures(mt5, tmp_
         whisper_ray.train(settings, device="cuda", workers=99)
 
 
-def test_a_stream_keeps_its_order_and_stays_a_bounded_way_ahead(tmp_path, monkeypatch):
+def test_a_stream_is_ordered_bounded_and_parallel_with_large_items(tmp_path, monkeypatch):
     class Megabytes:
         def make(self, number, rank, ranks):
             (tmp_path / str(number)).touch()
+            while number == 101 and not (tmp_path / "106").exists():  # another task's item
+                time.sleep(0.05)
             return number, bytes(2**20)
 
-    monkeypatch.setattr(stream, "BUFFER_BYTES", 8 * 2**20)
-    monkeypatch.setattr(stream, "_ITEMS_PER_DATASET", 200)
+    monkeypatch.setattr(stream, "BUFFER_BYTES", 2**20)
+    monkeypatch.setattr(stream, "_ITEMS_PER_DATASET", 120)
     items = stream.RayStreams(lambda: ({"num_cpus": 0.5}, 2), print)(
-        Megabytes(), range(3, 243), 0, 1
+        Megabytes(), range(3, 143), 0, 1
     )
-    seen = [next(items)[0]]
+    seen = [next(items)[0] for _ in range(3)]
     rounds, update_metrics = [], StreamingExecutor.update_metrics
     monkeypatch.setattr(
         StreamingExecutor, "update_metrics", lambda *args: rounds.append(update_metrics(*args))
@@ -304,7 +306,7 @@ def test_a_stream_keeps_its_order_and_stays_a_bounded_way_ahead(tmp_path, monkey
     time.sleep(3)  # time enough to make them all, if nothing held it back
     assert 0 < len(rounds) < 300  # the scheduler rests while it is held back, and does not spin
     assert len(list(tmp_path.iterdir())) < 60
-    assert seen + [number for number, _ in items] == list(range(3, 243))
+    assert seen + [number for number, _ in items] == list(range(3, 143))
 
 
 @pytest.mark.parametrize(("folder", "files"), [(None, 0), (".", 1), ("unwritable", 0)])

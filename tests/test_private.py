@@ -1,5 +1,6 @@
 """Fails when a library moves a private name that `whisper_ray.private` relies on."""
 
+import inspect
 import os
 import socket
 from pathlib import Path
@@ -9,6 +10,7 @@ import ray.train
 import torch
 from deepspeed.comm.torch import build_shm_op
 from ray._private import ray_constants, services, utils
+from ray.data._internal.execution import streaming_executor_state
 from ray.train.v2._internal import constants
 
 from whisper_ray import private
@@ -20,6 +22,11 @@ def test_deepspeed_builds_no_shared_memory_op():
     assert readers == {"torch.py"}
     private.skip_shared_memory_build(deepspeed)
     assert build_shm_op() is None
+
+
+def test_ray_data_still_reads_the_wait_that_we_shorten():
+    source = inspect.getsource(streaming_executor_state.process_completed_tasks)
+    assert "timeout=WAIT_FOR_TASK_COMPLETION_TIMEOUT_S" in source
 
 
 def test_ray_is_kept_on_loopback(monkeypatch):

@@ -29,7 +29,7 @@ def log_mel(waveform: Waveform, bins: int, frames: int) -> NDArray[np.float32]:
     features = np.full((bins, frames), _SILENCE, np.float32)
     for first in range(0, sounding, _FRAMES_AT_ONCE):
         spectrum = np.fft.rfft(windows[first : first + _FRAMES_AT_ONCE] * _HANN, norm="forward")
-        power = _filters(bins) @ (spectrum.real**2 + spectrum.imag**2).T
+        power = _filters(bins) @ np.square(np.abs(spectrum)).T
         features[:, first : first + len(spectrum)] = np.log10(np.maximum(power, 10**_SILENCE))
     np.maximum(features, features.max() - _DYNAMIC_RANGE, out=features)
     features += 4

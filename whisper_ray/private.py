@@ -10,7 +10,7 @@ from functools import cache, partial
 from typing import Any
 from unittest.mock import patch
 
-_SHORTEST_ROUND_S = 0.05
+_HURRIED_ROUND_S, _EASY_ROUND_S = 0.02, 0.1
 WATCHER_SWITCH = "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"
 
 USUAL_PRIORITY = {"RAY_worker_niceness": "0"}
@@ -81,16 +81,20 @@ def pace_ray_data() -> None:
     """Ray Data's scheduler rests only while a task runs, so under back-pressure it spins.
 
     It does so in the trainer's process, holding the GIL, and can double the time of an update.
+    While tasks do run it rests too long, and a CPU whose task has ended idles meanwhile.
     """
+    from ray.data._internal.execution import streaming_executor_state
     from ray.data._internal.execution.streaming_executor import StreamingExecutor
 
+    streaming_executor_state.WAIT_FOR_TASK_COMPLETION_TIMEOUT_S = _HURRIED_ROUND_S
     step = StreamingExecutor._scheduling_loop_step
 
     def paced(executor: Any, topology: Any) -> bool:
-        earliest_end = time.monotonic() + _SHORTEST_ROUND_S
+        began = time.monotonic()
         goes_on = step(executor, topology)
         if goes_on:
-            time.sleep(max(0.0, earliest_end - time.monotonic()))
+            seconds = _HURRIED_ROUND_S if executor._consumer_idling() else _EASY_ROUND_S
+            time.sleep(max(0.0, began + seconds - time.monotonic()))
         return bool(goes_on)
 
     StreamingExecutor._scheduling_loop_step = paced

@@ -25,8 +25,9 @@ from whisper_ray.data.feed import Feed, Stream
 from whisper_ray.data.shelf import fetch_from
 from whisper_ray.errors import WhisperRayError
 
-BUFFER_BYTES = 128 * 2**20  # of Ray's object store, for each stream
-_ITEMS_PER_TASK = 4  # a CPU idles for about 30 ms between tasks
+BUFFER_BYTES = 128 * 2**20  # of Ray's object store for each stream, unless its tasks need more
+_MOST_BUFFER_BYTES = 2**30
+_ITEMS_PER_TASK, _BYTES_PER_TASK = 4, 16 * 2**20  # at most. A CPU idles a while between tasks
 _ITEMS_PER_DATASET = 512  # Ray holds a dataset's whole input, so a long run is many datasets
 _READY_ITEMS = 4
 _PATIENCE_S = 30
@@ -50,25 +51,31 @@ class RayStreams:
         self, feed: Feed[T], numbers: range, rank: int, ranks: int
     ) -> Generator[T, None, None]:
         make = _Make(parcel.put(feed), rank, ranks, self.shelf)
-        for start in range(0, len(numbers), _ITEMS_PER_DATASET):
-            dataset = self._dataset(make, numbers[start : start + _ITEMS_PER_DATASET])
+        # The first dataset gives each task one item, which comes soon and shows how large they are.
+        count, item_bytes = self.tasks()[1], 0
+        while numbers:
+            part, numbers, made_bytes = numbers[:count], numbers[count:], 0
+            dataset = self._dataset(make, part, item_bytes)
             for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
+                made_bytes += block.nbytes
                 for cell in block["item"]:
                     item = pickle.loads(cell.as_buffer())
                     if isinstance(item, WhisperRayError):
                         raise item
                     yield item
+            count, item_bytes = _ITEMS_PER_DATASET, made_bytes // len(part)
 
-    def _dataset(self, make: "_Make", numbers: range) -> ray.data.Dataset:
-        blocks = max(1, len(numbers) // _ITEMS_PER_TASK)
+    def _dataset(self, make: "_Make", numbers: range, item_bytes: int) -> ray.data.Dataset:
+        options, at_once = self.tasks()
+        per_task, buffer_bytes = _portions(item_bytes, at_once)
+        blocks = max(1, len(numbers) // per_task)
         dataset = ray.data.from_items(list(numbers), override_num_blocks=blocks)
         context = dataset.context
         context.enable_progress_bars = False
         context.execution_options.preserve_order = True
         context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
-            object_store_memory=BUFFER_BYTES
+            object_store_memory=buffer_bytes
         )
-        options, at_once = self.tasks()
         return dataset.map_batches(
             make.items,
             batch_size=None,
@@ -88,6 +95,17 @@ class RayStreams:
             f"No data has arrived for {seconds:.0f} s. A data task needs {each}{where}. "
             "If there is enough, the storage is slow."
         )
+
+
+def _portions(item_bytes: int, at_once: int) -> tuple[int, int]:
+    """The items of a task, and the bytes of the buffer.
+
+    Ray starts a task only if the buffer has room for its result, beside those that wait their
+    turn. A fixed buffer would leave all but one CPU idle once updates were large.
+    """
+    per_task = min(_ITEMS_PER_TASK, max(1, _BYTES_PER_TASK // item_bytes)) if item_bytes else 1
+    wanted = 4 * at_once * per_task * item_bytes
+    return per_task, min(max(wanted, BUFFER_BYTES), _MOST_BUFFER_BYTES)
 
 
 def warm_up(module: str) -> None:

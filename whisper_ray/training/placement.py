@@ -7,7 +7,7 @@ from typing import Any, Literal
 from whisper_ray.errors import UserError
 from whisper_ray.training.cluster import DECODER, TRAINER, Cluster
 
-_MOST_DATA_TASKS = 16  # for each trainer; a stream's buffer holds no more of their results
+_MOST_DATA_TASKS = 16  # for each trainer, whose stream buffers the results of all
 
 
 @dataclass(frozen=True)
