@@ -132,11 +132,14 @@ def compare(args: argparse.Namespace, scratch: Path) -> None:
     clips = clips[: min(args.clips, len(clips)) // args.batch_size * args.batch_size]
     order = Schedule(len(clips), len(clips), seed=0).examples(1)
 
-    figures = {}
-    for side in args.sides:  # our schedule shuffles, so the peers get its order
+    runs: dict[str, list[list[float]]] = {side: [] for side in args.sides}
+    for side in args.sides * args.rounds:  # in turn, so that a slow spell falls on no one side
+        # Our schedule shuffles, so the peers get its order.
         rows = clips if side in ("ours", "limit") else [clips[at] for at in order]
-        figures[side] = measure(side, rows, args, scratch)
-        print(side, *(f"{value:.2f}" for value in figures[side]), file=sys.stderr, flush=True)
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            runs[side].append(run := measure(side, rows, args, Path(folder)))
+        print(side, *(f"{value:.2f}" for value in run), file=sys.stderr, flush=True)
+    figures = {side: np.median(own, axis=0) for side, own in runs.items()}
     seconds = fmean(clip["length"] for clip in clips) / audio.SAMPLE_RATE
     card = torch.cuda.get_device_name() if torch.cuda.is_available() else "the CPU"
     print(f"{len(clips)} clips of {seconds:.1f} s, in updates of {args.batch_size}")
@@ -169,6 +172,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--accumulation", type=int, default=1, help="for the recipe to fit")
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
+    parser.add_argument("--rounds", type=int, default=1, help="of every side, for their medians")
     parser.add_argument("--set", nargs="+", default=[], help="more of our settings, as key=value")
     with tempfile.TemporaryDirectory() as folder:
         compare(parser.parse_args(), Path(folder))

@@ -81,6 +81,23 @@ def test_ray_trains_needless_helpers_are_left_out(tmp_path):
     usual = callbacks(private.lean_trainer(False).__base__)
     assert usual - callbacks(private.lean_trainer(False)) == {"DatasetsCallback"}
     assert "PlacementGroupCleanerCallback" in usual - callbacks(private.lean_trainer(True))
-    with private.without_preemption_watcher():
-        assert os.environ[constants.ENABLE_PREEMPTION_WATCHER_ENV_VAR] == "0"
-    assert private.WATCHER_SWITCH not in os.environ
+    assert constants.ENABLE_PREEMPTION_WATCHER_ENV_VAR in private.UNWATCHED
+
+
+def test_ray_reads_each_switch_and_the_users_own_stands(monkeypatch):
+    from ray import _raylet
+    from ray._private import log_monitor
+    from ray.dashboard.modules.reporter import reporter_consts
+    from ray.train.v2._internal import constants
+
+    readers = (_raylet, log_monitor, reporter_consts, constants)
+    contents = [Path(module.__file__).read_bytes() for module in readers]
+    for name in private.UNWATCHED:
+        assert any(name.encode() in content for content in contents), name
+
+    monkeypatch.setenv("RAY_event_stats", "1")
+    before = dict(os.environ)
+    with private.unwatched():
+        assert os.environ["RAY_event_stats"] == "1"
+        assert os.environ["RAY_enable_timeline"] == "0"
+    assert os.environ == before

@@ -10,8 +10,19 @@ from functools import cache, partial
 from typing import Any
 from unittest.mock import patch
 
-_HURRIED_ROUND_S, _EASY_ROUND_S = 0.02, 0.1
-WATCHER_SWITCH = "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"
+_HURRIED_ROUND_S, _EASY_ROUND_S, _LAZY_S = 0.02, 0.05, 0.5
+
+UNWATCHED = {
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process, and no one drains this node
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_event_stats": "0",
+    "RAY_enable_timeline": "0",
+    "RAY_io_context_event_loop_lag_collection_interval_ms": "-1",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",
+    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",  # it then looks for new logs less often
+}
+"""Records that only a dashboard would read. On a CPU, keeping them stalls a trainer's threads."""
 
 USUAL_PRIORITY = {"RAY_worker_niceness": "0"}
 """Ray runs workers at nice 15, so every wake-up of its daemons stalls a trainer's threads."""
@@ -57,15 +68,15 @@ def without_ray_api_server() -> Iterator[None]:
 
 
 @contextmanager
-def without_preemption_watcher() -> Iterator[None]:
-    """For a Ray started meanwhile. It would be one more process, and no one drains that node."""
-    was_set = WATCHER_SWITCH in os.environ
-    os.environ.setdefault(WATCHER_SWITCH, "0")
+def unwatched() -> Iterator[None]:
+    """For a Ray started meanwhile. What the user has set stands."""
+    ours = {name: value for name, value in UNWATCHED.items() if name not in os.environ}
+    os.environ.update(ours)
     try:
         yield
     finally:
-        if not was_set:
-            del os.environ[WATCHER_SWITCH]
+        for name in ours:
+            del os.environ[name]
 
 
 def keep_ray_on_loopback() -> None:
@@ -93,8 +104,12 @@ def pace_ray_data() -> None:
         began = time.monotonic()
         goes_on = step(executor, topology)
         if goes_on:
-            seconds = _HURRIED_ROUND_S if executor._consumer_idling() else _EASY_ROUND_S
-            time.sleep(max(0.0, began + seconds - time.monotonic()))
+            time.sleep(max(0.0, began + _HURRIED_ROUND_S - time.monotonic()))
+            _, output = executor._output_node
+            waiting = len(output.output_queue)
+            # With blocks to spare, there is nothing to do until the loop takes one.
+            while 0 < waiting == len(output.output_queue) and time.monotonic() < began + _LAZY_S:
+                time.sleep(_EASY_ROUND_S)
         return bool(goes_on)
 
     StreamingExecutor._scheduling_loop_step = paced

@@ -160,7 +160,7 @@ def start_private_ray(cpus: int | None = None) -> None:
     private.keep_ray_on_loopback()
     with (
         private.without_ray_api_server(),
-        private.without_preemption_watcher(),
+        private.unwatched(),
         private.ray_in_its_own_sessions(),
     ):
         ray.init("local", num_cpus=cpus, include_dashboard=False)

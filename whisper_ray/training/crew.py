@@ -33,7 +33,7 @@ from whisper_ray.training.mailbox import (
 from whisper_ray.training.placement import Placement
 from whisper_ray.training.recovery import Crash
 
-_POLL_S = 0.2
+_POLL_S, _SLOWEST_POLL_S = 0.2, 1.0
 _PATIENCE_S = 60
 _CONTROLLER_WAIT_S = 30
 _STARTING = "Starting the workers"
@@ -135,7 +135,7 @@ class Crew:
                     continue
                 self._heed_stop()
                 self._notice_silence()
-                if self._run.ends_within(_POLL_S):
+                if self._run.ends_within(self._rest()):
                     raise RunError(
                         "The workers failed for good. Run the same command to go on.\n"
                         f"{self._run.failure}"
@@ -147,6 +147,11 @@ class Crew:
             ) from None
         if self._stopping:
             raise Interrupted
+
+    def _rest(self) -> float:
+        """Longer while updates are long, because each look at the mail stalls a CPU's trainer."""
+        silence = time.monotonic() - self._heard if self._group else 0
+        return min(max(_POLL_S, silence / 2), _SLOWEST_POLL_S)
 
     def _receive(self, item: Any) -> None:
         self._gaps.append(time.monotonic() - self._heard)
