@@ -9,8 +9,10 @@ import deepspeed
 import ray.train
 import torch
 from deepspeed.comm.torch import build_shm_op
-from ray._private import ray_constants, services, utils
-from ray.data._internal.execution import streaming_executor_state
+from ray import _raylet
+from ray._private import log_monitor, ray_constants, services, utils
+from ray.dashboard.modules.reporter import reporter_consts
+from ray.data._internal.execution import streaming_executor, streaming_executor_state
 from ray.train.v2._internal import constants
 
 from whisper_ray import private
@@ -27,6 +29,13 @@ def test_deepspeed_builds_no_shared_memory_op():
 def test_ray_data_still_reads_the_wait_that_we_shorten():
     source = inspect.getsource(streaming_executor_state.process_completed_tasks)
     assert "timeout=WAIT_FOR_TASK_COMPLETION_TIMEOUT_S" in source
+
+
+def test_ray_data_still_hands_out_blocks_from_the_queue_that_we_watch():
+    assert "._output_node" in inspect.getsource(streaming_executor._ClosingIterator.get_next)
+    assert ".output_queue" in inspect.getsource(
+        streaming_executor_state.OpState.get_output_blocking
+    )
 
 
 def test_ray_is_kept_on_loopback(monkeypatch):
@@ -85,11 +94,6 @@ def test_ray_trains_needless_helpers_are_left_out(tmp_path):
 
 
 def test_ray_reads_each_switch_and_the_users_own_stands(monkeypatch):
-    from ray import _raylet
-    from ray._private import log_monitor
-    from ray.dashboard.modules.reporter import reporter_consts
-    from ray.train.v2._internal import constants
-
     readers = (_raylet, log_monitor, reporter_consts, constants)
     contents = [Path(module.__file__).read_bytes() for module in readers]
     for name in private.UNWATCHED:
