@@ -102,6 +102,5 @@ def test_ray_reads_each_switch_and_the_users_own_stands(monkeypatch):
     monkeypatch.setenv("RAY_event_stats", "1")
     before = dict(os.environ)
     with private.unwatched():
-        assert os.environ["RAY_event_stats"] == "1"
-        assert os.environ["RAY_enable_timeline"] == "0"
+        assert os.environ == private.UNWATCHED | before
     assert os.environ == before
