@@ -24,6 +24,17 @@ def test_check_prints_one_json_object(whisper):
     assert report["hours"] == pytest.approx(594 / 3600, rel=0.01)
 
 
+def test_check_shows_each_fault_and_one_example_of_a_filter(whisper, tmp_path):
+    gone = [{"path": f"gone{n}.mp3", "text": "x"} for n in range(2)]
+    table = write_rows(tmp_path / "a.jsonl", demo_clips(40) + gone)
+    words = [f"model={whisper}", f"data.train={table}", "data.language=en", "data.max_rejected=0.5"]
+    report = json.loads(run("check", *words, "data.max_seconds=3", "--json").stdout)
+    assert report["rejected"]["duration"] > 1
+    lines = run("check", *words, "data.max_seconds=3").stdout.splitlines()
+    shown = [line for line in lines if line.startswith("  line ")]
+    assert ["gone" in line for line in shown] == [True, True, False]
+
+
 @pytest.mark.parametrize("verb", ["check", "train"])
 def test_too_many_rejects_stop_before_any_work(whisper, tmp_path, verb):
     gone = [{"path": f"gone{n}.mp3", "text": "x"} for n in range(3)]

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from whisper_ray.data.index import CHOSEN
 from whisper_ray.errors import counted
 from whisper_ray.inference import formats
 from whisper_ray.locations import locate
@@ -25,7 +26,7 @@ def check(report: dict[str, Any]) -> str:
         lines.append(f"{name}: {corpus['kept']:,} of {corpus['rows']:,} rows kept{hours}")
         lines += [f"  the first: {corpus['first']}"] if corpus["first"] else []
         lines += [f"  rejected as {why}: {count:,}" for why, count in corpus["rejected"].items()]
-        lines += [f"  {_describe_reject(r)}" for r in corpus["rejects"][:_REJECTS_SHOWN]]
+        lines += [f"  {_describe_reject(r)}" for r in _worth_showing(corpus["rejects"])]
         if shares := corpus.get("unknown_share"):
             each = ", ".join(f"{share:.2%} in {side}s" for side, share in shares.items())
             lines.append(f"  unknown tokens: {each}")
@@ -37,6 +38,18 @@ def check(report: dict[str, Any]) -> str:
     if any(corpus["findings"] for corpus in corpora):
         lines.append(f"Every row warned of is in {report['findings_file']}.")
     return "\n".join(lines)
+
+
+def _worth_showing(rejects: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Faults need mending one by one. Of the user's own filters, one example each says enough."""
+    faults = []
+    examples: dict[str, dict[str, Any]] = {}
+    for reject in rejects:
+        if reject["reason"] in CHOSEN:
+            examples.setdefault(reject["reason"], reject)
+        else:
+            faults.append(reject)
+    return [*faults[:_REJECTS_SHOWN], *examples.values()]
 
 
 def _describe_reject(reject: dict[str, Any]) -> str:
@@ -169,7 +182,7 @@ def _how_to_see(uri: str) -> str:
 def evaluation(result: dict[str, Any]) -> str:
     left_out = f" ({result['rejected']:,} more left out)" if result["rejected"] else ""
     lines, rival = (
-        [f"{result['examples']:,} examples{left_out}, with 95% intervals"],
+        [f"{counted(result['examples'], 'example')}{left_out}, with 95% intervals"],
         result["against"],
     )
     for name, value in result["metrics"].items():

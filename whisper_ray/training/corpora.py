@@ -7,6 +7,7 @@ from whisper_ray.config import Config
 from whisper_ray.data import audit, splits
 from whisper_ray.data.corpora import OnCorpus, load_split, load_splits
 from whisper_ray.data.index import CHOSEN, Index
+from whisper_ray.errors import counted
 from whisper_ray.locations import Location
 from whisper_ray.task import OnRows, Split, Task
 from whisper_ray.tasks import create_task
@@ -72,7 +73,7 @@ def _accept(index: Index, split: Split, config: Config, terminal: Terminal) -> N
     source = (
         f"{len(index.facts['corpora'])} corpora" if "corpora" in index.facts else index.path.name
     )
-    terminal.say(f"data.{split}: {len(index):,} examples{hours}, from {source}")
+    terminal.say(f"data.{split}: {counted(len(index), 'example')}{hours}, from {source}")
     if split != "input":
         terminal.say(f"  the first: {index.sample()}")
     if chosen := Counter(reject.reason for reject in index.rejects if reject.reason in CHOSEN):

@@ -7,7 +7,7 @@ from typing import Any
 
 from whisper_ray.config import Config
 from whisper_ray.data.index import Index
-from whisper_ray.errors import Interrupted, UserError, did_you_mean
+from whisper_ray.errors import Interrupted, UserError, counted, did_you_mean
 from whisper_ray.locations import with_retries
 from whisper_ray.planner import wording
 from whisper_ray.storage import RunFolder, read_json, read_json_lines
@@ -134,8 +134,8 @@ def _find_checkpoint(folder: RunFolder, terminal: Terminal) -> Checkpoint | None
 def _describe(job: TrainingJob, report: dict[str, Any]) -> str:
     train = job.config.train
     lines = [
-        f"task={job.task.name}: {job.steps:,} updates of {train.batch_size} examples at a learning "
-        f"rate of {train.learning_rate:g}",
+        f"task={job.task.name}: {counted(job.steps, 'update')} of "
+        f"{counted(train.batch_size, 'example')} at a learning rate of {train.learning_rate:g}",
         f"Plan: {wording.layout_line(report)}. It needs {wording.needs_line(report)}.",
         wording.time_line(report),
     ]
