@@ -155,6 +155,16 @@ FORMATS = {
 }
 
 
+def test_a_lhotse_manifest_is_known_though_its_first_line_is_damaged(tmp_path):
+    cuts = jsonl([{"start": 2, "recording": RECORDING, "supervisions": supervisions(since=2)}])
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/long.wav").write_bytes(wav())
+    (tmp_path / "a.jsonl").write_bytes(b"// exported\n" + cuts)
+    index = speech_index(tmp_path / "a.jsonl")
+    assert list(index.column("target")) == list(SPANS)
+    assert [(reject.line, reject.reason) for reject in index.rejects] == [(1, "malformed")]
+
+
 def assert_heard(index):
     assert not index.rejects
     clips = index.examples(range(len(index)))

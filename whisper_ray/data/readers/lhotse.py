@@ -9,6 +9,7 @@ from typing import Any
 from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Record, Reject
 from whisper_ray.data.readers import pipes
+from whisper_ray.data.readers.delimited import SNIFFED_LINES
 from whisper_ray.data.readers.finder import with_audio
 from whisper_ray.data.readers.folders import roots_above
 from whisper_ray.data.readers.objects import is_json, json_rows
@@ -37,9 +38,8 @@ def find(names: list[str]) -> list[str]:
 
 
 def is_lhotse(file: Location, data: DataConfig) -> bool:
-    first = next(islice(json_rows(file, data), 1), (0, None))[1] if is_json(file, data) else None
-    if not isinstance(first, dict):
-        return False
+    start = islice(json_rows(file, data), SNIFFED_LINES) if is_json(file, data) else ()
+    first = next((row for _, row in start if isinstance(row, dict)), {})
     is_table = any("path" in key or "audio" in key for key in first)
     return not is_table and any(shape <= first.keys() for shape in _SHAPES)
 
