@@ -160,7 +160,8 @@ def sweep(result: dict[str, Any]) -> str:
             "",
             ranking.table(result),
             "",
-            f"The sweep took {duration(result['seconds'])}. It learnt from {spent:,} examples, "
+            f"The sweep took {duration(result['seconds'])}. "
+            f"It learnt from {counted(spent, 'example')}, "
             f"{spent / whole:.0%} of running every trial out, and timed "
             f"{result['examples_timed']:,}.",
             *(f"WARNING: {warning}" for warning in result["warnings"]),

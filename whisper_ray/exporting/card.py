@@ -8,6 +8,7 @@ import yaml
 
 from whisper_ray.config import flatten
 from whisper_ray.config.schema import ExportConfig
+from whisper_ray.errors import counted
 from whisper_ray.metrics import show_score
 from whisper_ray.storage import read_json, read_json_lines
 from whisper_ray.task import Task
@@ -37,7 +38,9 @@ def model_card(task: Task, weights: Weights, settings: ExportConfig) -> str:
         "language": generation.get("language") and [generation["language"]],
         "tags": ["whisper-ray"],
     }
-    how = f"after {weights.step:,} updates of fine-tuning with" if weights.step else "exported by"
+    how = "exported by"
+    if weights.step:
+        how = f"after {counted(weights.step, 'update')} of fine-tuning with"
     lines = [
         "---",
         yaml.safe_dump({key: value for key, value in front.items() if value}, sort_keys=False)

@@ -17,6 +17,7 @@ from whisper_ray.config import Config
 from whisper_ray.data import audit
 from whisper_ray.data.index import Index
 from whisper_ray.data.sound import load_sound
+from whisper_ray.errors import counted
 from whisper_ray.locations import Location, locate
 from whisper_ray.metrics import show_score
 from whisper_ray.reporting import words
@@ -75,8 +76,9 @@ def of_run(
     seconds["train"] -= seconds["data_wait"]
     page: Page = {
         "title": folder.path.name,
-        "subtitle": f"{without_secrets(str(config.model))}, tuned for {result['steps']:,} updates "
-        f"on {result['examples_seen']:,} examples, {result['examples_per_second']:.1f} a second.",
+        "subtitle": f"{without_secrets(str(config.model))}, tuned for "
+        f"{counted(result['steps'], 'update')} on {counted(result['examples_seen'], 'example')}, "
+        f"{result['examples_per_second']:.1f} a second.",
         "warnings": result["warnings"],
         "charts": list(filter(None, _charts(rows, str(config.eval.metric or task.metric)))),
         "phases": [

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 from whisper_ray.config import Config, flatten, load_config
-from whisper_ray.errors import UserError
+from whisper_ray.errors import UserError, counted
 from whisper_ray.locations import remove_folder
 from whisper_ray.metrics import show_score
 from whisper_ray.planner.hardware import Hardware
@@ -178,8 +178,8 @@ class Foreman:
         if trial.kind == "speed" and trial.examples_per_second:
             facts = [f"{trial.examples_per_second:.1f} examples a second"]
         state = f" {trial.status.replace('running', 'interrupted')}" * has_ended
-        seen = trial.examples_seen if has_ended else scores.get("examples", 0)
-        line = f"Trial {trial.number}{state} at {seen:,} examples"
+        seen = trial.examples_seen if has_ended else int(scores.get("examples", 0))
+        line = f"Trial {trial.number}{state} at {counted(seen, 'example')}"
         return ", ".join([line, *facts]) + (f". {trial.reason}" if trial.reason else "")
 
     def free_disk(self, only_finished: bool = False) -> None:
