@@ -179,6 +179,24 @@ def locate(name: str) -> Location:
     return RemotePath(uri["scheme"], uri["key"], uri["options"] or "") if uri else Path(name)
 
 
+def size_of(file: Location) -> int | None:
+    """None if there is no such file."""
+    if isinstance(file, RemotePath):
+        return info.size if (info := file.info()).is_file else None
+    return file.stat().st_size if file.is_file() else None
+
+
+def stamp_of(status: os.stat_result) -> tuple[int, ...]:
+    """It changes when a file does. `cp -p` can bring back a time of writing, but not `ctime`."""
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def cache_folder() -> Path:
+    """For what only saves time, and may be deleted."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "whisper-ray")
+    return Path(os.environ.get("WHISPER_RAY_CACHE") or usual)
+
+
 def children(folder: Location) -> list[Location]:
     found: list[Location] = [*folder.iterdir()]
     return sorted(found, key=str)

@@ -60,6 +60,8 @@ class Batch:
     skipped: list[Skip] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)
     """In evaluation, each row's position among the examples. It is not a line of their file."""
+    warnings: dict[int, str] = field(default_factory=dict)
+    """For `predict`, by row of this batch: what the user must know of its input."""
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ class DataConfig(Reading):
     max_seconds: PositiveFloat | None = None
     """Train only on clips at most this long."""
     drop_overlap: list[Literal["audio", "text", "speaker"]] | None = None
-    """Leave out training rows that share any of these with evaluation, as in `[audio, text]`."""
+    """What a training row may not share with evaluation. Unset: its audio, or its source."""
     eval_share: Annotated[float, Field(gt=0, lt=1)] | None = None
     """In place of `data.eval`, hold out about this share of `data.train`, by whole speakers."""
     split_seed: int = 0

@@ -117,8 +117,8 @@ class EvalConfig(Section):
     """Generate on the CPU from a bf16 copy, for a model that the device cannot hold whole."""
     beams: PositiveInt | None = None
     """Beams in generation, which the saved model keeps. Unset: the model's own, or one."""
-    normaliser: Literal["basic", "english"] = "basic"
-    """What WER and CER ignore. `english` is Whisper's own, which published figures use."""
+    normaliser: Literal["auto", "basic", "english"] = "auto"
+    """What WER and CER ignore. `auto` [follows each row's language](speech.md#scores)."""
     against: str | None = None
     """For `evaluate`: a second model, to compare with row by row."""
 
@@ -216,6 +216,8 @@ class Config(Section):
     """Unset: inferred from the model and the data."""
     output: PathOrUri | None = None
     """The run's folder or URI."""
+    overwrite: bool = False
+    """Start again in a used `output`. Only what whisper-ray wrote there is removed."""
     workers: PositiveInt | Auto = "auto"
     """Training processes. `auto`: one for each GPU or trainer node that an update can keep busy."""
     device: Literal["auto", "cpu", "cuda"] = "auto"

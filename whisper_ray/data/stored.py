@@ -16,9 +16,9 @@ import pyarrow as pa
 from whisper_ray.config import DataConfig
 from whisper_ray.config.data import Reading
 from whisper_ray.data.index import Index, Reject, fingerprint_of
-from whisper_ray.data.readers import custom, kaldi, lhotse
-from whisper_ray.data.readers.beir import beir_folder
-from whisper_ray.data.readers.folders import is_pattern, matching, walk
+from whisper_ray.data.readers import custom
+from whisper_ray.data.readers.companions import files_read_with
+from whisper_ray.data.readers.folders import walk
 from whisper_ray.locations import Location, locate
 from whisper_ray.provenance import source_digest
 from whisper_ray.task import Split
@@ -62,13 +62,8 @@ def _folder() -> Path:
 
 
 def _state_of_tables(path: Location) -> str:
-    """Of the files that a reader may open, audio aside."""
-    if is_pattern(path):
-        return _state_of(map(str, matching(path)))
-    if (folder := beir_folder(path) or path).is_dir():
-        return _digest(walk(folder))
-    beside = [path.parent / name for name in kaldi.FILES if path.name in kaldi.FILES]
-    return _state_of(map(str, [path, lhotse.partner(path), *beside]))
+    opened = files_read_with(path)
+    return _state_of(map(str, opened)) if isinstance(opened, list) else _digest(walk(opened))
 
 
 def _watched(index: Index) -> Iterable[str]:

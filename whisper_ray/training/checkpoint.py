@@ -7,11 +7,11 @@ the ZeRO stage, and slices are joined on loading, so any layout of workers can r
 import hashlib
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import asdict, dataclass
 
 from whisper_ray.errors import require_format
-from whisper_ray.locations import CHUNK_BYTES, Location, remove_folder
+from whisper_ray.locations import CHUNK_BYTES, Location, remove_folder, size_of
 from whisper_ray.storage import write_json
 
 CHECKPOINT_FORMAT = 1
@@ -66,11 +66,16 @@ def checkpoint_folder(root: Location, step: int) -> Location:
     return root / f"step-{step:09d}"
 
 
-def latest_checkpoint(root: Location, warn: Callable[[str], None]) -> Checkpoint | None:
-    """The newest whose every byte is as it was written."""
+def latest_checkpoint(
+    root: Location,
+    warn: Callable[[str], None],
+    read_shards: bool = True,
+    damaged: Container[Location] = (),
+) -> Checkpoint | None:
+    """The newest that is whole. Without `read_shards`, their reader must compare the checksums."""
     for folder in _newest_first(root):
         if (folder / _MANIFEST).exists():  # or else the run ended in mid-save
-            if checkpoint := verified_checkpoint(folder):
+            if folder not in damaged and (checkpoint := verified_checkpoint(folder, read_shards)):
                 return checkpoint
             warn(f"{folder} is damaged, and is passed over.")
     return None
@@ -84,11 +89,16 @@ def committed_checkpoint(folder: Location) -> Checkpoint | None:
     return verified_checkpoint(folder)
 
 
-def verified_checkpoint(folder: Location) -> Checkpoint | None:
+def verified_checkpoint(folder: Location, read_shards: bool = True) -> Checkpoint | None:
     """An outage raises: it must never pass for damage."""
     try:
         checkpoint = _read(folder)
-        is_whole = all(Shard.of(folder / shard.file) == shard for shard in checkpoint.shards)
+        is_whole = all(
+            Shard.of(folder / shard.file) == shard
+            if read_shards
+            else size_of(folder / shard.file) == shard.bytes
+            for shard in checkpoint.shards
+        )
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
     return checkpoint if is_whole and checkpoint.shards else None

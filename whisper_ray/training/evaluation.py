@@ -89,6 +89,8 @@ class Evaluator:
             self.report(Began("Predicting", len(self.feed.index)))
         self.world.barrier()
         for batch, rows in self._each(self.feed, partial(self.network.infer, model.eval())):
+            for at, warning in batch.warnings.items():
+                rows[at]["warning"] = f"{warning} {rows[at].get('warning', '')}".strip()
             self.report(Predicted(batch.lines, rows))
 
     def _predict(

@@ -74,7 +74,7 @@ class Ruler:
             clip |= {"target": "", "tokens": 0}
         elif not clip["target"]:
             return _reject(clip, "no_text", f"{name} has no transcript")
-        elif self.vocabulary and max(tokens) >= self.vocabulary.end:
+        elif self.vocabulary and not all(map(self.vocabulary.is_text, tokens)):
             return _reject(
                 clip,
                 "control_token",

@@ -132,7 +132,7 @@ class SpeechTask:
 
     @property
     def normalise(self) -> Callable[[str], str]:
-        if self.config.eval.normaliser == "basic":
+        if self.config.eval.normaliser != "english":
             return normalise
         from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 

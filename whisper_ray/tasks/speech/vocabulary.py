@@ -67,6 +67,10 @@ class Vocabulary:
             code = TO_LANGUAGE_CODE.get(name, "")
         return code if code in (self.languages or ["en"]) else None
 
+    def is_text(self, token: int) -> bool:
+        """As against a control token or a timestamp."""
+        return token < self.end
+
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         # Whisper starts each segment with a space; without it, words join at window edges.
         return self.tokenizer.encode([f" {text}" for text in texts])
