@@ -4,15 +4,16 @@ import io
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import soundfile
 import soxr
+import xxhash
 from numpy.typing import NDArray
 
-from whisper_ray.locations import RemotePath, locate, seekable, with_retries
+from whisper_ray.locations import CHUNK_BYTES, RemotePath, locate, seekable, with_retries
 
 SAMPLE_RATE = 16_000
 LONGEST_HOURS = 24
@@ -38,6 +39,47 @@ class _Block(NamedTuple):
     channels: Waveform  # frames by channels
     rate: int
     first: int  # frame
+
+
+class Measures(NamedTuple):
+    length: int  # in samples at 16 kHz
+    digest: int  # of all the file's bytes
+
+
+def measure(path: str) -> Measures:
+    """A clip is read once, which on a bucket is one request. A larger file is streamed."""
+    location = locate(path)
+
+    def read() -> Measures:
+        with location.open("rb") as file:
+            if len(content := file.read(CHUNK_BYTES)) < CHUNK_BYTES:
+                return measure_bytes(content)
+        with seekable(location) as file:
+            return Measures(count_samples_in(file), digest_of(path))
+
+    return with_retries(read, location)
+
+
+def measure_bytes(content: bytes) -> Measures:
+    return Measures(count_samples_in(io.BytesIO(content)), _digest([content]))
+
+
+def digest_of(path: str) -> int:
+    """Of all the file's bytes, as a signed 64-bit number."""
+    location = locate(path)
+
+    def read() -> int:
+        with location.open("rb") as file:
+            return _digest(iter(partial(file.read, CHUNK_BYTES), b""))
+
+    return with_retries(read, location)
+
+
+def _digest(chunks: Iterable[bytes]) -> int:
+    digest = xxhash.xxh3_64()
+    for chunk in chunks:
+        digest.update(chunk)
+    return int.from_bytes(digest.digest(), signed=True)
 
 
 def count_samples(path: str, is_long: bool = False) -> int:

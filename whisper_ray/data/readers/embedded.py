@@ -1,6 +1,5 @@
 """What the formats that hold their own audio have in common."""
 
-import io
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -22,7 +21,7 @@ def measured(
 ) -> dict[str, Any] | Reject:
     """Now, while the bytes are at hand."""
     try:
-        return where | {"length": audio.count_samples_in(io.BytesIO(content))}
+        return where | audio.measure_bytes(content)._asdict()
     except audio.UndecodableError as error:
         return Reject(line, "undecodable", f"{name} cannot be decoded ({error})")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import soxr
@@ -9,6 +10,7 @@ import soxr
 from whisper_ray import audio
 from whisper_ray.audio import SAMPLE_RATE, Waveform
 from whisper_ray.config import AugmentConfig
+from whisper_ray.data.index import fingerprint_of
 from whisper_ray.data.readers.folders import suffix_of, walk
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location, locate
@@ -41,6 +43,11 @@ class Augmenter:
         if not any(length for _, length in noises):
             raise UserError(f"augment.noise_folder={folder} holds no audio. Check the path.")
         return cls(settings, [noise for noise in noises if noise[1]])
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the noise recordings' content, in order."""
+        return fingerprint_of(*(audio.digest_of(path) for path, _ in self.noises))
 
     def draw(
         self, clips: list[Example], longest: int, random: np.random.RandomState

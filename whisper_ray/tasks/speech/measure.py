@@ -23,12 +23,12 @@ _REMOTE_READERS = 16  # each mostly waits
 _OVERRUN = SAMPLE_RATE // 2  # that a segment may have past its recording's end
 _NEARLY_WHOLE = SAMPLE_RATE // 10
 
-Count = Callable[[str, bool], int]
+Measure = Callable[[str], audio.Measures | str]
 
 
 @dataclass(frozen=True)
 class Ruler:
-    """Adds `length` (in samples) and `tokens`. Without a vocabulary, tokens are not counted."""
+    """Adds `length` (in samples), `digest` and `tokens`, which only a vocabulary can count."""
 
     split: Split
     capacity: Capacity
@@ -36,7 +36,7 @@ class Ruler:
 
     def index(self, path: Location, data: DataConfig, on_rows: OnRows) -> Index:
         def build() -> Index:
-            measure = partial(self._measure, lru_cache(2**14)(audio.count_samples))
+            measure = partial(self._measure, lru_cache(2**14)(_measures_or_fault))
             index = build_index(*read_speech(path, self.split, data), measure, on_rows)
             if data.translate and len(index):
                 index.table = index.table.append_column("translate", pa.repeat(True, len(index)))
@@ -50,7 +50,7 @@ class Ruler:
             ]
         return index
 
-    def _measure(self, count: Count, clips: list[Example]) -> Iterator[Record]:
+    def _measure(self, measure: Measure, clips: list[Example]) -> Iterator[Record]:
         for clip in clips:
             clip["target"] = " ".join(clip["target"].split())
             clip["language"], clip["speaker"] = (
@@ -59,16 +59,16 @@ class Ruler:
             )
         texts = [clip["target"] for clip in clips]
         tokens = self.vocabulary.encode(texts) if self.vocabulary else [[] for _ in texts]
-        measure = partial(self._measure_clip, count)
         if any("://" in clip["audio"] for clip in clips):
+            # Each file once, however many segments it has.
+            files = dict.fromkeys(clip["audio"] for clip in clips if "length" not in clip)
             with ThreadPoolExecutor(_REMOTE_READERS) as readers:
-                measured = list(readers.map(measure, clips, tokens))
-        else:
-            measured = list(map(measure, clips, tokens))
+                list(readers.map(measure, files))
+        measured = map(partial(self._measure_clip, measure), clips, tokens)
         for record in join_cues(measured, self.capacity):
             yield (isinstance(record, dict) and self._check_fit(record)) or record
 
-    def _measure_clip(self, count: Count, clip: Example, tokens: list[int]) -> Example | Reject:
+    def _measure_clip(self, measure: Measure, clip: Example, tokens: list[int]) -> Example | Reject:
         name, clip = clip["id"], clip | {"tokens": len(tokens)}
         if self.split == "input":
             clip |= {"target": "", "tokens": 0}
@@ -81,10 +81,11 @@ class Ruler:
                 f"the transcript of {name} holds one of Whisper's <|...|> tokens",
                 "Give the words alone; those tokens are added for you.",
             )
-        try:
-            samples = clip["length"] if "length" in clip else count(clip["audio"], "start" in clip)
-        except audio.UndecodableError as error:
-            return _reject(clip, "undecodable", f"{name} cannot be decoded ({error})")
+        if "length" not in clip:  # audio inside a table was measured as it was read
+            if isinstance(measures := measure(clip["audio"]), str):
+                return _reject(clip, "undecodable", f"{name} cannot be decoded ({measures})")
+            clip |= measures._asdict()
+        samples = clip["length"]
         return _within(clip, samples) if samples else _reject(clip, "empty", f"{name} is empty")
 
     def _check_fit(self, clip: Example) -> Reject | None:
@@ -106,6 +107,14 @@ class Ruler:
                 "Split the clip and its transcript: cutting the audio alone teaches invention.",
             )
         return None
+
+
+def _measures_or_fault(path: str) -> audio.Measures | str:
+    """A fault is a value, so that it too is kept for the recording's other segments."""
+    try:
+        return audio.measure(path)
+    except audio.UndecodableError as error:
+        return str(error)
 
 
 def _within(clip: Example, samples: int) -> Example | Reject:
