@@ -1,10 +1,11 @@
-"""As much of the Hugging Face Hub as reading a dataset takes, on loopback."""
+"""As much of the Hugging Face Hub as reading a dataset or a model takes, on loopback."""
 
 import json
 import posixpath
 import re
 import threading
 from contextlib import contextmanager
+from hashlib import sha1
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -44,5 +45,58 @@ def serving_a_dataset(name, files):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+class ModelHub:
+    """One model, whose `refs` a test may move. `failures` are the statuses of the next answers."""
+
+    def __init__(self, name):
+        self.name, self.commits, self.refs, self.failures, self.asked = name, {}, {}, [], []
+
+    def push(self, files, ref="main"):
+        commit = f"{len(self.commits) + 1:x}" * 40
+        self.commits[commit], self.refs[ref] = files, commit
+        return commit
+
+    def answer(self, path):
+        """The status, the body and the headers."""
+        self.asked.append(path)
+        if status := self.failures and self.failures.pop(0):
+            return status, b"{}", {}
+        api = f"/api/models/{self.name}"
+        if tree := re.fullmatch(f"{api}/tree/(\\w+)/?", path):
+            entries = [
+                {"type": "file", "path": name, "size": len(body), "oid": sha1(body).hexdigest()}
+                for name, body in self.commits[tree[1]].items()
+            ]
+            return 200, json.dumps(entries).encode(), {}
+        if info := re.fullmatch(f"{api}(?:/revision/(.*))?", path):
+            if commit := self.refs.get(info[1] or "main"):
+                return 200, json.dumps({"id": self.name, "sha": commit}).encode(), {}
+            return 404, b"{}", {"X-Error-Code": "RevisionNotFound"}
+        if file := re.fullmatch(f"/{self.name}/resolve/(\\w+)/(.*)", path):
+            body = self.commits[file[1]][file[2]]
+            return 200, body, {"X-Repo-Commit": file[1], "ETag": f'"{sha1(body).hexdigest()}"'}
+        return 404, b"{}", {"X-Error-Code": "RepoNotFound"}
+
+
+@contextmanager
+def serving_a_model(hub):
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            status, body, headers = hub.answer(unquote(urlsplit(self.path).path))
+            self.send_response(status)
+            for name, value in (headers | {"Content-Length": str(len(body))}).items():
+                self.send_header(name, value)
+            self.end_headers()
+            return body
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()

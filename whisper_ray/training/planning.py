@@ -1,11 +1,13 @@
 """The `plan` verb, and the plan that `train` makes for itself."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from whisper_ray.config import Config, load_config
 from whisper_ray.errors import UserError
+from whisper_ray.locations import Location
 from whisper_ray.planner import wording
 from whisper_ray.planner.hardware import GIB, Hardware, named
 from whisper_ray.planner.plan import Plan
@@ -29,10 +31,15 @@ def plan(config: Config, terminal: Terminal) -> dict[str, Any]:
         terminal.begin("Planning")
         return plan_for(config, material, hardware).report(count_steps(config, material.training))
     terminal.begin("Planning")
-    model = find_model(config)
-    blueprint = blueprint_for(PUBLISHED.get(model.name) or model.read_json("config.json"), config)
+    blueprint = blueprint_for(_shape_of(config), config)
     workload = Workload.at_worst(blueprint.longest, config)
     return Plan.make(config, blueprint, workload, hardware).report(config.train.max_steps)
+
+
+def _shape_of(config: Config) -> dict[str, Any]:
+    if config.model in PUBLISHED and not Path(config.model).exists():
+        return PUBLISHED[config.model]
+    return find_model(config).read_json("config.json")
 
 
 def _refuse_to_wait(reason: str) -> None:
@@ -65,19 +72,33 @@ def require_room(
     if not report["fits"] and config.train.check_memory:
         more = "`whisper-ray plan` shows the parts. To try it anyway, set train.check_memory=false."
         raise UserError(f"{wording.refusal(report)}\n{more}", {"plan": report})
-    if not isinstance(folder.path, Path):
-        return
-    reusable = sum(file.stat().st_size for file in folder.path.glob("checkpoints/*/rank-*"))
-    free = (shutil.disk_usage(folder.path).free + reusable) / GIB
     parts = report["disk_parts_gib"]
+    least = parts["checkpoint"] + parts["model"]
+    require_disk(report["disk_gib"], least, folder.path, terminal.warn)
+
+
+def require_disk(
+    needed_gib: float,
+    least_gib: float,
+    output: Location,
+    warn: Callable[[str], None],
+    what: str = "run",
+) -> None:
+    """Refuses below `least_gib`, and warns below `needed_gib`. A bucket has no limit."""
+    if not isinstance(output, Path):
+        return
+    shards = (*output.glob("checkpoints/*/rank-*"), *output.glob("*/*/checkpoints/*/rank-*"))
+    reusable = sum(file.stat().st_size for file in shards)
+    disk = next(folder for folder in (output, *output.absolute().parents) if folder.exists())
+    free = (shutil.disk_usage(disk).free + reusable) / GIB
     message = (
-        f"The disk of output={folder.path} has {free:.1f} GiB free, and the run can take "
-        f"{report['disk_gib']:.1f}. Free some, lower checkpoint.keep, or choose another output."
+        f"The disk of output={output} has {free:.1f} GiB free, and the {what} can take "
+        f"{needed_gib:.1f}. Free some, lower checkpoint.keep, or choose another output."
     )
-    if free < parts["checkpoint"] + parts["model"]:
+    if free < least_gib:
         raise UserError(message)
-    if free < report["disk_gib"]:
-        terminal.warn(message)
+    if free < needed_gib:
+        warn(message)
 
 
 def fetch(task: Task, hardware: Hardware, terminal: Terminal) -> None:

@@ -1,0 +1,81 @@
+"""Brings a model's files to this node, from one commit on the Hub or from a bucket."""
+
+import time
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatch
+from functools import cache, partial
+from hashlib import sha256
+from pathlib import Path
+from typing import TypeVar
+
+from whisper_ray.errors import RunError, UserError
+from whisper_ray.locations import RemotePath, copy_missing, with_retries
+from whisper_ray.redaction import redact
+
+BUSY_DELAYS_S = (1.0, 2.0, 5.0, 15.0, 30.0)
+_MODEL_SUFFIXES = (".json", ".txt", ".model", ".safetensors", ".bin")
+
+T = TypeVar("T")
+
+
+@cache
+def commit_of(name: str, revision: str | None) -> str:
+    """Remembered, so that all the parts of a command mean one commit by one name."""
+    from huggingface_hub import HfApi
+
+    commit = _ask_hub(name, partial(HfApi().resolve_revision, name, revision=revision))
+    return str(commit.resolved)
+
+
+@cache
+def download(name: str, commit: str, patterns: tuple[str, ...]) -> Path:
+    from huggingface_hub import snapshot_download
+
+    request = partial(snapshot_download, name, revision=commit, allow_patterns=list(patterns))
+    return Path(str(_ask_hub(name, request)))
+
+
+def _ask_hub(name: str, request: Callable[..., T]) -> T:
+    """While the Hub is busy, the cache answers if it can."""
+    from huggingface_hub.errors import RevisionNotFoundError, RevisionResolutionError
+
+    for delay in BUSY_DELAYS_S:
+        for from_cache in (False, True):
+            try:
+                return request(local_files_only=from_cache)
+            except RevisionNotFoundError as error:
+                raise UserError(
+                    f"model={name} has no such branch, tag or commit. Check what follows the @."
+                ) from error
+            except (OSError, ValueError, RevisionResolutionError) as error:
+                if not from_cache and not _is_busy(error):
+                    raise UserError(
+                        f"model={redact(name)} is not a folder here, and the Hugging Face Hub did "
+                        f"not give it ({type(error).__name__}).\n"
+                        "Check the name and the network. A private model needs `hf auth login`."
+                    ) from error
+        time.sleep(delay)
+    raise RunError(
+        f"The Hugging Face Hub was too busy to give model={name} in {len(BUSY_DELAYS_S)} tries.\n"
+        "Run the same command later to go on."
+    )
+
+
+def _is_busy(error: BaseException | None) -> bool:
+    if error is None:
+        return False
+    status = getattr(getattr(error, "response", None), "status_code", 0)
+    return status == 429 or status >= 500 or _is_busy(error.__cause__)
+
+
+def copy_here(folder: RemotePath, patterns: Sequence[str]) -> Path:
+    """Once a node for each state of the model's files, beside the Hub's own cache."""
+    from huggingface_hub import cached_assets_path
+
+    listed = with_retries(folder.listing, folder)
+    files = [f for f in listed if f.is_file and f.base_name.endswith(_MODEL_SUFFIXES)]
+    state = repr((str(folder), sorted((f.base_name, f.size, f.mtime_ns) for f in files)))
+    copy = cached_assets_path("whisper-ray", "models", sha256(state.encode()).hexdigest()[:16])
+    wanted = (f.base_name for f in files if any(fnmatch(f.base_name, p) for p in patterns))
+    copy_missing(folder, wanted, copy)
+    return copy

@@ -1,0 +1,28 @@
+"""The files of a Hugging Face model folder, by what they hold."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+SMALL_FILES = ("*.json", "*.txt", "*.model")
+WEIGHTS = (  # in the order in which transformers looks for them
+    ("model.safetensors", "model-*-of-*.safetensors"),
+    ("pytorch_model.bin", "pytorch_model-*-of-*.bin"),
+)
+VOCABULARIES = ("tokenizer.json", "vocab.json", "spiece.model")
+TOKENIZER = (
+    *VOCABULARIES,
+    "merges.txt",
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "tokenizer_config.json",
+    "normalizer.json",
+)
+SETTINGS = ("config.json", "generation_config.json", "preprocessor_config.json", "whisper_ray.json")
+
+
+def files_in(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    return sorted(file for pattern in patterns for file in folder.glob(pattern))
+
+
+def weights_in(folder: Path) -> list[Path]:
+    return next(filter(None, (files_in(folder, patterns) for patterns in WEIGHTS)), [])
