@@ -61,7 +61,10 @@ class Batch:
     lines: list[int] = field(default_factory=list)
     """In evaluation, each row's position among the examples. It is not a line of their file."""
     warnings: dict[int, str] = field(default_factory=dict)
-    """For `predict`, by row of this batch: what the user must know of its input."""
+    """By row of this batch: what the user must know of its input, or of its prediction."""
+
+    def warn(self, row: int, warning: str) -> None:
+        self.warnings[row] = f"{self.warnings.get(row, '')} {warning}".strip()
 
 
 @dataclass(frozen=True)
@@ -116,11 +119,13 @@ class Task(Protocol):
     def encode_inputs(self, inputs: Sequence[Any]) -> list[Batch]:
         """For prediction, from texts or the bytes of audio files."""
 
-    @property
-    def normalise(self) -> Callable[[str], str]:
-        """A text as its words are compared."""
+    def compared(self, row: Example) -> tuple[str, str]:
+        """A row's `target` and `prediction`, as their words are compared."""
 
     def tally(self, targets: list[Any], predictions: list[Any]) -> dict[str, Tally]: ...
+
+    def tally_rows(self, rows: list[Example]) -> dict[str, Tally]:
+        """Of examples with their `prediction`. Unlike `tally`, it knows each one's language."""
 
     def score(self, targets: list[Any], predictions: list[Any]) -> dict[str, float]: ...
 
@@ -140,7 +145,10 @@ class Network(Protocol):
         """A module over the model's own parameters: a batch's inputs in, its summed loss out."""
 
     def predict(self, model: PreTrainedModel, batch: Batch) -> tuple[list[Any], float]:
-        """Each row's prediction, by real generation, and the batch's summed loss."""
+        """Each row's prediction, by real generation, and the batch's summed loss.
+
+        Like `infer`, it adds a warning to the batch for each answer that a limit cut.
+        """
 
     def infer(self, model: PreTrainedModel, batch: Batch) -> list[dict[str, Any]]:
         """For `predict`: each row's `text`, and whatever else the task gives."""

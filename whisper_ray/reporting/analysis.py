@@ -8,7 +8,8 @@ import numpy as np
 
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.data.index import Index
-from whisper_ray.metrics import LOWER_IS_BETTER, Tally, words_of
+from whisper_ray.metrics import LOWER_IS_BETTER, Tally
+from whisper_ray.metrics.normalisers import words_of
 from whisper_ray.reporting import words
 from whisper_ray.task import Task
 
@@ -27,9 +28,7 @@ class Analysis:
         for row in predictions:
             example = next(e for e in examples if (e["line"], e["id"]) == (row["line"], row["id"]))
             self.rows.append(example | row)
-        self.tallies = task.tally(
-            *([row[key] for row in self.rows] for key in ("target", "prediction"))
-        )
+        self.tallies = task.tally_rows(self.rows)
         self.metric = metric if metric in self.tallies else task.metric
 
     def summary(self) -> dict[str, Any]:
@@ -107,11 +106,7 @@ class Analysis:
     @cached_property
     def worded(self) -> list[tuple[list[str], list[str]]]:
         """Each row's target and prediction, as the words that are compared."""
-        normalise = self.task.normalise
-        return [
-            (words_of(normalise(row["target"])), words_of(normalise(row["prediction"])))
-            for row in self.rows
-        ]
+        return [(words_of(a), words_of(b)) for a, b in map(self.task.compared, self.rows)]
 
     @cached_property
     def faults(self) -> list[str | None]:

@@ -1,6 +1,7 @@
 """Scores a model by real generation, spread over the workers. Only strings and counts are kept."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ from transformers import PreTrainedModel
 from whisper_ray.config import Config
 from whisper_ray.data.feed import EvaluationFeed, Streams
 from whisper_ray.errors import UserError
+from whisper_ray.metrics import scores_of
 from whisper_ray.task import Batch, Network, Split
 from whisper_ray.training.events import (
     Began,
@@ -27,6 +29,9 @@ from whisper_ray.training.job import Job, PredictionJob
 from whisper_ray.training.world import DTYPES, World, on_host
 
 T = TypeVar("T")
+
+_KEPT = ("line", "id", "target", "prediction", "warning")
+_WARNINGS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -74,13 +79,12 @@ class Evaluator:
         metrics: dict[str, float] = {}
         if self.world.leads:
             rows = _in_table_order(feed, {k: v for part in predictions for k, v in part.items()})
-            task, written = feed.task, [row["prediction"] for row in rows]
             metrics = {"loss": sum(losses) / sum(tokens)} if sum(tokens) else {}
-            metrics |= task.score([row["target"] for row in rows], written)
+            metrics |= scores_of(feed.task.tally_rows(rows))
+            remarks = feed.task.remarks([row["prediction"] for row in rows]) + _counted(rows)
+            kept = [{key: row[key] for key in _KEPT if key in row} for row in rows]
             seconds, whole = time.perf_counter() - started, len(feed.index) == len(self.feed.index)
-            self.report(
-                Scored(step, occasion, whole, metrics, rows, task.remarks(written), seconds)
-            )
+            self.report(Scored(step, occasion, whole, metrics, kept, remarks, seconds))
         return self.world.gather(metrics)[0]
 
     def infer(self, model: PreTrainedModel) -> None:
@@ -90,7 +94,7 @@ class Evaluator:
         self.world.barrier()
         for batch, rows in self._each(self.feed, partial(self.network.infer, model.eval())):
             for at, warning in batch.warnings.items():
-                rows[at]["warning"] = f"{warning} {rows[at].get('warning', '')}".strip()
+                rows[at]["warning"] = warning
             self.report(Predicted(batch.lines, rows))
 
     def _predict(
@@ -99,7 +103,9 @@ class Evaluator:
         predictions: dict[int, Any] = {}
         loss, tokens = 0.0, 0
         for batch, (written, summed_loss) in self._each(feed, partial(self.network.predict, model)):
-            predictions.update(zip(batch.lines, written, strict=True))
+            for at, (line, prediction) in enumerate(zip(batch.lines, written, strict=True)):
+                warning = {"warning": batch.warnings[at]} if at in batch.warnings else {}
+                predictions[line] = {"prediction": prediction} | warning
             loss, tokens = loss + summed_loss, tokens + batch.tokens
         return predictions, loss, tokens
 
@@ -143,5 +149,17 @@ def use_model(job: Job, world: World, streams: Streams, report: Report) -> None:
 def _in_table_order(feed: EvaluationFeed, predictions: dict[int, Any]) -> list[dict[str, Any]]:
     if not predictions:
         raise UserError(f"{feed.index.path}: none of its audio could be decoded. Copy it again.")
-    rows = feed.index.table.select(["line", "id", "target"]).to_pylist()
-    return [rows[at] | {"prediction": predictions[at]} for at in sorted(predictions)]
+    names = filter(feed.index.has, ("line", "id", "target", "language", "translate"))
+    rows = feed.index.table.select(list(names)).to_pylist()
+    return [rows[at] | predictions[at] for at in sorted(predictions)]
+
+
+def _counted(rows: list[dict[str, Any]]) -> list[str]:
+    """The rows' commonest warnings, each with its count."""
+    counts = Counter(row["warning"] for row in rows if "warning" in row)
+    first = {row.get("warning"): row["line"] for row in reversed(rows)}
+    shown = counts.most_common(_WARNINGS_SHOWN)
+    remarks = [f"{n:,} of {len(rows):,} rows, from line {first[w]}: {w}" for w, n in shown]
+    if others := counts.total() - sum(n for _, n in shown):
+        remarks.append(f"{others:,} of {len(rows):,} rows have another `warning`.")
+    return remarks

@@ -1,6 +1,6 @@
 """The data side of Whisper: it ties the measuring, packing and batching of clips together."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,8 @@ from whisper_ray.data.index import Index
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import Location
-from whisper_ray.metrics import (
-    Tally,
-    generation_tallies,
-    normalise,
-    scores_of,
-    transcription_tallies,
-)
+from whisper_ray.metrics import Tally, generation_tallies, scores_of, transcription_tallies
+from whisper_ray.metrics.normalisers import as_spoken, normalise
 from whisper_ray.task import Batch, Example, Network, OnRows, Split
 from whisper_ray.tasks.adapters import lora_learning_rate
 from whisper_ray.tasks.speech.augment import Augmenter
@@ -130,18 +125,28 @@ class SpeechTask:
         clip = {"target": "", "language": self.language, "translate": self.translates}
         return self._batcher.for_sounds([clip] * len(inputs), list(map(audio.decode, inputs)))
 
-    @property
-    def normalise(self) -> Callable[[str], str]:
-        if self.config.eval.normaliser != "english":
-            return normalise
-        from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
+    def compared(self, row: Example) -> tuple[str, str]:
+        if self.config.eval.normaliser == "auto":
+            language = "en" if row.get("translate") else row.get("language")
+            return as_spoken(row["target"], row["prediction"], language)
+        clean = normalise
+        if self.config.eval.normaliser == "english":
+            from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 
-        return EnglishTextNormalizer(self._spellings)
+            clean = EnglishTextNormalizer(self._spellings)
+        return clean(row["target"]), clean(row["prediction"])
 
     def tally(self, targets: list[Any], predictions: list[Any]) -> dict[str, Tally]:
-        tallies = transcription_tallies(targets, predictions, self.normalise)
+        stated = self.vocabulary.language_code(self.config.data.language or "")
+        about = {"language": stated or self.language, "translate": self.translates}
+        pairs = zip(targets, predictions, strict=True)
+        return self.tally_rows([about | {"target": a, "prediction": b} for a, b in pairs])
+
+    def tally_rows(self, rows: list[Example]) -> dict[str, Tally]:
+        targets, predictions = ([row[key] for row in rows] for key in ("target", "prediction"))
+        tallies = transcription_tallies(targets, predictions, list(map(self.compared, rows)))
         if self.translates or self._scores_translations:
-            tallies |= generation_tallies(targets, predictions)
+            tallies |= generation_tallies(targets, predictions, self.config.eval.normaliser)
         return tallies
 
     def score(self, targets: list[Any], predictions: list[Any]) -> dict[str, float]:

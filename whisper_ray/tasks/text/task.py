@@ -1,7 +1,7 @@
 """The data side of T5 models: from pairs of texts to tokens."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, replace
 from typing import Any
 
@@ -13,7 +13,9 @@ from whisper_ray.data.readers.pairs import read_pairs
 from whisper_ray.data.stored import remembered
 from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import Location
-from whisper_ray.metrics import Tally, generation_tallies, scores_of, tidy
+from whisper_ray.metrics import Tally, generation_tallies, scores_of
+from whisper_ray.metrics.normalisers import tidy
+from whisper_ray.metrics.spelling import as_displayed
 from whisper_ray.task import Batch, Example, Network, OnRows, Row, Split
 from whisper_ray.tasks.adapters import lora_learning_rate
 from whisper_ray.tasks.batching import pad, teacher_forcing
@@ -115,12 +117,15 @@ class TextTask:
             **teacher_forcing(targets, self.start),
         }
 
-    @property
-    def normalise(self) -> Callable[[str], str]:
-        return tidy
+    def compared(self, row: Example) -> tuple[str, str]:
+        shown = as_displayed if self.config.eval.normaliser == "auto" else tidy
+        return shown(row["target"]), shown(row["prediction"])
 
     def tally(self, targets: list[Any], predictions: list[Any]) -> dict[str, Tally]:
-        return generation_tallies(targets, predictions)
+        return generation_tallies(targets, predictions, self.config.eval.normaliser)
+
+    def tally_rows(self, rows: list[Example]) -> dict[str, Tally]:
+        return self.tally([row["target"] for row in rows], [row["prediction"] for row in rows])
 
     def score(self, targets: list[Any], predictions: list[Any]) -> dict[str, float]:
         return scores_of(self.tally(targets, predictions))

@@ -1,22 +1,17 @@
 """Scores over whole corpora: errors are summed over all rows, and divided once."""
 
 import math
-import re
-import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from whisper_ray import private
+from whisper_ray.metrics.normalisers import as_basic_words, as_spoken, as_words, tidy, words_of
+from whisper_ray.metrics.normalisers import normalise as normalise
+from whisper_ray.metrics.spelling import UNSPACED, Pair, as_displayed, without_needless_spaces
 
 LOWER_IS_BETTER = frozenset({"loss", "wer", "cer", "wer_raw", "cer_raw"})
-
-_ASIDE = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|<[^<>]*>")  # (noise), [music], <unk>
-# Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han: scripts that put no spaces between words.
-_UNSPACED = re.compile(
-    "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]"
-)
 
 
 def cost(metric: str, scores: Mapping[str, Any]) -> float:
@@ -28,20 +23,6 @@ def cost(metric: str, scores: Mapping[str, Any]) -> float:
 
 def is_worse(metric: str, score: float, than: float) -> bool:
     return cost(metric, {metric: score}) > cost(metric, {metric: than})
-
-
-def normalise(text: str) -> str:
-    """Lower case, without asides, punctuation or symbols. Marks stay: they are Indic vowels."""
-    return _without_punctuation(_ASIDE.sub(" ", unicodedata.normalize("NFKC", text).lower()))
-
-
-def _without_punctuation(text: str) -> str:
-    spaced = "".join(" " if unicodedata.category(char)[0] in "PS" else char for char in text)
-    return " ".join(spaced.split())
-
-
-def tidy(text: str) -> str:
-    return " ".join(text.split())
 
 
 class Tally(NamedTuple):
@@ -67,13 +48,13 @@ def scores_of(tallies: dict[str, Tally]) -> dict[str, float]:
 
 
 def transcription_tallies(
-    references: Sequence[str], hypotheses: Sequence[str], prepare: Callable[[str], str] = normalise
+    references: Sequence[str], hypotheses: Sequence[str], normalised: Sequence[Pair]
 ) -> dict[str, Tally]:
     import jiwer
 
+    raw = [(tidy(a), tidy(b)) for a, b in zip(references, hypotheses, strict=True)]
     tallies = {}
-    for suffix, clean in (("", prepare), ("_raw", tidy)):
-        pairs = [(clean(a), clean(b)) for a, b in zip(references, hypotheses, strict=True)]
+    for suffix, pairs in (("", normalised), ("_raw", raw)):
         for name, align in (("wer", jiwer.process_words), ("cer", jiwer.process_characters)):
             counts = (align(*pair) for pair in pairs)  # a row at a time: alignments are large
             tallies[name + suffix] = Tally.ratio(
@@ -88,16 +69,23 @@ def transcription_tallies(
     return tallies
 
 
-def generation_tallies(references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, Tally]:
+def generation_tallies(
+    references: Sequence[str], hypotheses: Sequence[str], normaliser: str = "auto"
+) -> dict[str, Tally]:
+    """Case and punctuation count, but for ROUGE. With `auto`, what cannot be seen does not."""
     from sacrebleu.metrics import BLEU, CHRF
 
+    spaced, worded = tidy, as_basic_words
+    if normaliser == "auto":
+        references, hypotheses = [*map(as_displayed, references)], [*map(as_displayed, hypotheses)]
+        spaced, worded = without_needless_spaces, as_words
     bleu = BLEU(tokenize="char" if is_unspaced(references) else "13a", force=True)
     pairs = list(zip(references, hypotheses, strict=True))
     return {
         "chrf": Tally(*private.sacrebleu_statistics(CHRF(), references, hypotheses)),
         "bleu": Tally(*private.sacrebleu_statistics(bleu, references, hypotheses)),
-        "exact_match": Tally.mean(a.split() == b.split() for a, b in pairs),
-        "rouge_l": Tally.mean(_rouge_l(a, b) for a, b in pairs),
+        "exact_match": Tally.mean(spaced(a) == spaced(b) for a, b in pairs),
+        "rouge_l": Tally.mean(_rouge_l(*worded(a, b)) for a, b in pairs),
     }
 
 
@@ -116,26 +104,19 @@ def ranking_tallies(
 
 
 def transcription_scores(references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
-    return scores_of(transcription_tallies(references, hypotheses))
+    normalised = list(map(as_spoken, references, hypotheses))
+    return scores_of(transcription_tallies(references, hypotheses, normalised))
 
 
 def is_unspaced(texts: Sequence[str]) -> bool:
-    return 2 * sum(len(_UNSPACED.findall(text)) for text in texts) > sum(map(len, texts))
-
-
-def words_of(text: str) -> list[str]:
-    """In a script without spaces, each character is one."""
-    return _UNSPACED.sub(r" \g<0> ", text).split()
+    return 2 * sum(len(UNSPACED.findall(text)) for text in texts) > sum(map(len, texts))
 
 
 def _rouge_l(reference: str, hypothesis: str) -> float:
     """The F1 of the longest common subsequence. The usual package keeps only a-z and 0-9."""
     from rapidfuzz.distance import LCSseq
 
-    def words(text: str) -> list[str]:
-        return words_of(_without_punctuation(unicodedata.normalize("NFKC", text).lower()))
-
-    a, b = words(reference), words(hypothesis)
+    a, b = words_of(reference), words_of(hypothesis)
     return 2 * LCSseq.similarity(a, b) / (len(a) + len(b)) if a or b else 1.0
 
 
