@@ -13,7 +13,7 @@ from whisper_ray.data.feed import in_process
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.tasks.text.task import TextTask
 from whisper_ray.training import bare, loop
-from whisper_ray.training.events import Scored, ShardWritten, Stepped
+from whisper_ray.training.events import Entered, Phase, Scored, ShardWritten, Stepped
 
 
 def run(settings, folder, resume_from=None, **more):
@@ -97,6 +97,11 @@ def test_evaluating_between_updates_does_not_change_them(mt5, tmp_path, stage):
     scores = {event.step: event.metrics["loss"] for event in events if isinstance(event, Scored)}
     assert list(scores) == [0, 2, 4]
     assert scores[0] > scores[2] > scores[4]
+    phase_of = {Scored: Phase.EVALUATING, Stepped: Phase.TRAINING}
+    for event in events:
+        if isinstance(event, Entered):
+            phase = event.phase
+        assert phase_of.get(type(event), phase) is phase
 
 
 def test_the_best_weights_are_saved_and_a_run_without_gain_stops(mt5, tmp_path, monkeypatch):

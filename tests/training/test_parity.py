@@ -9,6 +9,7 @@ import torch
 
 from tests.support import checkpoint_at, largest_gap, saved_weights
 from tests.training.reference import parity_settings, train_plainly
+from tests.training.restoring import in_shards
 from whisper_ray.config import load_config
 from whisper_ray.data.feed import in_process
 from whisper_ray.storage import RunFolder
@@ -102,15 +103,21 @@ def test_the_comparison_covers_the_hard_cases(references, runs, name):
     assert [batch.tokens for batch in feed.make(3, 1, 2).passes] == [0]  # an idle rank
 
 
-def test_three_zero3_workers_resume_what_one_worker_began(references, tmp_path):
+def test_three_workers_resume_what_fewer_or_more_began(references, tmp_path):
     """Three, because it divides none of the model's sizes."""
     job, weights, _ = references["mt5"]
     first = laid_out(job, tmp_path / "first", {"checkpoint": {"every": 2, "keep": 2}})
     checkpoint = checkpoint_at(2, first, bare.run(first))
-    rest = replace(laid_out(job, tmp_path / "rest", {"zero.stage": 3}), resume_from=checkpoint)
-    (tmp_path / "jobs").write_bytes(pickle.dumps([rest]))
+    offloaded = {"zero": {"stage": 2, "offload": "optimizer", "compile_adam": False}}
+    of_four = in_shards(checkpoint, 4, tmp_path / "shards")
+    jobs = [
+        replace(laid_out(job, tmp_path / "fewer", {"zero.stage": 3}), resume_from=checkpoint),
+        replace(laid_out(job, tmp_path / "more", offloaded), resume_from=of_four),
+    ]
+    (tmp_path / "jobs").write_bytes(pickle.dumps(jobs))
     torch.multiprocessing.spawn(run_rank, (3, tmp_path), nprocs=3)
-    assert largest_gap(saved_weights(rest.folder.model), weights) < 1e-5
+    for rest in jobs:
+        assert largest_gap(saved_weights(rest.folder.model), weights) < 1e-5
 
 
 def test_a_separate_head_stays_separate(runs):

@@ -10,6 +10,7 @@ from whisper_ray.config import load_config
 from whisper_ray.errors import RunError
 from whisper_ray.task import Shape
 from whisper_ray.training import bare
+from whisper_ray.training.events import Phase
 from whisper_ray.training.recovery import Crash, with_less_memory
 from whisper_ray.training.standings import Standings
 
@@ -43,7 +44,7 @@ def test_the_best_evaluation_and_the_end_of_patience(metric, scores, best, stops
     ],
 )
 def test_a_crash_is_told_by_its_cause(error, kernel_killed, is_memory, is_code):
-    crash = Crash("Training", error, kernel_killed)
+    crash = Crash(Phase.TRAINING, error, kernel_killed)
     assert (crash.is_out_of_memory, crash.is_a_fault_in_code) == (is_memory, is_code)
 
 
@@ -55,7 +56,7 @@ def test_passes_shrink_until_nothing_can_and_the_updates_stay(mt5, tmp_path):
     tokens = sum(batch.tokens for batch in job.training.make(1, 0, 1).passes)
     with pytest.raises(RunError, match="nothing more can shrink"):
         while True:
-            job, change = with_less_memory(job, Crash("Training", "", True))
+            job, change = with_less_memory(job, Crash(Phase.TRAINING, "", True))
             changes.append((job.heaviest.rows, change))
             assert sum(batch.tokens for batch in job.training.make(1, 0, 1).passes) == tokens
     assert [rows for rows, _ in changes] == [4, 2, 1, 1, 1]
@@ -68,10 +69,10 @@ def test_passes_shrink_until_nothing_can_and_the_updates_stay(mt5, tmp_path):
 @pytest.mark.parametrize(
     ("phase", "error", "changes"),
     [
-        ("Training", "ActorDiedError", ["checkpoint.background=false"]),
-        ("Evaluating", "ActorDiedError", ["checkpoint.background=false"]),
+        (Phase.TRAINING, "ActorDiedError", ["checkpoint.background=false"]),
+        (Phase.EVALUATING, "ActorDiedError", ["checkpoint.background=false"]),
         (
-            "Loading the model",
+            Phase.LOADING,
             "CUDA out of memory",
             ["zero.offload=optimizer zero.stage=2", "zero.offload=all zero.stage=3"],
         ),

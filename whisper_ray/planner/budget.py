@@ -23,6 +23,9 @@ _CUDA_ON_HOST = 1.5 * GIB
 _CUDA_WORKSPACES = 0.5 * GIB
 _ALLOCATOR_SLACK = 0.1
 
+RESTORE_BYTES = GIB // 4  # of a checkpoint on a bucket, that a worker fetches at a time
+_UPLOAD_BYTES = GIB // 32  # a chunk of ours, and a part that pyarrow is sending
+
 _ZERO0_BUCKET_ELEMENTS = 500_000_000  # DeepSpeed's, which no setting changes
 
 Parts = dict[str, float]
@@ -75,7 +78,9 @@ class Accountant:
             "offloaded": offloaded,
             "generation": on_host,
             "data_stream": _STREAM,
-            "saving": self._saving(layout),
+            "saving": max(
+                self._saving(layout) + _UPLOAD_BYTES * self._on_bucket, self._restoring()
+            ),
             "training": 0 if on_gpu else device_bytes,
         }
         host = {part: workers * size for part, size in each.items()}
@@ -149,8 +154,22 @@ class Accountant:
         if not (layout.background and self.config.checkpoint.keep):
             return 4 * self.anatomy.largest * (not on_cpu)
         # Stage 0 has no gradients between updates, and a disk takes the copy before it has again.
-        reused = on_cpu and not layout.stage and "://" not in (self.config.output or "")
+        reused = on_cpu and not layout.stage and not self._on_bucket
         return (12 - 4 * reused) * self.anatomy.trained / layout.workers
+
+    def _restoring(self) -> float:
+        """What is fetched of a checkpoint, and one tensor both in parts and whole."""
+        if not (self._on_bucket and self.config.checkpoint.keep):
+            return 0
+        return min(RESTORE_BYTES, 12 * self.anatomy.trained) + 8 * self.anatomy.largest_trained
+
+    @property
+    def _on_bucket(self) -> bool:
+        return "://" in (self.config.output or "")
+
+    def temporary_disk(self) -> float:
+        """On each node, a bucket's `model/` passes through the temporary folder."""
+        return 4 * self.anatomy.parameters * self._on_bucket
 
     def disk(self) -> Parts:
         """A new checkpoint is whole before the oldest goes, and the best may be older still."""

@@ -98,6 +98,7 @@ class Plan:
             "host_parts_gib": _parts(budget.host),
             "disk_gib": _gib(disk["checkpoints"] + disk["model"]),
             "disk_parts_gib": _parts(disk),
+            "temporary_disk_gib": _gib(accountant.temporary_disk()),
             "steps": steps,
             "seconds_per_update": seconds,
             "seconds": seconds and steps and seconds * steps,

@@ -8,10 +8,11 @@ from whisper_ray.errors import UserError
 from whisper_ray.locations import with_retries
 from whisper_ray.tasks.adapters import adapt
 from whisper_ray.tasks.blueprint import blueprint_for
-from whisper_ray.training import shards
+from whisper_ray.training.checkpoint import Checkpoint
 from whisper_ray.training.engine import Engine
-from whisper_ray.training.events import Began, Report, Warned
+from whisper_ray.training.events import Began, Entered, Phase, Report, Warned, begin
 from whisper_ray.training.job import TrainingJob
+from whisper_ray.training.restoring import CheckpointReader
 from whisper_ray.training.world import World
 
 
@@ -32,22 +33,25 @@ def base_model(job: TrainingJob) -> PreTrainedModel:
 
 
 def start_engine(job: TrainingJob, world: World, announce: Report) -> Engine:
-    """With the checkpoint's state, if the job has one."""
-    config, checkpoint = job.config, job.resume_from
-    read = shards.reader(checkpoint) if checkpoint else None
-
     def warn(message: str) -> None:
         announce(Warned(message))
 
+    announce(Entered(Phase.LOADING))
     with world.doing("loading weights and building the optimizer"):
-        engine = Engine(base_model(job), job.network, config, world, warn, read)
+        engine = Engine(base_model(job), job.network, job.config, world, warn)
     heaviest = None
     if not job.has_room_to_spare:
-        announce(Began("Trying the heaviest pass"))
-        blueprint = blueprint_for(job.task.model.read_json("config.json"), config)
+        begin(announce, Phase.REHEARSING)
+        blueprint = blueprint_for(job.task.model.read_json("config.json"), job.config)
         heaviest = blueprint.blank(job.heaviest)
     engine.rehearse(job.task.encode([]), heaviest)
-    if checkpoint and read:
-        announce(Began(f"Restoring update {checkpoint.step}"))
-        engine.restore(read, checkpoint.counters)
     return engine
+
+
+def restore(engine: Engine, checkpoint: Checkpoint, world: World, announce: Report) -> None:
+    announce(Entered(Phase.LOADING))
+    announce(Began(f"Restoring update {checkpoint.step}"))
+    with world.doing(f"reading the checkpoint of update {checkpoint.step}"):
+        reader = CheckpointReader(checkpoint, world)
+        engine.restore(reader.read, checkpoint.counters)
+        reader.verify()

@@ -18,7 +18,16 @@ from whisper_ray.data import parcel
 from whisper_ray.data.shelf import open_shelf
 from whisper_ray.errors import Diverged, Interrupted, RunError
 from whisper_ray.training.cluster import Cluster, kills, on_nodes
-from whisper_ray.training.events import Began, Event, Failed, Warned
+from whisper_ray.training.events import (
+    Began,
+    Entered,
+    Event,
+    Failed,
+    FoundDamage,
+    Phase,
+    Warned,
+    begin,
+)
 from whisper_ray.training.job import Job
 from whisper_ray.training.launch import TrainRun
 from whisper_ray.training.mailbox import (
@@ -36,7 +45,6 @@ from whisper_ray.training.recovery import Crash
 _POLL_S, _SLOWEST_POLL_S = 0.2, 1.0
 _PATIENCE_S = 60
 _CONTROLLER_WAIT_S = 30
-_STARTING = "Starting the workers"
 
 
 class Director(Protocol):
@@ -74,7 +82,8 @@ class Crew:
         self._tables = tempfile.TemporaryDirectory(prefix="whisper-ray-")
         self._paused_at: int | None = None
         self._kills: dict[str, int] = {}
-        self._done, self._phase = 0, _STARTING
+        self._done, self._needs_another_job = 0, False
+        self._phase, self._title = Phase.STARTING, Phase.STARTING.value
 
     @property
     def is_idle(self) -> bool:
@@ -170,6 +179,13 @@ class Crew:
                 raise Interrupted
             case Done():
                 self._done += 1
+                if self.is_idle and self._needs_another_job:
+                    self._assign()
+            case FoundDamage():
+                self._needs_another_job = True
+                self._director(item)
+            case Entered(phase):
+                self._phase = phase
             case Raised(error):
                 self._note_crash(error)
             case Lost(error):
@@ -181,12 +197,13 @@ class Crew:
                 raise error  # another try would end the same way
             case _:
                 if isinstance(item, Began):
-                    self._phase, self._gaps = item.title, deque([0], maxlen=20)
+                    self._title, self._gaps = item.title, deque([0], maxlen=20)
                 self._director(item)
         self._heard = self._warned = time.monotonic()
 
     def _assign(self) -> None:
         job, self._crash, self._done = self._director.next_job(self._crash), None, 0
+        self._needs_another_job = False
         self._count_new_kills()
         if not self._shelf and any(index.has("block") for index in job.corpora):
             self._shelf = open_shelf()
@@ -206,7 +223,7 @@ class Crew:
                 "The workers were lost more often than train.max_restarts allows. "
                 f"Run the same command to go on.\n{self._crash.error}"
             )
-        self._receive(Began(_STARTING))
+        begin(self._receive, Phase.STARTING)
 
     def _count_new_kills(self) -> int:
         """A process that the kernel kills leaves no other trace."""
@@ -233,7 +250,7 @@ class Crew:
         if now - self._warned < max(_PATIENCE_S, 3 * max(self._gaps)):
             return
         self._warned = now
-        if self._phase == _STARTING:
+        if self._phase == Phase.STARTING:
             self._director(Warned(self._explain_wait()))
             return
         doings = sorted(ray.get(self._mailbox.doings.remote()).items())
@@ -243,7 +260,7 @@ class Crew:
             for rank, (doing, ago) in doings
         )
         self._director(
-            Warned(f'No progress for {now - self._heard:.0f} s in "{self._phase}".{each}')
+            Warned(f'No progress for {now - self._heard:.0f} s in "{self._title}".{each}')
         )
 
     def _explain_wait(self) -> str:

@@ -1,12 +1,14 @@
 """What the driver does while workers run: it records their events, and gives each group its job."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 
-from whisper_ray.errors import RunError
-from whisper_ray.locations import with_retries
+from whisper_ray.errors import RunError, UserError
+from whisper_ray.locations import Location, with_retries
 from whisper_ray.terminal import Terminal
-from whisper_ray.training.checkpoint import latest_checkpoint
-from whisper_ray.training.events import Event
+from whisper_ray.training.checkpoint import checkpoint_folder, latest_checkpoint
+from whisper_ray.training.events import Event, FoundDamage, ShardWritten
 from whisper_ray.training.job import Job, TrainingJob
 from whisper_ray.training.recorder import Recorder
 from whisper_ray.training.recovery import Crash, with_less_memory
@@ -20,6 +22,7 @@ class TrainingDirector:
     restarts: list[str] = field(default_factory=list)
     """Each one's cause, and what was done about it."""
     _last_crash: tuple[str, int] | None = None
+    _damaged: set[Location] = field(default_factory=set)
 
     def next_job(self, crash: Crash | None) -> Job:
         if crash:
@@ -38,14 +41,33 @@ class TrainingDirector:
             ):
                 raise RunError(f"The workers failed twice in the same way.\n{crash.error}")
             self._last_crash = (crash.cause, self.recorder.last_step)
-        root = self.job.folder.checkpoints
-        checkpoint = with_retries(lambda: latest_checkpoint(root, self.terminal.warn), root)
-        self.job = replace(self.job, resume_from=checkpoint)
-        where = f"after update {checkpoint.step:,}" if checkpoint else "from the start"
+        where = self._go_back()
         self.restarts.append(f'{what} in "{crash.phase}". The run goes on {where}{how}.')
         self.terminal.warn(self.restarts[-1])
 
+    def _go_back(self) -> str:
+        """To the newest checkpoint that may be whole. On a bucket, only the workers read it."""
+        folder, root = self.job.folder, self.job.folder.checkpoints
+        find = partial(
+            latest_checkpoint, root, self.terminal.warn, isinstance(root, Path), self._damaged
+        )
+        checkpoint = with_retries(find, root)
+        if not checkpoint and self._damaged and folder.has_model():
+            raise UserError(
+                f"output={folder.path} holds a model, and no whole checkpoint to extend it from.\n"
+                f"Choose another output. With model={folder.model}, that run starts from it."
+            )
+        self.job = replace(self.job, resume_from=checkpoint)
+        return f"after update {checkpoint.step:,}" if checkpoint else "from the start"
+
     def __call__(self, event: Event) -> None:
+        root = self.job.folder.checkpoints
+        match event:
+            case FoundDamage():
+                self._damaged.add(checkpoint_folder(root, self.job.steps_done))
+                self.terminal.warn(f"The run goes on {self._go_back()}.")
+            case ShardWritten(step):
+                self._damaged.discard(checkpoint_folder(root, step))
         self.recorder(event)
 
     @property

@@ -2,17 +2,40 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any, Literal
 
-from whisper_ray.errors import WhisperRayError
+from whisper_ray.errors import RunError, WhisperRayError
 from whisper_ray.task import Skip, Split
 from whisper_ray.training.checkpoint import Shard
 
 Occasion = Literal["baseline", "interim", "final"]
 
 
+class Damaged(RunError):
+    """A shard is not what its manifest says. Every rank that reads it raises this together."""
+
+
+class Phase(StrEnum):
+    """What the workers are doing. It decides what can shrink when memory runs out."""
+
+    STARTING = "Starting the workers"
+    LOADING = "Loading the model"
+    REHEARSING = "Trying the heaviest pass"
+    TRAINING = "Training"
+    EVALUATING = "Evaluating"
+    SAVING = "Saving the model"
+
+
+@dataclass(frozen=True)
+class Entered:
+    phase: Phase
+
+
 @dataclass(frozen=True)
 class Began:
+    """A progress bar. Its title is only ever shown."""
+
     title: str
     total: int | None = None
 
@@ -71,6 +94,11 @@ class ShardWritten:
 
 
 @dataclass(frozen=True)
+class FoundDamage:
+    """In the checkpoint that the job resumes from. The workers await another job."""
+
+
+@dataclass(frozen=True)
 class Saved:
     """`model/` is written, with the weights of this step."""
 
@@ -95,16 +123,24 @@ class Failed:
 
 
 Event = (
-    Began
+    Entered
+    | Began
     | Stepped
     | Generated
     | Predicted
     | Scored
     | Skipped
     | ShardWritten
+    | FoundDamage
     | Saved
     | Spent
     | Warned
     | Failed
 )
 Report = Callable[[Event], None]
+
+
+def begin(report: Report, phase: Phase, total: int | None = None) -> None:
+    """Enters a phase, under a progress bar of its name."""
+    report(Entered(phase))
+    report(Began(phase.value, total))

@@ -6,7 +6,7 @@ from whisper_ray.training.allocator import release_freed_memory
 from whisper_ray.training.beginning import base_model
 from whisper_ray.training.engine import Engine
 from whisper_ray.training.evaluation import Evaluator
-from whisper_ray.training.events import Report
+from whisper_ray.training.events import Entered, Phase, Report
 from whisper_ray.training.job import TrainingJob
 from whisper_ray.training.world import World
 
@@ -15,6 +15,7 @@ class Examiner:
     def __init__(self, job: TrainingJob, world: World, streams: Streams, report: Report) -> None:
         self.standings = job.standings
         self._job, self._evaluator = job, None
+        self._announce = world.from_leader(report)
         if job.evaluation:
             self._evaluator = Evaluator(
                 job.evaluation, job.network, job.config, world, streams, report
@@ -25,6 +26,7 @@ class Examiner:
         due = job.evaluates_after(step) if step else not job.has_baseline
         if not evaluator or not due or step in self.standings.scores:
             return False
+        self._announce(Entered(Phase.EVALUATING))
         release_freed_memory()
         model = engine.model
         # Generation hangs on sharded weights, because ranks write different lengths.
@@ -41,6 +43,7 @@ class Examiner:
 
     def evaluate_saved(self, step: int) -> None:
         if evaluator := self._evaluator:
+            self._announce(Entered(Phase.EVALUATING))
             with local_copy(self._job.folder.model, self._job.start) as folder:
                 saved = evaluator.place(evaluator.network.load(folder))
                 evaluator.evaluate(saved, step, "final", "Evaluating the saved model")

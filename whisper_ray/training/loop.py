@@ -4,10 +4,10 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from whisper_ray.data.feed import Streams
-from whisper_ray.training.beginning import require_shared_output, start_engine
+from whisper_ray.training.beginning import require_shared_output, restore, start_engine
 from whisper_ray.training.ending import save_and_score
 from whisper_ray.training.evaluation import use_model
-from whisper_ray.training.events import Began, Report
+from whisper_ray.training.events import Phase, Report, begin
 from whisper_ray.training.examiner import Examiner
 from whisper_ray.training.job import Job, TrainingJob
 from whisper_ray.training.shards import ShardWriter
@@ -31,6 +31,8 @@ def run(
         updates = streams(job.training, job.steps_left, world.rank, world.size)
         stack.callback(updates.close)
         engine = stack.enter_context(closing(start_engine(job, world, announce)))
+        if job.resume_from:
+            restore(engine, job.resume_from, world, announce)
         stepper = Stepper(job, world, engine, updates, report)
         examiner = Examiner(job, world, streams, report)
         checkpoints = ShardWriter(job, world, report)
@@ -38,7 +40,7 @@ def run(
 
         step = job.steps_done
         examiner.evaluate_if_due(engine, step)  # the base model, or one that was cut short
-        announce(Began("Training", job.steps))
+        begin(announce, Phase.TRAINING, job.steps)
         while step < job.steps and not examiner.standings.out_of_patience:
             if step in job.pauses and not goes_on(step):
                 return None
@@ -50,5 +52,5 @@ def run(
             if stopping:
                 return None
             if examiner.evaluate_if_due(engine, step):
-                announce(Began("Training", job.steps))
+                begin(announce, Phase.TRAINING, job.steps)
         return save_and_score(job, world, engine, examiner, step, announce)

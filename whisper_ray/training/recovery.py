@@ -6,19 +6,19 @@ from typing import Any
 
 from whisper_ray.config.schema import ZeroConfig
 from whisper_ray.errors import RunError
+from whisper_ray.training.events import Phase
 from whisper_ray.training.job import TrainingJob
 
 _OUT_OF_MEMORY = re.compile(
     r"MemoryError|out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED|running low on memory"
 )
 _ON_A_CARD = re.compile(r"CUDA|ALLOC_FAILED")
-_WITHOUT_PASSES = ("Loading", "Saving")
 _DEATH = re.compile(r"Died|died|Unavailable|ObjectLost|Connection (closed|reset)|NCCL|gloo")
 
 
 @dataclass(frozen=True)
 class Crash:
-    phase: str
+    phase: Phase
     error: str
     """As Ray Train saw it: a traceback, or its word on a dead process."""
     kernel_killed: bool
@@ -59,9 +59,9 @@ def _less(job: TrainingJob, crash: Crash) -> dict[str, Any]:
     if on_gpu and not _ON_A_CARD.search(crash.error):  # passes take none of the host's memory
         return no_copy
     settings = {}
-    if crash.phase.startswith("Eval"):
+    if crash.phase == Phase.EVALUATING:
         settings = _less_for_evaluation(job)
-    elif not crash.phase.startswith(_WITHOUT_PASSES):
+    elif crash.phase in (Phase.REHEARSING, Phase.TRAINING):
         settings = _less_for_passes(job)
     return settings or (_more_offload(config.zero) if on_gpu else no_copy)
 

@@ -6,13 +6,15 @@ The library's own writer wants every tensor in memory, and its reader a local fi
 import hashlib
 import json
 import math
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import IO
 
 import torch
 from torch import Tensor
 
-from whisper_ray.locations import CHUNK_BYTES, Location, with_retries
+from whisper_ray.hub.limits import MOST_HEADER_BYTES
+from whisper_ray.locations import CHUNK_BYTES, Location, read_range, with_retries
 
 
 def write_tensors(
@@ -39,26 +41,71 @@ def write_tensors(
 
 
 class TensorFile:
-    def __init__(self, location: Location) -> None:
-        self._location = location
-        length = int.from_bytes(self._read(0, bytearray(8)), "little")
-        self._entries = json.loads(self._read(8, bytearray(length)))
-        self._start = 8 + length
+    """Reads a file once, from its start, a block at a time.
+
+    A damaged file raises nothing: it gives no tensors, or wrong ones, and `sha256` tells.
+    """
+
+    def __init__(self, location: Location, block_bytes: int = CHUNK_BYTES) -> None:
+        self._location, self._block_bytes = location, block_bytes
+        self._block, self._offset, self._has_ended = memoryview(b""), 0, False
+        self._digest = hashlib.sha256()
+        self.sizes = self._read_header()
+        """The elements of each tensor, in the file's order."""
+        self._unread = iter(self.sizes.items())
+        self._passed: dict[str, Tensor] = {}
 
     def read(self, name: str) -> Tensor:
-        """Flat."""
-        start, end = self._entries[name]["data_offsets"]
-        if start == end:
-            return torch.zeros(0)
-        data = self._read(self._start + start, bytearray(end - start))
-        return torch.frombuffer(data, dtype=torch.float32)
+        """Flat. The tensors on the way to it are kept until they are asked for."""
+        while name not in self._passed:
+            following, size = next(self._unread)
+            self._passed[following] = tensor = torch.zeros(size, dtype=torch.float32)
+            self._fill(tensor.numpy().view("u1").data)
+        return self._passed.pop(name)
 
-    def _read(self, offset: int, buffer: bytearray) -> bytearray:
-        def fill() -> bytearray:
-            with self._location.open("rb") as file:
-                file.seek(offset)
-                if file.readinto(buffer) != len(buffer):
-                    raise OSError("it ends too early")
-            return buffer
+    def sha256(self) -> str:
+        while self._fetch():
+            pass
+        return self._digest.hexdigest()
 
-        return with_retries(fill, self._location)
+    def _read_header(self) -> dict[str, int]:
+        length = int.from_bytes(self._take(8), "little")
+        if length > MOST_HEADER_BYTES:
+            return {}
+        sizes, end = {}, 0
+        try:
+            entries = json.loads(self._take(length))
+            entries.pop("__metadata__", None)
+            for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
+                sizes[name] = math.prod(map(operator.index, entry["shape"]))
+                start, end = end, end + 4 * sizes[name]
+                if entry["data_offsets"] != [start, end] or end < start:
+                    return {}
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return {}
+        return sizes
+
+    def _take(self, size: int) -> bytearray:
+        self._fill(memoryview(data := bytearray(size)))
+        return data
+
+    def _fill(self, buffer: memoryview) -> None:
+        while buffer and (self._block or self._fetch()):
+            size = min(len(buffer), len(self._block))
+            buffer[:size] = self._block[:size]
+            buffer, self._block = buffer[size:], self._block[size:]
+
+    def _fetch(self) -> bool:
+        self._block = memoryview(b"")  # first, so that two blocks are never held
+        if not self._has_ended:
+            self._block = memoryview(with_retries(self._next_block, self._location))
+            self._digest.update(self._block)
+            self._offset += len(self._block)
+            self._has_ended = len(self._block) < self._block_bytes
+        return bool(self._block)
+
+    def _next_block(self) -> bytes:
+        try:
+            return read_range(self._location, self._offset, self._block_bytes)
+        except FileNotFoundError:
+            return b""

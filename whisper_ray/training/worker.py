@@ -25,7 +25,7 @@ from whisper_ray.data.stream import RayStreams, warm_up
 from whisper_ray.errors import Diverged, WhisperRayError
 from whisper_ray.training.allocator import reuse_freed_memory
 from whisper_ray.training.cluster import Cluster
-from whisper_ray.training.events import Began, Failed, Warned
+from whisper_ray.training.events import Damaged, Failed, FoundDamage, Phase, Warned, begin
 from whisper_ray.training.mailbox import Done, Joined, Paused, Raised
 from whisper_ray.training.placement import Placement
 from whisper_ray.training.world import World
@@ -59,7 +59,7 @@ class Worker:
 
         try:
             if rank == 0:
-                report(Began("Loading the model"))
+                begin(report, Phase.LOADING)
             self._work(self._take_place(rank, group), report)
         except WhisperRayError as error:
             node = "" if self.rendezvous else f"On the node {socket.gethostname()}: "
@@ -106,6 +106,8 @@ class Worker:
                 loop.run(parcel.get(job), world, streams, report, goes_on)
             except Diverged as error:
                 report(Failed(error))
+            except Damaged:
+                world.from_leader(report)(FoundDamage())
             report(Done())
 
     def _keep_in_touch(self, world: World) -> None:

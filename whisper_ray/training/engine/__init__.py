@@ -52,9 +52,8 @@ class Engine:
         config: Config,
         world: World,
         warn: Callable[[str], None],
-        read: Read | None = None,
     ) -> None:
-        """Takes over a mapped model. With `read`, the trained weights come from there instead."""
+        """Takes over a mapped model."""
         deepspeed = import_deepspeed()
         deepspeed.init_distributed(torch.distributed.get_backend())
         self.model = model
@@ -69,17 +68,11 @@ class Engine:
                 model.disable_input_require_grads()  # it would run a frozen encoder backwards
 
         mapped = {name: p.data for name, p in model.named_parameters()}
-
-        def exact(name: str) -> Tensor:
-            if read and name in self._trained:
-                return read(f"weight/{name}").view(self._shapes[name])
-            return mapped[name]
-
         settings = deepspeed_config(config, on_gpu=world.device.type == "cuda")
         groups = adam.parameter_groups(self._trained.values(), config.train.weight_decay)
         dtype = DTYPES[self._precision if self._stage else "fp32"]
         for name, parameter in model.named_parameters():  # one at a time: the whole may not fit
-            parameter.data = world.copy_in(exact(name), dtype)
+            parameter.data = world.copy_in(mapped[name], dtype)
             if self.shards_weights:
                 alone = torch.nn.ParameterList([parameter])
                 deepspeed.zero.Init(alone, config_dict_or_path=settings, dtype=dtype)
@@ -94,7 +87,7 @@ class Engine:
             adam.create_state(self._adam)
         if dtype != torch.float32:  # DeepSpeed made its masters from the rounded weights
             for name, parameter in self._trained.items():
-                self._set(parameter, exact(name))
+                self._set(parameter, mapped[name])
 
     def rehearse(self, idle: Batch, heaviest: Batch | None) -> None:
         """Two updates that change nothing: one makes Adam's state, one takes the most memory."""
@@ -158,10 +151,20 @@ class Engine:
         return {"optimizer_steps": adam.count_steps(self._adam)} | scale
 
     def restore(self, read: Read, counters: dict[str, float]) -> None:
-        """After `rehearse`. The weights came in at the start; this adds the optimizer's state."""
+        """After `rehearse`. It reads each tensor once, in the order of `state`."""
+        for name, parameter in self._trained.items():
+            self._set_weight(parameter, read(f"weight/{name}").view(self._shapes[name]))
         for moment, (name, parameter) in product(adam.MOMENTS, self._trained.items()):
             self._set(parameter, read(f"{moment}/{name}"), moment)
         self._set_counters(counters)
+
+    def _set_weight(self, parameter: Any, whole: Tensor) -> None:
+        from deepspeed import zero
+
+        with zero.GatheredParameters([parameter], modifier_rank=0, enabled=self.shards_weights):
+            parameter.data.copy_(whole)
+        if self._stage:
+            self._set(parameter, whole)
 
     def _set_counters(self, counters: dict[str, float]) -> None:
         adam.set_steps(self._adam, counters["optimizer_steps"])

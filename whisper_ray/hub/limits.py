@@ -1,0 +1,1 @@
+MOST_HEADER_BYTES = 16 * 2**20
