@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import transformers
+import yaml
 from typer.testing import CliRunner
 
 import whisper_ray
@@ -18,13 +19,16 @@ from whisper_ray.cli import app
 from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.data.readers import custom
 from whisper_ray.hub import ModelFiles
+from whisper_ray.tuning.space import Space
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 JOBS = sorted(set(ROOT.glob("jobs/*.yaml")) - set(ROOT.glob("jobs/runtime-env*")))
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("CHANGELOG.md")]
+PAGES += sorted(DOCS.rglob("*.md"))
 KEYS = set(flatten(Config().model_dump()))
 SECTIONS = "|".join({key.partition(".")[0] for key in KEYS if "." in key})
+TOP_KEYS = "|".join(key for key in KEYS if "." not in key)
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 NOT_A_KEY = re.compile(r".*\.(jsonl?|tsv|txt|html|py|md|yaml|db|pyfunc)")
 
@@ -35,6 +39,24 @@ def each(files):
 
 def blocks(page, language):
     return [code for kind, code in FENCE.findall(page.read_text()) if kind == language]
+
+
+def configs(page):
+    """Blocks that are marked as YAML, or that begin with a config key however they are marked."""
+    starts = re.compile(rf"(\s*#.*\n)*\s*({SECTIONS}|{TOP_KEYS})(\.[\w.]+)?:\s")
+    found = FENCE.findall(page.read_text())
+    return [code for kind, code in found if kind in ("yaml", "yml") or starts.match(code)]
+
+
+def assert_is_taken(file):
+    """Each key that it shows has an effect, and a sweep would accept its space."""
+    config = load_config(file)
+    loaded = flatten(config.model_dump(exclude_unset=True))
+    shown = flatten(yaml.safe_load(file.read_text()))
+    assert shown and [key for key in shown if key not in loaded] == []
+    if config.tune.space:
+        Space.of(config, config, examples=1000)
+    return config
 
 
 def prose(page):
@@ -90,7 +112,7 @@ def test_the_config_page_is_the_schemas():
 
 @pytest.mark.parametrize("job", JOBS, ids=lambda path: path.name)
 def test_ready_configs_load(job):
-    config = load_config(job)
+    config = assert_is_taken(job)
     assert config.model and config.output and config.data.train
 
 
@@ -117,17 +139,21 @@ def test_commands_are_found_where_they_are_known_to_be(file):
     assert commands(file)
 
 
-@each(PAGES)
+def test_configs_are_found_where_they_are_known_to_be():
+    assert all(configs(DOCS / name) for name in ("data.md", "tuning.md", "from-trainer.md"))
+
+
+@each([page for page in PAGES if configs(page)])
 def test_documented_configs_load(file, tmp_path):
-    for block in blocks(file, "yaml"):
+    for block in configs(file):
         (tmp_path / "config.yaml").write_text(block)
-        load_config(tmp_path / "config.yaml")
+        assert_is_taken(tmp_path / "config.yaml")
 
 
 @each(PAGES)
 def test_keys_in_the_text_are_the_schemas(file):
     for span in spans(prose(file)):
-        if re.match(rf"({SECTIONS})\.[\w.]+=", span):
+        if re.match(rf'([a-z]+\.[\w.]+|{TOP_KEYS})=(?!")', span):  # with a quote, it is Python
             load_config(*re.split(r" (?=[\w.]+=)", span))
         elif re.fullmatch(rf"({SECTIONS})\.[\w.]+", span) and not NOT_A_KEY.fullmatch(span):
             assert ".".join(span.split(".")[:2]) in KEYS
