@@ -201,6 +201,7 @@ def test_a_ruinous_run_is_flagged_and_stock_tools_agree_on_its_model(tmp_path, m
             "train": write_rows(tmp_path / "train.jsonl", demo_clips(3) + extra),
             "eval": write_rows(tmp_path / "eval.jsonl", held_out + extra),
             "language": "Dutch",
+            "drop_overlap": [],
         },
         train={"max_steps": 2, "learning_rate": 0.01},
         checkpoint={"keep": 0},
@@ -225,6 +226,7 @@ def test_retrieval_is_learnt_extended_and_evaluated_from_its_folder(mt5, tmp_pat
     documents = [{"text_id": 7 * n, "text": clip["text"]} for n, clip in enumerate(demo_clips(24))]
     table = write_rows(tmp_path / "documents.json", documents)
     settings = {"model": mt5, "output": tmp_path / "run", "data": {"train": table, "eval": table}}
+    settings["data"]["drop_overlap"] = []  # it is asked for what it has learnt by heart
     settings["train"] = {"batch_size": 24, "learning_rate": 0.02, "dropout": 0}
     first = whisper_ray.train(settings, "train.epochs=20")
     with monkeypatch.context() as patch:  # as the kernel would, for want of memory
@@ -248,11 +250,18 @@ def test_retrieval_is_learnt_extended_and_evaluated_from_its_folder(mt5, tmp_pat
     hog, warnings = placement_group([{"CPU": 2}]), []
     hog.wait(60)
     monkeypatch.setattr(crew, "_PATIENCE_S", 1)
-    monkeypatch.setattr(
-        Terminal, "warn", lambda _, message: (warnings.append(message), remove_placement_group(hog))
+
+    def free_once_explained(_, message):
+        warnings.append(message)
+        if "have not started" in message:
+            remove_placement_group(hog)
+
+    monkeypatch.setattr(Terminal, "warn", free_once_explained)
+    scored = whisper_ray.evaluate(
+        model=tmp_path / "run", data={"eval": table, "drop_overlap": []}, output=tmp_path
     )
-    scored = whisper_ray.evaluate(model=tmp_path / "run", data={"eval": table}, output=tmp_path)
-    assert "The workers have not started. They need 1 CPU (0 free)" in warnings[0]
+    assert "24 rows of data.eval are in what" in warnings[0]
+    assert "The workers have not started. They need 1 CPU (0 free)" in warnings[1]
     assert (scored["examples"], scored["metrics"]) == (24, pytest.approx(result["final"]))
     for row in read_json_lines(Path(scored["predictions_file"])):
         assert len(set(row["prediction"]) & {str(d["text_id"]) for d in documents}) == 10
@@ -325,6 +334,7 @@ def test_a_table_that_is_passed_on_is_stored_once(tmp_path, folder, files):
 def test_a_stopped_sweep_goes_on_and_its_winner_can_be_repeated(mt5, tmp_path, monkeypatch):
     table, output = write_rows(tmp_path / "pairs.jsonl", sentence_pairs(12)), tmp_path / "sweep"
     settings = {"model": mt5, "output": output, "data": {"train": table, "eval": table}}
+    settings["data"]["drop_overlap"] = []
     settings |= {"train.batch_size": 4, "eval": {"metric": "loss", "max_tokens": 2}}
     space = {"train.learning_rate": [3e-4, 1e-6, 1e-2, 1e30], "train.accumulation": [1, 2]}
     settings |= {"tune": {"search": "grid", "space": space}, "mlflow.register_as": "tuned"}

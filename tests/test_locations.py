@@ -73,14 +73,16 @@ def test_a_living_lease_refuses_and_a_dead_one_does_not(s3, monkeypatch):
         with pytest.raises(UserError, match="Another run is writing"), lock.locked(folder):
             pass
         check()
-        while json.loads((folder / ".lock").read_bytes())["id"] != "usurper":
-            write_json(folder / ".lock", {"id": "usurper", "system": "elsewhere", "pid": 1})
+        while json.loads((folder / ".whisper-ray.lock").read_bytes())["id"] != "usurper":
+            write_json(
+                folder / ".whisper-ray.lock", {"id": "usurper", "system": "elsewhere", "pid": 1}
+            )
             time.sleep(lock.BEAT_S)  # a beat may have been on its way
         with pytest.raises(RunError, match="taken over"):
             check()
     with lock.locked(folder) as check:  # the usurper never beats
         check()
-    assert not (folder / ".lock").exists()
+    assert not (folder / ".whisper-ray.lock").exists()
 
 
 def test_a_lasting_outage_is_named_and_leaves_the_old_file(s3, monkeypatch):

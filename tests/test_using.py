@@ -1,7 +1,6 @@
 """`predict`, `evaluate`, `export` and the report, in this process. test_end_to_end.py adds Ray."""
 
 import json
-import os
 import re
 import shutil
 from pathlib import Path
@@ -48,7 +47,11 @@ def no_ray(monkeypatch):
 def lora_run(mt5, tmp_path_factory):
     folder = tmp_path_factory.mktemp("lora")
     table = write_rows(folder / "pairs.jsonl", sentence_pairs(3))
-    settings = {"model": mt5, "output": folder / "run", "data": {"train": table, "eval": table}}
+    settings = {
+        "model": mt5,
+        "output": folder / "run",
+        "data": {"train": table, "eval": table, "drop_overlap": []},
+    }
     settings |= {"lora.rank": 2, "train": {"max_steps": 2, "learning_rate": 0.05}}
     with pytest.MonkeyPatch.context() as patch:
         training_without_ray(patch)
@@ -83,16 +86,13 @@ def test_a_folder_of_audio_gets_a_file_each(whisper, tmp_path):
     result = whisper_ray.predict(settings, output=tmp_path / "out")
     assert [row["id"] for row in result["predictions"]] == ["0/a.opus", "1/a.opus"]
     assert [Path(file).name for file in result["files"]] == ["0_a.vtt", "1_a.vtt"]
-    with pytest.raises(UserError, match=r"0_a\.vtt exists already"):
+    with pytest.raises(UserError, match=r"0_a\.vtt is not from"):
         whisper_ray.predict(settings, data={"input": clip["path"]}, output=result["files"][0])
     (tmp_path / "out/0_a.vtt").write_text("corrected")
     (tmp_path / "out/1_a.vtt").unlink()
     assert whisper_ray.predict(settings, output=tmp_path / "out") == result
     assert (tmp_path / "out/0_a.vtt").read_text() == "corrected"
     assert (tmp_path / "out/1_a.vtt").exists()
-    os.utime(tmp_path / "in/0/a.opus", (0, 0))
-    with pytest.raises(UserError, match="a change in the files of audio"):
-        whisper_ray.predict(settings, output=tmp_path / "out")
     assert file_names(["../../x.wav", "X.mp3", "/"]) == ["x", "X-2", "audio"]
 
 
@@ -177,7 +177,7 @@ def test_the_card_tells_the_data_and_scores_and_no_folder(lora_run, tmp_path, mo
 
 def test_an_export_that_differs_is_not_kept_and_none_overwrites_files(mt5, tmp_path, monkeypatch):
     (tmp_path / "mine.txt").touch()
-    with pytest.raises(UserError, match="would be lost"):
+    with pytest.raises(UserError, match="txt, which is no part of an export"):
         whisper_ray.export(model=mt5, export={"to": tmp_path})
     outputs = stock.outputs
     monkeypatch.setattr(stock, "outputs", lambda *args: {...: outputs(*args)[...][:, ::-1]})
@@ -198,6 +198,7 @@ def test_ctranslate2_keeps_128_bins_and_a_separate_head(lora_run, tmp_path):
 
 def test_two_models_are_compared_on_the_same_prefix(lora_run, mt5, tmp_path):
     settings = {"data.eval": lora_run.parent / "pairs.jsonl", "eval.max_tokens": 2}
+    settings["data.drop_overlap"] = []
     result = whisper_ray.evaluate(settings, model=lora_run, eval={"against": mt5}, output=tmp_path)
     trained = json.loads((lora_run / "result.json").read_text())
     assert result["metrics"] == pytest.approx(trained["final"])
@@ -212,7 +213,7 @@ def test_the_report_keeps_text_as_text_and_recordings_out_of_mlflow(whisper, tmp
     first, second = demo_clips(2)
     rows = [first | {"text": HOSTILE, "speaker": HOSTILE}, second | {"text": "سلام دنیا"}]
     table = write_rows(tmp_path / "a.jsonl", rows)
-    data = {"train": table, "eval": table, "language": "en"}
+    data = {"train": table, "eval": table, "language": "en", "drop_overlap": []}
     result = whisper_ray.train(
         "train.max_steps=2", model=whisper, data=data, output=tmp_path / "run"
     )

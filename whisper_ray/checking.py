@@ -12,21 +12,28 @@ from whisper_ray.data.index import Index
 from whisper_ray.data.listening import listen
 from whisper_ray.errors import UserError
 from whisper_ray.locations import locate
-from whisper_ray.storage import write_json_lines
+from whisper_ray.storage import OwnedFolder, json_lines, require_apart
 from whisper_ray.tasks import WithoutModel, create_task
 from whisper_ray.tasks.speech.windows import window_fill
 from whisper_ray.terminal import Terminal
 from whisper_ray.training.corpora import announcing
 
+_LISTS = ("rejects.jsonl", "findings.jsonl")
+
 
 def check(config: Config, terminal: Terminal) -> dict[str, Any]:
     """The report on `data.train`, with `data.eval`'s under `eval`. Fails if `train` would."""
     data, task = config.data, create_task(config) if config.model else WithoutModel(config)
+    if config.check.to:
+        _folder(config).require_free(_LISTS)
     if data.eval and not data.train:
         indexes = {"eval": load_split(task, data, "eval", announcing(terminal))}
     else:
         training, held_out = load_splits(task, data, announcing(terminal))
         indexes = {"train": training} | ({} if held_out is None else {"eval": held_out})
+    if config.check.to:
+        inputs = {f"data.{split}": index.tables() for split, index in indexes.items()}
+        require_apart(inputs, [_folder(config).path / name for name in _LISTS])
     reports, rejected, flagged, sounds = [], [], [], set[bytes]()
     for split, index in indexes.items():
         found: list[audit.Finding] = []
@@ -67,8 +74,12 @@ def _rows(index: Index, finding: audit.Finding) -> list[dict[str, Any]]:
 def _write(config: Config, lists: dict[str, list[dict[str, Any]]]) -> dict[str, str | None]:
     if not config.check.to and not any(lists.values()):
         return {f"{name}_file": None for name in lists}
-    folder = locate(config.check.to or tempfile.mkdtemp(prefix="whisper-ray-check-"))
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = _folder(config)
     for name, rows in lists.items():
-        write_json_lines(folder / f"{name}.jsonl", rows)
-    return {f"{name}_file": str(folder / f"{name}.jsonl") for name in lists}
+        folder.write(f"{name}.jsonl", json_lines(rows))
+    return {f"{name}_file": str(folder.path / f"{name}.jsonl") for name in lists}
+
+
+def _folder(config: Config) -> OwnedFolder:
+    path = config.check.to or tempfile.mkdtemp(prefix="whisper-ray-check-")
+    return OwnedFolder(locate(path), "check")

@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, TypeAlias, TypeVar
+from typing import IO, Any, TypeAlias, TypeVar, cast
 from urllib.parse import parse_qsl, urlencode
 
 from whisper_ray.errors import RunError
@@ -25,6 +25,7 @@ from whisper_ray.errors import RunError
 RETRY_DELAYS_S = (0.5, 2.0, 5.0)
 REMOTE_RETRY_DELAYS_S = (1.0, 2.0, 5.0, 10.0, 15.0, 30.0, 30.0, 30.0)  # two minutes in all
 CHUNK_BYTES = 16 * 2**20
+_LARGEST_COPY_BYTES = 5 * 10**9  # that S3 makes in one request
 
 _URI = re.compile(r"(?P<scheme>\w+)://(?P<key>.*?)/*(?:\?(?P<options>\w+=[^?]*))?")
 
@@ -112,6 +113,7 @@ class RemotePath:
 
 
 Location: TypeAlias = Path | RemotePath
+L = TypeVar("L", bound=Location)
 
 
 class _Raw(io.RawIOBase):
@@ -171,7 +173,12 @@ def _file_system(scheme: str, bucket: str, options: str) -> Any:
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     if scheme == "s3" and endpoint:  # unless the URI names it, pyarrow asks AWS for the region
         settings.setdefault("endpoint_override", endpoint)
-    return FileSystem.from_uri(f"{scheme}://{bucket}?{urlencode(settings)}".rstrip("?"))[0]
+    system = FileSystem.from_uri(f"{scheme}://{bucket}?{urlencode(settings)}".rstrip("?"))[0]
+    if scheme != "s3":
+        return system
+    # Or all that a slow link has not yet taken waits in memory. A URI cannot say this.
+    rebuild, (arguments,) = system.__reduce__()
+    return rebuild(arguments | {"background_writes": False})
 
 
 def locate(name: str) -> Location:
@@ -227,12 +234,21 @@ def with_retries(action: Callable[[], T], where: Location, verb: str = "read") -
     raise AssertionError("unreachable")
 
 
+def partial_in(folder: L) -> L:
+    """A name that nothing else has, for what is not yet whole."""
+    return cast(L, folder / f".whisper-ray-{uuid.uuid4().hex}.partial")
+
+
+def is_partial(name: str) -> bool:
+    return bool(re.fullmatch(r"\.whisper-ray-[0-9a-f]{32}\.partial", name))
+
+
 def write_whole(location: Location, write: Callable[[IO[bytes]], T]) -> T:
     """A local file takes its name only once it is on the disk, and an object when it closes."""
     if isinstance(location, RemotePath):
         with location.open("wb") as stream:
             return write(stream)
-    partial = location.with_name(f".{location.name}.partial")
+    partial = partial_in(location.parent)
     try:
         with partial.open("wb") as file:
             result = write(file)
@@ -249,9 +265,27 @@ def replace_whole(location: Location, data: bytes) -> None:
     if isinstance(location, Path):
         write_whole(location, lambda file: file.write(data))
         return
-    partial = location.parent / f".{location.name}.partial"
+    partial = partial_in(location.parent)
     write_whole(partial, lambda stream: stream.write(data))
     location.system.move(partial.key, location.key)
+
+
+def move(source: Location, target: Location) -> None:
+    """Within one disk or bucket. A move that is done already is no fault."""
+
+    def rename() -> None:
+        if (size := size_of(source)) is None:
+            return
+        if isinstance(source, Path):
+            source.replace(str(target))
+        elif size > _LARGEST_COPY_BYTES:
+            copy_file(source, target)
+            source.unlink()
+        else:
+            assert isinstance(target, RemotePath)
+            source.system.move(source.key, target.key)
+
+    with_retries(rename, target, "written")
 
 
 def copy_file(source: Location, target: Location) -> None:
@@ -281,7 +315,7 @@ def local_copy(folder: Location, key: str | None = None) -> Iterator[Path]:
     copy = Path(tempfile.gettempdir(), f"whisper-ray-{key or uuid.uuid4().hex}")
     copy.mkdir(mode=0o700, exist_ok=True)
     try:
-        names = with_retries(lambda: [file.name for file in folder.iterdir()], folder)
+        names = [info.base_name for info in with_retries(folder.listing, folder) if info.is_file]
         copy_missing(folder, names, copy)
         yield copy
     finally:
@@ -295,27 +329,9 @@ def remove_folder(folder: Location) -> None:
         folder.system.delete_dir(folder.key)
 
 
-@contextmanager
-def appearing_whole(target: Location) -> Iterator[Path]:
-    """A local folder to fill. It becomes `target` only if nothing goes wrong."""
-    try:
-        if isinstance(target, RemotePath):
-            with tempfile.TemporaryDirectory(prefix="whisper-ray-") as name:
-                yield Path(name)
-                remove_folder(target)
-                for file in sorted(Path(name).iterdir(), key=lambda f: f.name == "config.json"):
-                    copy_file(file, target / file.name)
-        else:
-            partial = target.with_name(f".{target.name}.partial")
-            remove_folder(partial)
-            try:
-                yield partial
-                remove_folder(target)
-                partial.rename(target)
-            finally:
-                remove_folder(partial)
-    except OSError as error:
-        raise RunError(
-            f"{target} could not be written: {error}.\n"
-            "Mend that, then run the same command to go on."
-        ) from error
+def remove_if_empty(folder: Location) -> None:
+    if isinstance(folder, Path):
+        with suppress(OSError):
+            folder.rmdir()
+    elif folder.is_dir() and not folder.listing():  # pyarrow leaves a marker where files were
+        folder.system.delete_dir(folder.key)

@@ -5,15 +5,24 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from whisper_ray.errors import UserError
-from whisper_ray.training.checkpoint import Checkpoint, Shard, checkpoint_folder, latest_checkpoint
+from whisper_ray.training.checkpoint import (
+    Checkpoint,
+    Shard,
+    checkpoint_folder,
+    claim_checkpoint,
+    latest_checkpoint,
+    shard_name,
+)
 from whisper_ray.training.tensorfile import TensorFile, write_tensors
+
+SHARD = shard_name(0, 1)
 
 
 def write(root, step, commit=True, keep=2):
     folder = checkpoint_folder(root, step)
-    folder.mkdir()
-    (folder / "shard").write_bytes(b"weights")
-    checkpoint = Checkpoint(folder, step, {"optimizer_steps": step}, [Shard.of(folder / "shard")])
+    claim_checkpoint(folder, ranks=1)
+    (folder / SHARD).write_bytes(b"weights")
+    checkpoint = Checkpoint(folder, step, {"optimizer_steps": step}, [Shard.of(folder / SHARD)])
     if commit:
         checkpoint.commit(keep)
     return checkpoint
@@ -29,7 +38,7 @@ def test_only_the_latest_are_kept_and_a_save_in_progress_is_left_alone(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("file", "content"), [("shard", b"weigh"), ("shard", b"Weights"), ("manifest.json", b"{")]
+    ("file", "content"), [(SHARD, b"weigh"), (SHARD, b"Weights"), ("manifest.json", b"{")]
 )
 def test_a_damaged_checkpoint_is_passed_over_aloud(tmp_path, file, content):
     good, damaged, warnings = write(tmp_path, 1), write(tmp_path, 2), []

@@ -6,7 +6,6 @@ import sys
 import mlflow
 import pytest
 import torch
-import yaml
 
 import whisper_ray
 from tests.support import (
@@ -28,7 +27,6 @@ from whisper_ray.training import publishing
 from whisper_ray.training.events import Skipped
 from whisper_ray.training.recorder import Recorder
 from whisper_ray.training.stepper import Stepper
-from whisper_ray.training.weights import config_of
 
 
 @pytest.fixture
@@ -36,7 +34,10 @@ def train(mt5, tmp_path, monkeypatch):
     training_without_ray(monkeypatch)
     table = write_rows(tmp_path / "train.jsonl", sentence_pairs(2))
     settings = {"model": mt5, "output": tmp_path / "run", "device": "cpu", "eval.max_tokens": 2}
-    settings |= {"data": {"train": table, "eval": table}, "checkpoint.background": False}
+    settings |= {
+        "data": {"train": table, "eval": table, "drop_overlap": []},
+        "checkpoint.background": False,
+    }
     return lambda words: whisper_ray.train(settings, *words.split())
 
 
@@ -82,7 +83,7 @@ def test_adapters_never_meet_another_base_model(train, mt5, tmp_path):
     weights["lm_head.weight"] += 1
     (base / "pytorch_model.bin").unlink()
     torch.save(weights, base / "pytorch_model.bin")
-    with pytest.raises(UserError, match="the base model's fingerprint"):
+    with pytest.raises(UserError, match="the base model's content"):
         train(f"model={base} lora.rank=2 train.max_steps=2")
 
 
@@ -120,10 +121,6 @@ def test_a_run_goes_on_cropping_as_it_began(train, whisper, tmp_path, crop):
         return [row["loss"] for row in read_json_lines(tmp_path / name / "metrics.jsonl")]
 
     train(f"{words} train.max_steps=1 speech.crop={crop}")
-    if crop == "false":  # as a run from before that key
-        record = (folder := RunFolder(tmp_path / "run")).read_record()
-        del record["identity"]["speech.crop"]
-        folder.write_record(record)
     train(f"{words} train.max_steps=2")
     train(f"{words} train.max_steps=3")
     train(f"{words} train.max_steps=3 speech.crop={crop} output={tmp_path}/unbroken")
@@ -141,12 +138,9 @@ def test_a_run_remembers_how_its_corpora_are_read_and_which_noise(train, whisper
     ((_, reading),) = load_config(run.config).data.corpora("train")
     assert reading.translate
 
-    stored = yaml.safe_load(run.config.read_text())
-    stored["data"]["train"][0] |= {"header": "auto", "translate": False}  # as some runs have it
-    run.config.write_text(yaml.safe_dump(stored))
-    ((_, reading),) = config_of(run).data.corpora("train")
-    assert reading.translate
-
+    write_tone(tmp_path / "noise/a.wav", seconds=2)
+    with pytest.raises(UserError, match="the noise's audio was "):
+        train(f"{words} train.max_steps=2")
     write_tone(tmp_path / "noise/b.wav")
     with pytest.raises(UserError, match="the noise was 1 file "):
         train(f"{words} train.max_steps=2")

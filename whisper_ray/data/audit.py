@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from whisper_ray.audio import SAMPLE_RATE
-from whisper_ray.data import splits
+from whisper_ray.data import overlap, splits
 from whisper_ray.data.index import Index
 from whisper_ray.data.scripts import SCRIPTS, scripts_of
 
@@ -73,7 +73,9 @@ def _shared(index: Index, training: Index) -> Iterator[Finding]:
     for kind in ("audio", "text", "speaker") if index.has("audio") else ("text",):
         yield Finding(
             f"shared_{kind}",
-            splits.shared(index, training, kind),
+            overlap.shared_rows(training, index)[1]
+            if kind == "audio"
+            else splits.shared(index, training, kind),
             f"have their {kind} in data.train too, which flatters the scores. "
             f"data.drop_overlap={kind} leaves those out of training.",
         )

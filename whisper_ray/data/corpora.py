@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from whisper_ray.config import DataConfig
 from whisper_ray.data import splits
+from whisper_ray.data.held_out import kept_apart
 from whisper_ray.data.index import Index, fingerprint_of, joined
 from whisper_ray.data.readers.folders import is_pattern
 from whisper_ray.errors import UserError
@@ -32,21 +33,27 @@ class Indexer(Protocol):
 
 
 def load_splits(
-    task: Indexer, data: DataConfig, on_corpus: OnCorpus = lambda path: None
+    task: Indexer, data: DataConfig, on_corpus: OnCorpus = lambda path: None, by_path: bool = False
 ) -> tuple[Index, Index | None]:
+    """`by_path` is for a run that began by telling clips apart so, and by leaving overlap in."""
     if data.eval and data.eval_share:
         raise UserError("data.eval_share takes the place of data.eval. Unset one of them.")
     if data.eval and data.split:
         raise UserError("data.split would be both splits. Set data.train.split or data.eval.split.")
     if data.eval_share and task.name == "retrieval":
         raise UserError("data.eval_share would hold out documents. Give queries as data.eval.")
-    whole = load_split(task, data, "train", on_corpus)
-    held_out = load_split(task, data, "eval", on_corpus) if data.eval else None
+    whole = load_split(task, data, "train", on_corpus, by_path)
+    given = held_out = load_split(task, data, "eval", on_corpus, by_path) if data.eval else None
     training = splits.filtered(whole, data)
     if data.eval_share and len(training):
         training, held_out = splits.split_off(training, data.eval_share, data.split_seed)
+    kinds = [("path" if kind == "audio" else kind) for kind in data.drop_overlap or []]
+    if held_out and data.drop_overlap != [] and not by_path:
+        is_retrieval = task.name == "retrieval"
+        training, held_out = kept_apart(training, held_out, data.split_seed, is_retrieval)
+    training = splits.without_overlap(training, held_out, kinds)
+    if held_out is not None and held_out is not given:
         task.learn(held_out, "eval")
-    training = splits.without_overlap(training, held_out, data.drop_overlap or [])
     if training is not whole:
         task.learn(training, "train")
     for index in filter(None, (training, held_out)):
@@ -56,7 +63,11 @@ def load_splits(
 
 
 def load_split(
-    task: Indexer, data: DataConfig, split: Split, on_corpus: OnCorpus = lambda path: None
+    task: Indexer,
+    data: DataConfig,
+    split: Split,
+    on_corpus: OnCorpus = lambda path: None,
+    by_path: bool = False,
 ) -> Index:
     corpora = data.corpora(split)
     if not corpora:
@@ -73,7 +84,8 @@ def load_split(
         return indexes[0]
     index = _join(indexes, weights, data.max_rejected)
     if len(index) and (split != "input" or index.has("audio")):  # each line needs its prediction
-        corpus, first = index.column("corpus"), splits.first_alike(index, ("audio", "target"))
+        alike = ("path" if by_path or split == "input" else "audio", "target")
+        corpus, first = index.column("corpus"), splits.first_alike(index, alike)
         index = index.without(corpus[first] < corpus, "duplicate", "is in an earlier corpus too")
     task.learn(index, split)
     return index

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.errors import UserError
-from whisper_ray.locations import Location
+from whisper_ray.locations import Location, locate
+from whisper_ray.redaction import redact
 from whisper_ray.task import Example, OnRows, Skip
 
 _CHUNK_ROWS = 2048  # measured, and so tokenized, at once
@@ -37,7 +39,7 @@ class Reject(NamedTuple):
 
     def describe(self) -> dict[str, Any]:
         where = {"file": self.file} if self.file else {}
-        return where | {"line": self.line, "reason": self.reason, "detail": self.detail}
+        return where | {"line": self.line, "reason": self.reason, "detail": redact(self.detail)}
 
 
 class Note(NamedTuple):
@@ -89,6 +91,23 @@ class Index:
     def part(self, rows: np.ndarray) -> "Index":
         fingerprint = fingerprint_of(self.fingerprint, np.packbits(rows).tobytes().hex())
         return replace(self, table=self.table.filter(rows), fingerprint=fingerprint)
+
+    @property
+    def audio_digest(self) -> str | None:
+        """Changes with any byte of the audio, which the fingerprint does not."""
+        if not self.has("digest"):
+            return None
+        return hashlib.sha256(self.column("digest").astype("<i8").tobytes()).hexdigest()[:16]
+
+    def comparable_texts(self) -> pa.Array:
+        """Transcripts or sources, without case, spaces or punctuation."""
+        text = pc.utf8_lower(self.table["target" if self.has("audio") else "source"])
+        return pc.replace_substring_regex(text, r"[\pP\pS\pZ]+", "").combine_chunks()
+
+    def tables(self) -> list[Location]:
+        """The files that it was read from, audio aside."""
+        files = pc.unique(self.table["file"]).drop_null().to_pylist() if self.has("file") else []
+        return [self.path, *map(locate, {*files, *(r.file for r in self.rejects if r.file)})]
 
     @property
     def hours(self) -> float:

@@ -13,7 +13,10 @@ from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Index
 from whisper_ray.errors import UserError
 
-_SOUND = ("audio", "start", "channel", "block", "at")
+_PARTS = {
+    "audio": ("digest", "start", "length", "channel"),
+    "path": ("audio", "start", "channel", "block", "at"),
+}
 _BAR = pa.scalar("|", pa.large_string())
 _NUL = pa.scalar("\0", pa.large_string())  # which no text holds
 _PIECE_ROWS = 2**13
@@ -23,14 +26,15 @@ _NO_SPEAKERS = "The corpus names no speakers, so the same voices may be in both 
 def keys(index: Index, kind: str) -> pa.Array:
     """What two rows have in common if they share `kind`. Null where it is not known."""
     table, is_speech = index.table, index.has("audio")
-    if kind == "audio" and is_speech:
+    if kind in _PARTS and is_speech:
         nothing = pa.repeat(pa.scalar("", pa.large_string()), len(index))
-        parts = (table[n].cast(pa.large_string()) if index.has(n) else nothing for n in _SOUND)
+        parts = (
+            table[n].cast(pa.large_string()) if index.has(n) else nothing for n in _PARTS[kind]
+        )
         return pc.binary_join_element_wise(*parts, _BAR, null_handling="replace").combine_chunks()
-    if kind == "text":  # as it is scored: without case or punctuation
-        text = pc.utf8_lower(table["target" if is_speech else "source"])
-        return pc.replace_substring_regex(text, r"[\pP\pS\pZ]+", "").combine_chunks()
-    name = "source" if kind == "audio" else kind
+    if kind == "text":
+        return index.comparable_texts()
+    name = "source" if kind in _PARTS else kind
     is_known = index.has(name) and not pa.types.is_list(table[name].type)
     return table[name].combine_chunks() if is_known else pa.nulls(len(index), pa.large_string())
 
@@ -133,6 +137,20 @@ def without_overlap(training: Index, held_out: Index | None, kinds: Sequence[str
 
 def split_off(index: Index, share: float, seed: int) -> tuple[Index, Index]:
     """By whole speakers; where none is named, by whole recordings, or for text by its source."""
+    held = held_out_rows(index, share, seed)
+    if held.all() or not held.any():
+        _, sizes = np.unique(_digests(index, _groups), return_counts=True)
+        raise UserError(
+            f"data.eval_share={share}: {index.path} has {len(sizes):,} speakers or recordings, "
+            f"of {sizes.min():,} rows or more, and none of them make that share. Change "
+            "it, or set data.eval."
+        )
+    return divided(index, held)
+
+
+def held_out_rows(index: Index, share: float, seed: int, by_speaker: bool = True) -> np.ndarray:
+    if not by_speaker and index.has("speaker"):
+        index = replace(index, table=index.table.drop_columns("speaker"))
     firsts, ranks = _first_equal(_digests(index, _groups)), _digests(index, _labels, f"{seed} ")
     sizes = np.bincount(firsts, minlength=len(index))  # each group's, at its first row
     groups = np.flatnonzero(sizes)
@@ -141,13 +159,11 @@ def split_off(index: Index, share: float, seed: int) -> tuple[Index, Index]:
         if sizes[group] < 2 * wanted:  # it brings the count nearer
             is_chosen[group] = True
             wanted -= sizes[group]
-    held = is_chosen[firsts]
-    if held.all() or not held.any():
-        raise UserError(
-            f"data.eval_share={share}: {index.path} has {len(groups):,} speakers or recordings, "
-            f"of {sizes[groups].min():,} rows or more, and none of them make that share. Change "
-            "it, or set data.eval."
-        )
+    return is_chosen[firsts]
+
+
+def divided(index: Index, held: np.ndarray) -> tuple[Index, Index]:
+    """The rows that train, and those that the mask holds out."""
     notes = [] if index.has("speaker") or not index.has("audio") else [_NO_SPEAKERS]
     training = replace(index.part(~held), facts=dict(index.facts))
     return training, replace(
@@ -160,7 +176,7 @@ def _groups(index: Index) -> pa.Array:
     if not index.has("audio"):
         return keys(index, "text")
     is_cut = index.has("start") and index.table["start"].is_valid().combine_chunks()
-    own = pc.if_else(is_cut, index.table["audio"].combine_chunks(), keys(index, "audio"))
+    own = pc.if_else(is_cut, index.table["audio"].combine_chunks(), keys(index, "path"))
     return pc.coalesce(keys(index, "speaker"), own)
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-import uuid
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import fields
@@ -19,8 +19,9 @@ from whisper_ray.data.index import Index, Reject, fingerprint_of
 from whisper_ray.data.readers import custom
 from whisper_ray.data.readers.companions import files_read_with
 from whisper_ray.data.readers.folders import walk
-from whisper_ray.locations import Location, locate
+from whisper_ray.locations import Location, cache_folder, locate, partial_in, stamp_of
 from whisper_ray.provenance import source_digest
+from whisper_ray.storage.ownership import remove_oldest
 from whisper_ray.task import Split
 
 INDEX_FORMAT = 1
@@ -36,7 +37,7 @@ def remembered(
         return build()
     reading = data.model_dump(include=set(Reading.model_fields))
     name = fingerprint_of(INDEX_FORMAT, source_digest(), path, split, reading, how, Path.cwd())
-    file, tables = _folder() / f"{name}.arrow", _state_of_tables(path)
+    file, tables = cache_folder() / "indexes" / f"{name}.arrow", _state_of_tables(path)
     with suppress(OSError, ValueError, KeyError, TypeError):  # none yet, or a damaged one
         index, state = _read(file)
         if state == [tables, _state_of(_watched(index))]:
@@ -45,20 +46,16 @@ def remembered(
             return index
     index = build()
     with suppress(OSError):  # it only saves time and memory
-        index.table = _write(file, index, [tables, _state_of(_watched(index))])
-        pa.default_memory_pool().release_unused()
+        if not file.exists() or _is_an_index(file):
+            index.table = _write(file, index, [tables, _state_of(_watched(index))])
+            pa.default_memory_pool().release_unused()
     index.facts["index_reused"] = False
     return index
 
 
-def state_of_audio(index: Index) -> str:
-    """It changes when any of the files does, which a fingerprint need not."""
-    return _state_of(_each_once(index, "audio"))
-
-
-def _folder() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "whisper-ray")
-    return Path(os.environ.get("WHISPER_RAY_CACHE") or usual, "indexes")
+def times_of_audio(index: Index) -> str:
+    """By each file's path, size and time: how predictions begun by release 0.1 know their input."""
+    return _state_of(_each_once(index, "audio"), parts=2)
 
 
 def _state_of_tables(path: Location) -> str:
@@ -78,7 +75,7 @@ def _each_once(index: Index, column: str, rows: int = 2**14) -> Iterable[str]:
         yield from filter(None, dict.fromkeys(index.table[column].slice(start, rows).to_pylist()))
 
 
-def _state_of(paths: Iterable[str]) -> str:
+def _state_of(paths: Iterable[str], parts: int | None = None) -> str:
     listing = cache(lambda folder: dict(walk(folder, depth=0)))
 
     def stamp(path: str) -> object:
@@ -89,7 +86,7 @@ def _state_of(paths: Iterable[str]) -> str:
             status = os.stat(path)  # noqa: PTH116
         except (OSError, ValueError):
             return None
-        return status.st_size, status.st_mtime_ns
+        return stamp_of(status)[:parts]
 
     return _digest((path, stamp(path)) for path in paths)
 
@@ -107,16 +104,22 @@ def _write(file: Path, index: Index, state: list[str]) -> pa.Table:
     about |= {"format": INDEX_FORMAT, "path": str(index.path), "state": state}
     table = index.table.replace_schema_metadata({"index": json.dumps(about)})
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    partial = file.with_suffix(f".{uuid.uuid4().hex}")
+    partial = partial_in(file.parent)
     try:
         write_table(partial, table)
         table = mapped(partial)  # while no other command can replace it
         partial.replace(file)
     finally:
         partial.unlink(missing_ok=True)
-    for old in sorted(file.parent.iterdir(), key=lambda each: -each.stat().st_mtime)[_KEPT:]:
-        old.unlink()
+    remove_oldest(file.parent, _KEPT, is_ours=_is_an_index)
     return table.replace_schema_metadata()
+
+
+def _is_an_index(file: Path) -> bool:
+    with suppress(OSError, ValueError):
+        is_named = re.fullmatch(r"[0-9a-f]{16}\.arrow", file.name)
+        return bool(is_named) and b"index" in (pa.ipc.open_file(file).schema.metadata or {})
+    return False
 
 
 def write_table(file: Path, table: pa.Table) -> None:

@@ -1,24 +1,22 @@
 """The `export` verb. A copy counts once it is loaded again, and agrees with its source."""
 
-import zlib
 from pathlib import Path
 from typing import Any
 
 from whisper_ray.config import Config, load_config
-from whisper_ray.errors import RunError, UserError, require_format
+from whisper_ray.errors import RunError, UserError
 from whisper_ray.exporting import ctranslate, stock
 from whisper_ray.exporting.card import model_card
 from whisper_ray.exporting.probe import Probe
-from whisper_ray.locations import Location, appearing_whole, local_copy, locate
-from whisper_ray.storage import RunFolder, read_json, write_json
+from whisper_ray.locations import Location, local_copy, locate
+from whisper_ray.storage import RunFolder
+from whisper_ray.storage.export_folder import owned, require_free, write_record
 from whisper_ray.task import Task
 from whisper_ray.tasks import create_task
 from whisper_ray.terminal import Terminal
 from whisper_ray.training.lasting import lasting
 from whisper_ray.training.weights import Weights, config_of, plain_weights
 
-EXPORT_FORMAT = 1
-_RECORD = "export.json"
 # How far the log-probabilities may stray, as a share of their spread. A wrong layer gives about 1.
 _TOLERANCE = {
     "float32": 0.01,
@@ -39,7 +37,7 @@ def export(config: Config, terminal: Terminal) -> dict[str, Any]:
         terminal.begin(f"Fetching {task.model.name}")
         source = task.model.folder_with_weights()
         _refuse_a_likely_slip(config, weights, task, target)
-        with appearing_whole(target) as folder:
+        with owned(target).replacing() as folder:
             terminal.begin("Writing the model")
             writer.write(task, source, folder, settings.quantization)
             terminal.begin("Loading it again")
@@ -57,36 +55,16 @@ def export(config: Config, terminal: Terminal) -> dict[str, Any]:
                 "difference": difference,
             }
             (folder / "README.md").write_text(model_card(task, weights, settings), encoding="utf-8")
-            _write_record(folder, result)
+            write_record(folder, result)
             size = sum(file.stat().st_size for file in folder.iterdir())
     url = _push(target, settings.push_to, terminal) if settings.push_to else None
     return {"path": str(target), **result, "bytes": size, "url": url}
 
 
-def _write_record(folder: Path, result: dict[str, Any]) -> None:
-    """By `card` and `files`, a later export can tell what the user has changed or added."""
-    card = zlib.crc32((folder / "README.md").read_bytes())
-    files = sorted(file.name for file in folder.iterdir())
-    write_json(folder / _RECORD, {"version": EXPORT_FORMAT, **result, "card": card, "files": files})
-
-
 def _target(config: Config) -> Location:
     if not config.export.to:
         raise UserError("Set export.to to a folder, as in export.to=models/first.")
-    target = lasting("export.to", config.export.to)
-    is_taken = target.is_file() or (target.is_dir() and any(target.iterdir()))
-    if is_taken and not (target / _RECORD).is_file():
-        raise UserError(
-            f"export.to={target} holds something else, which would be lost. Choose another."
-        )
-    if is_taken:
-        record, card = read_json(target / _RECORD), target / "README.md"
-        require_format(target / _RECORD, record.get("version"), EXPORT_FORMAT)
-        known = record.get("files", ())
-        if card.exists() and zlib.crc32(card.read_bytes()) != record.get("card"):
-            raise UserError(f"{card} has been edited, and would be lost. Move it.")
-        if added := sorted(f.name for f in target.iterdir() if f.name not in (*known, _RECORD)):
-            raise UserError(f"export.to={target} holds {added[0]}, which would be lost. Move it.")
+    require_free(target := lasting("export.to", config.export.to))
     return target
 
 
@@ -107,7 +85,7 @@ def _push(target: Location, repository: str, terminal: Terminal) -> str:
     try:
         made = (hub := HfApi()).create_repo(repository, private=True, exist_ok=True)
         with local_copy(target) as folder:
-            hub.upload_folder(repo_id=made.repo_id, folder_path=folder)
+            hub.upload_folder(repo_id=made.repo_id, folder_path=folder, ignore_patterns=".*")
     except Exception as error:  # of the network's client, or the Hub's
         raise RunError(
             f"The export is in {target}, but the Hub did not take it ({type(error).__name__}).\n"

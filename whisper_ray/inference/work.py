@@ -8,67 +8,31 @@ import numpy as np
 from whisper_ray import storage
 from whisper_ray.config import Config
 from whisper_ray.data.index import Index, Reject
-from whisper_ray.data.stored import state_of_audio
 from whisper_ray.errors import Interrupted, UserError, counted
 from whisper_ray.inference import running
-from whisper_ray.locations import Location
+from whisper_ray.inference.progress_folder import DONE, LOG
+from whisper_ray.storage import OwnedFolder
 from whisper_ray.task import Task
 from whisper_ray.terminal import Terminal
 from whisper_ray.training.events import Event, Predicted
 from whisper_ray.training.job import PredictionJob, evaluation_feed
 from whisper_ray.training.progress import Progress
 
-PREDICTION_FORMAT = 1
 _FLUSH_EVERY_S = 30
-_TEXT_KEYS = {"prefix", "max_source_tokens", "max_target_tokens", "max_unknown"}  # of format 1
 
 
 class Work:
     """The rows that are done. They are written down as they come, so that a stop loses none."""
 
     def __init__(
-        self, config: Config, task: Task, index: Index, folder: Location, terminal: Terminal
+        self, config: Config, task: Task, index: Index, folder: OwnedFolder, terminal: Terminal
     ) -> None:
         self._config, self._task, self._index = config, task, index
         self._folder, self._terminal, self._progress = folder, terminal, Progress(terminal)
-
-    def open(self, places: list[Location]) -> None:
-        """`places` are the files that will be written."""
-        folder = self._folder
-        if places:
-            self._claim_folder(places)
-        earlier = storage.read_json_lines(folder / "done.jsonl")
+        earlier = storage.read_json_lines(folder.path / DONE)
         self._done = {row.pop("position"): row for row in map(dict, earlier)}
-        self._journal = storage.Journal(folder / "done.jsonl", earlier)
+        self._journal = storage.Journal(folder, DONE, earlier)
         self._flushed = time.monotonic()
-
-    def _claim_folder(self, places: list[Location]) -> None:
-        config, record, index = self._config, self._folder / "predict.json", self._index
-        identity: dict[str, Any] = {
-            "format": PREDICTION_FORMAT,
-            "model": self._task.model.fingerprint(),
-            "input": [
-                index.fingerprint,
-                index.facts.get("languages"),
-                index.facts.get("translated"),
-            ],
-            "settings": [config.eval.beams, config.eval.max_tokens, config.predict.timestamps],
-            "text settings": [config.text.model_dump(include=_TEXT_KEYS), config.retrieval.beams],
-        }
-        identity["files of audio"] = state_of_audio(index)
-        stored = storage.read_json(record) if record.exists() else identity
-        if config.predict.format not in stored.get("formats", ()):
-            ours = () if record.exists() else ("run.json", "done.jsonl", "rejected.jsonl")
-            for taken in dict.fromkeys([*places, *(self._folder / name for name in ours)]):
-                if taken.exists():
-                    raise UserError(f"{taken} exists already. Remove it, or choose another output.")
-        if changed := [key for key, value in identity.items() if stored.get(key) != value]:
-            raise UserError(
-                f"{self._folder} holds other predictions: there is a change in the {changed[0]}. "
-                "Remove it, or choose another output."
-            )
-        written = {*stored.get("formats", ()), config.predict.format}
-        storage.write_json(record, identity | {"formats": sorted(written)})
 
     def finish(self, can_resume: bool) -> None:
         if len(self._done) == len(self._index):
@@ -78,7 +42,8 @@ class Work:
         self._config = running.planned(self._config, self._task, self._index, self._terminal)
         director = running.Director(self._what_is_left(), self._hear, self._what_is_left)
         try:
-            running.run(director, len(self._index), self._folder / "ray.log", self._terminal)
+            with self._folder.growing(LOG) as log:
+                running.run(director, len(self._index), log, self._terminal)
         except KeyboardInterrupt:
             more = (
                 "Run the same command to go on."

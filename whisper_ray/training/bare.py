@@ -23,7 +23,6 @@ def prepare(config: Config) -> TrainingJob:
     task = create_task(config)
     training, held_out = load_splits(task, config.data)
     job = TrainingJob.of(with_task_defaults(config, task), task, training, held_out, Shape(1, 2, 2))
-    job.folder.path.mkdir(parents=True, exist_ok=True)
     job.folder.write_record({})
     return job
 

@@ -11,11 +11,17 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import asdict, dataclass
 
 from whisper_ray.errors import require_format
-from whisper_ray.locations import CHUNK_BYTES, Location, remove_folder, size_of
-from whisper_ray.storage import write_json
+from whisper_ray.locations import CHUNK_BYTES, Location, size_of
+from whisper_ray.storage import json_document
+from whisper_ray.storage.run_folder import (
+    MANIFEST,
+    checkpoint_folder,
+    checkpoint_folders,
+    owned,
+    remove_checkpoint,
+)
 
 CHECKPOINT_FORMAT = 1
-_MANIFEST = "manifest.json"
 _COMMIT_WAIT_S = 150  # longer than the driver waits out an outage
 
 
@@ -51,19 +57,28 @@ class Checkpoint:
             "counters": self.counters,
             "shards": [asdict(shard) for shard in self.shards],
         }
-        write_json(self.folder / _MANIFEST, manifest)
-        ours = {_MANIFEST, *(shard.file for shard in self.shards)}
-        for stray in [file for file in self.folder.iterdir() if file.name not in ours]:
-            stray.unlink()  # of a save that died here
-        earlier = [f for f in _newest_first(self.folder.parent) if f.name <= self.folder.name]
-        kept = [folder for folder in earlier if (folder / _MANIFEST).exists()][:keep]
-        for folder in set(earlier) - {*kept, checkpoint_folder(self.folder.parent, best or 0)}:
-            (folder / _MANIFEST).unlink(missing_ok=True)  # first, or a part could seem damaged
-            remove_folder(folder)
+        files, root = owned(self.folder), self.folder.parent
+        files.write(MANIFEST, json_document(manifest))
+        files.remove(*set(files.names()) - {MANIFEST, *(shard.file for shard in self.shards)})
+        files.remove_leftovers()  # of a save that died here
+        earlier = [folder for folder in checkpoint_folders(root) if folder.name <= self.folder.name]
+        kept = [folder for folder in earlier if (folder / MANIFEST).exists()][:keep]
+        for folder in set(earlier) - {*kept, checkpoint_folder(root, best or 0)}:
+            remove_checkpoint(folder)
 
 
-def checkpoint_folder(root: Location, step: int) -> Location:
-    return root / f"step-{step:09d}"
+def shard_name(rank: int, ranks: int) -> str:
+    return f"rank-{rank:05d}-of-{ranks:05d}.safetensors"
+
+
+def claim_checkpoint(folder: Location, ranks: int) -> None:
+    """One rank calls this, before any writes its shard."""
+    owned(folder).open(MANIFEST, *(shard_name(rank, ranks) for rank in range(ranks)))
+
+
+def committed_folders(root: Location) -> list[Location]:
+    """Newest first. In any other, the run ended in mid-save."""
+    return [folder for folder in checkpoint_folders(root) if (folder / MANIFEST).exists()]
 
 
 def latest_checkpoint(
@@ -73,18 +88,17 @@ def latest_checkpoint(
     damaged: Container[Location] = (),
 ) -> Checkpoint | None:
     """The newest that is whole. Without `read_shards`, their reader must compare the checksums."""
-    for folder in _newest_first(root):
-        if (folder / _MANIFEST).exists():  # or else the run ended in mid-save
-            if folder not in damaged and (checkpoint := verified_checkpoint(folder, read_shards)):
-                return checkpoint
-            warn(f"{folder} is damaged, and is passed over.")
+    for folder in committed_folders(root):
+        if folder not in damaged and (checkpoint := verified_checkpoint(folder, read_shards)):
+            return checkpoint
+        warn(f"{folder} is damaged, and is passed over.")
     return None
 
 
 def committed_checkpoint(folder: Location) -> Checkpoint | None:
     """For a worker, which may have written its shard a moment before the driver commits it."""
     deadline = time.monotonic() + _COMMIT_WAIT_S
-    while folder.exists() and not (folder / _MANIFEST).exists() and time.monotonic() < deadline:
+    while folder.exists() and not (folder / MANIFEST).exists() and time.monotonic() < deadline:
         time.sleep(0.1)
     return verified_checkpoint(folder)
 
@@ -99,17 +113,13 @@ def verified_checkpoint(folder: Location, read_shards: bool = True) -> Checkpoin
             else size_of(folder / shard.file) == shard.bytes
             for shard in checkpoint.shards
         )
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError):
         return None
     return checkpoint if is_whole and checkpoint.shards else None
 
 
 def _read(folder: Location) -> Checkpoint:
-    manifest = json.loads((folder / _MANIFEST).read_bytes())
+    manifest = json.loads((folder / MANIFEST).read_bytes())
     require_format(folder, manifest["format"], CHECKPOINT_FORMAT)
-    shards = [Shard(**shard) for shard in manifest["shards"]]
+    shards = [Shard(s["file"], s["bytes"], s["sha256"]) for s in manifest["shards"]]
     return Checkpoint(folder, manifest["step"], manifest["counters"], shards)
-
-
-def _newest_first(root: Location) -> list[Location]:
-    return sorted(root.glob("step-*"), key=lambda folder: folder.name, reverse=True)

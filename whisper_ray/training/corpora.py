@@ -1,17 +1,24 @@
 """Indexes the corpora that a run needs, and says what was found."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from whisper_ray.config import Config
-from whisper_ray.data import audit, splits
+from whisper_ray.data import audit
 from whisper_ray.data.corpora import OnCorpus, load_split, load_splits
+from whisper_ray.data.held_out import without_trained
 from whisper_ray.data.index import CHOSEN, Index
+from whisper_ray.data.overlap import overlapping, shared_rows, spans_of
 from whisper_ray.errors import counted
-from whisper_ray.locations import Location
+from whisper_ray.locations import Location, locate
+from whisper_ray.storage import RunFolder
 from whisper_ray.task import OnRows, Split, Task
 from whisper_ray.tasks import create_task
 from whisper_ray.terminal import Terminal
+from whisper_ray.training.trained_rows import read_trained_rows, run_of
 
 
 @dataclass(frozen=True)
@@ -21,31 +28,64 @@ class Material:
     task: Task
     training: Index
     held_out: Index | None
+    by_path: bool = False
+    """See `load_splits`."""
 
     @classmethod
-    def load(cls, config: Config, terminal: Terminal) -> "Material":
+    def load(cls, config: Config, terminal: Terminal, by_path: bool = False) -> "Material":
         task = create_task(config)
-        training, held_out = load_splits(task, config.data, announcing(terminal))
+        training, held_out = load_splits(task, config.data, announcing(terminal), by_path)
         _accept(training, "train", config, terminal)
         if held_out is not None:
+            earlier = [] if by_path else [run_of(task.model)]
+            held_out = _untrained(held_out, earlier, config, terminal)
             _accept(held_out, "eval", config, terminal)
         for warning in overlap(training, held_out):
             terminal.warn(warning)
-        return cls(task, training, held_out)
+        return cls(task, training, held_out, by_path)
 
     @property
     def corpora(self) -> dict[str, Index | None]:
         return {"train": self.training, "eval": self.held_out}
 
+    def inputs(self) -> dict[str, list[Location]]:
+        """What is read, by config key."""
+        tables = {f"data.{split}": index.tables() for split, index in self.corpora.items() if index}
+        return tables | {"model": [locate(self.task.model.name)]}
 
-def load_held_out(config: Config, task: Task, terminal: Terminal) -> Index:
+    def trained_spans(self) -> np.ndarray:
+        """With those of the run that the base model came from."""
+        return np.concatenate([read_trained_rows(run_of(self.task.model)), spans_of(self.training)])
+
+
+def load_held_out(
+    config: Config, task: Task, runs: Sequence[RunFolder | None], terminal: Terminal
+) -> Index:
+    """Without the rows that any of these runs was trained on."""
     if config.data.eval_share:
         training, index = load_splits(task, config.data, announcing(terminal))
         training.require_usable(config.data.max_rejected)
         assert index is not None
     else:
         index = load_split(task, config.data, "eval", announcing(terminal))
+    index = _untrained(index, runs, config, terminal)
     _accept(index, "eval", config, terminal)
+    return index
+
+
+def _untrained(
+    index: Index, runs: Sequence[RunFolder | None], config: Config, terminal: Terminal
+) -> Index:
+    for run in filter(None, runs):
+        trained, whose = read_trained_rows(run), f"what {run.path} was trained on"
+        if not len(trained):
+            terminal.warn(
+                f"There is no list of {whose}. Make sure that data.eval holds none of it."
+            )
+        elif config.data.drop_overlap != []:
+            index = without_trained(index, trained, whose)
+        elif count := int(overlapping(spans_of(index), trained).sum()):
+            terminal.warn(f"{count:,} rows of data.eval are in {whose}, which flatters the scores.")
     return index
 
 
@@ -92,7 +132,7 @@ def _accept(index: Index, split: Split, config: Config, terminal: Terminal) -> N
 
 def overlap(train: Index | None, eval: Index | None) -> list[str]:
     """A warning if evaluation rows are also training rows."""
-    if not train or not eval or not (count := int(splits.shared(eval, train, "audio").sum())):
+    if not train or not eval or not (count := int(shared_rows(train, eval)[1].sum())):
         return []
     return [
         f"{count:,} of the {len(eval):,} rows of data.eval have their "

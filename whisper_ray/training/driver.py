@@ -1,7 +1,7 @@
 """Carries a config through checks, a plan and workers to a result."""
 
 import time
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +10,13 @@ from whisper_ray.data.index import Index
 from whisper_ray.errors import Interrupted, UserError, counted, did_you_mean
 from whisper_ray.locations import with_retries
 from whisper_ray.planner import wording
-from whisper_ray.storage import RunFolder, read_json, read_json_lines
+from whisper_ray.storage import RunFolder, read_json, read_json_lines, require_apart
+from whisper_ray.storage.sweep_folder import SweepFolder, clear_output
 from whisper_ray.task import Task
 from whisper_ray.terminal import Terminal
-from whisper_ray.training.checkpoint import Checkpoint, latest_checkpoint
-from whisper_ray.training.corpora import Material
+from whisper_ray.training.checkpoint import Checkpoint, committed_folders, latest_checkpoint
 from whisper_ray.training.directors import TrainingDirector
-from whisper_ray.training.identity import as_continued, earlier_passes
+from whisper_ray.training.identity import as_begun, as_continued, earlier_passes, load_material
 from whisper_ray.training.job import (
     TrainingJob,
     count_steps,
@@ -36,9 +36,15 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
     if config.output is None:
         raise UserError("Set output to a folder for the run, as in output=runs/first.")
     folder = RunFolder(lasting_output(config, terminal.warn))
-    material = Material.load(config, terminal)
+    sweep = SweepFolder(folder.path)
+    if config.overwrite or not folder.is_finished():
+        folder.require_free(but=sweep.own_names() if config.overwrite else ())
+    begun = None if config.overwrite else (_worth_keeping(folder) or {}).get("identity")
+    config = as_begun(config, begun)
+    material = load_material(config, terminal, begun)
+    require_apart(material.inputs(), folder.outputs() + sweep.outputs() * config.overwrite)
     task, training, held_out = material.task, material.training, material.held_out
-    config, corpora = with_task_defaults(config, task), material.corpora
+    config = with_task_defaults(config, task)
     check_evaluation(config, task, held_out)
     if config.eval.between_updates and config.eval.keep_best and not config.checkpoint.keep:
         terminal.warn(
@@ -46,18 +52,25 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
             "best. Keep a checkpoint, or set eval.keep_best=false."
         )
 
-    with locked(folder.path) as check_lock, closing(Workforce(folder.log, terminal)) as workforce:
-        steps, record, checkpoint = count_steps(config, training), folder.read_record(), None
-        # A run that left nothing to lose may start again with other settings.
-        if record and (folder.has_model() or any(folder.checkpoints.glob("*/manifest.json"))):
-            config = as_continued(config, corpora, steps, record)
+    with locked(folder.path) as check_lock, ExitStack() as stack:
+        steps, checkpoint = count_steps(config, training), None
+        if record := None if config.overwrite else _worth_keeping(folder):
+            config = as_continued(config, material, steps, record)
             if result := _finished(folder, config, held_out, steps, terminal):
                 return result
+            folder.require_free()
             checkpoint = _find_checkpoint(folder, terminal)
+        workforce = Workforce(folder.log, terminal)
+
+        def open_log() -> None:
+            stack.enter_context(folder.files.growing(folder.log.name))
+            stack.callback(workforce.close)
 
         terminal.begin("Measuring the hardware")
         hardware = survey(config, terminal.say)
-        workforce.start_early(config, hardware)
+        if not config.overwrite:
+            open_log()
+            workforce.start_early(config, hardware)
         terminal.begin("Planning")
         # Late, so that Ray's processes start while this imports transformers.
         from whisper_ray.training.planning import fetch, plan_for, require_room
@@ -70,8 +83,11 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
         job = replace(job, resume_from=checkpoint, has_room_to_spare=plan.has_room_to_spare)
         terminal.say(_describe(job, report))
         fetch(task, hardware, terminal)
+        if config.overwrite:  # only now, so that a job that is refused leaves the old one
+            clear_output(folder.path)
+            open_log()
 
-        with Recorder(job, report, corpora, terminal, check_lock) as recorder:
+        with Recorder(job, report, material, terminal, check_lock) as recorder:
             director = TrainingDirector(job, recorder, terminal)
             try:
                 workforce.run(director)
@@ -79,6 +95,14 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
                 raise Interrupted(_explain_stop(recorder.saved_step)) from None
             recorder.finish(time.monotonic() - started, director.restarts)
         return read_json(folder.result)
+
+
+def _worth_keeping(folder: RunFolder) -> dict[str, Any] | None:
+    """The run's record. One that left nothing to lose may start again with other settings."""
+    record = folder.read_record()
+    return (
+        record if record and (folder.has_model() or committed_folders(folder.checkpoints)) else None
+    )
 
 
 def check_evaluation(
@@ -121,7 +145,8 @@ def _find_checkpoint(folder: RunFolder, terminal: Terminal) -> Checkpoint | None
     if not checkpoint and folder.is_finished():
         raise UserError(
             f"output={folder.path} is finished, and has no whole checkpoint to extend it from.\n"
-            f"Choose another output. With model={folder.path}, that run starts from its weights."
+            "Set overwrite=true to start again, or choose another output. With "
+            f"model={folder.path}, a run in another output starts from its weights."
         )
     terminal.say(
         f"Resuming after update {checkpoint.step:,}."

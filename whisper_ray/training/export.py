@@ -11,11 +11,8 @@ from torch import Tensor
 
 from whisper_ray.config import Config
 from whisper_ray.errors import RunError
-from whisper_ray.locations import (
-    appearing_whole,
-    write_whole,
-)
-from whisper_ray.storage import RunFolder
+from whisper_ray.locations import write_whole
+from whisper_ray.storage.run_folder import RunFolder, owned
 from whisper_ray.task import Network
 from whisper_ray.tasks.adapters import adapt, merged_weight
 from whisper_ray.training.engine import Read
@@ -33,7 +30,7 @@ def save_model(network: Network, base: Path, config: Config, read: Read, run: Ru
     if adapted:
         for name, parameter in trained.items():
             parameter.detach().copy_(read(name).view_as(parameter))
-        with appearing_whole(run.adapter) as folder:
+        with owned(run.adapter).replacing() as folder:
             adapted.save_pretrained(folder, save_embedding_layers=False)
             (folder / "README.md").unlink(missing_ok=True)  # an empty form
             _add_task_files(network, model, folder)
@@ -45,12 +42,12 @@ def save_model(network: Network, base: Path, config: Config, read: Read, run: Ru
             if not weight.isfinite().all():
                 raise RunError(
                     f"Training diverged: {name} is not finite, so no model was saved.\n"
-                    "Lower train.learning_rate, and start again in a new output."
+                    "Lower train.learning_rate, and start again with overwrite=true."
                 )
             checksums[name] = _checksum(weight)
             yield weight
 
-    with appearing_whole(run.model) as folder:
+    with owned(run.model).replacing() as folder:
         network.save(model, folder)
         write_whole(folder / "model.safetensors", lambda f: write_tensors(f, shapes, weights()))
         for name, weight in network.load(folder).named_parameters():

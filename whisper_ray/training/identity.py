@@ -1,18 +1,28 @@
 """What makes two commands the same run."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from whisper_ray.config import Config, flatten, load_config
-from whisper_ray.data.index import Index, fingerprint_of
+from whisper_ray.data.index import fingerprint_of
 from whisper_ray.data.schedule import SCHEDULE_VERSION
 from whisper_ray.errors import UserError, counted
 from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import locate
-from whisper_ray.tasks.speech.augment import recordings_in
+from whisper_ray.tasks.speech.augment import Augmenter, recordings_in
+from whisper_ray.terminal import Terminal
+from whisper_ray.training.corpora import Material
+
+Identity = dict[str, Any]
+
+CONTENT = "the base model's content"
+WEIGHTS = "the base model's fingerprint"  # what release 0.1 stored, where checkpoints lack weights
+_OVERLAP = "overlap is found by"
 
 # These decide who computes what, and how it is reported, but not the result.
 _NO_EFFECT = (
     "output",
+    "overwrite",
     "workers",
     "device",
     "zero.",
@@ -39,45 +49,75 @@ _NO_EFFECT = (
     "train.gradient_checkpointing",
     "data.",  # the fingerprints stand for these
 )
-_NEWER = ("augment.", "eval.normaliser")  # than the first stored runs
 # Dropout is drawn by pass, so a resume repeats it only if the passes stay as they were.
 PASS_SETTINGS = ("device", "workers", "train.micro_batch_size", "train.micro_batch_tokens")
 
 
-def identify(config: Config, corpora: dict[str, Index | None]) -> dict[str, Any]:
-    settings = flatten(config.model_dump())
+def identify(config: Config, material: Material) -> Identity:
+    settings, model = flatten(config.model_dump()), material.task.model
     identity = {key: value for key, value in settings.items() if not key.startswith(_NO_EFFECT)}
-    for split, index in corpora.items():
+    identity |= {CONTENT: model.digest(), **commit_of(model)}
+    for split, index in material.corpora.items():
         identity[f"data.{split}"] = index and f"{len(index):,} rows ({index.fingerprint})"
+        identity[f"data.{split} audio"] = index and index.audio_digest
         identity[f"data.{split} languages"] = index and index.facts.get("languages")
         identity[f"data.{split} translated"] = index and index.facts.get("translated", 0)
-    if config.lora.rank or config.train.freeze_encoder:  # checkpoints lack the frozen weights
-        identity["the base model's fingerprint"] = ModelFiles(str(config.model)).fingerprint()
     if config.augment.noise_folder:  # a recording is drawn by its place in this list
         names = recordings_in(locate(config.augment.noise_folder))
         identity["the noise"] = f"{counted(len(names), 'file')} ({fingerprint_of(*names)})"
+        identity["the noise's audio"] = Augmenter.of(config.augment).digest
+    identity[_OVERLAP] = "path" if material.by_path else "content"
     return identity | {"schedule version": SCHEDULE_VERSION}
 
 
-def stored_identity(record: dict[str, Any]) -> dict[str, Any]:
-    """A run from before a key existed did what that key's default does, but cropped nothing."""
-    defaults = flatten(Config().model_dump()).items()
-    newer = {key: value for key, value in defaults if key.startswith(_NEWER)}
-    return {**newer, "speech.crop": False, **record["identity"]}
+def commit_of(model: ModelFiles) -> Identity:
+    return {f"the commit of {model.name}": model.commit} if model.commit else {}
+
+
+def pinned(config: Config, stored: Identity | None) -> Config:
+    """With a Hub model at the commit that the first start had."""
+    commit = (stored or {}).get(f"the commit of {config.model}")
+    return load_config(config, {"model": f"{config.model}@{commit}"}) if commit else config
+
+
+def as_begun(config: Config, stored: Identity | None) -> Config:
+    """Scores compare only under one rule, so a run keeps its first."""
+    if stored and config.eval.normaliser == "auto":
+        return load_config(config, {"eval.normaliser": stored["eval.normaliser"]})
+    return config
+
+
+def load_material(config: Config, terminal: Terminal, stored: Identity | None) -> Material:
+    """As the first start read it, if there was one."""
+    by_path = stored is not None and stored.get(_OVERLAP, "path") == "path"
+    return Material.load(pinned(config, stored), terminal, by_path)
+
+
+def changes_in(stored: Identity, now: Identity, material: Material) -> list[str]:
+    """One line for each. What an earlier release did not store cannot be compared."""
+    if WEIGHTS in stored:
+        now = now | {WEIGHTS: material.task.model.fingerprint()}
+    changed = [key for key, value in stored.items() if now.get(key, value) != value]
+    if "model" in changed and stored.get(CONTENT) == now[CONTENT]:  # it has only moved
+        changed.remove("model")
+    return [f"  {key} was {stored[key]}, and is now {now[key]}" for key in changed]
+
+
+def refusal(config: Config, what: str, changes: list[str]) -> UserError:
+    return UserError(
+        "\n".join([f"output={config.output} holds a different {what}:", *changes])
+        + "\nTo go on with it, restore those. To start again, set overwrite=true, or choose "
+        "another output."
+    )
 
 
 def as_continued(
-    config: Config, corpora: dict[str, Index | None], steps: int, record: dict[str, Any]
+    config: Config, material: Material, steps: int, record: Mapping[str, Any]
 ) -> Config:
     """The config with the first start's choices, if it is the recorded run or an extension."""
-    stored = stored_identity(record)
-    now = {key: value for key, value in identify(config, corpora).items() if key in stored}
-    settled = {key: stored[key] for key, value in now.items() if value == "auto"}
-    changes = [
-        f"  {key} was {stored[key]}, and is now {value}"
-        for key, value in (now | settled).items()
-        if value != stored[key]
-    ]
+    stored, now = record["identity"], identify(config, material)
+    settled = {key: stored[key] for key, value in now.items() if value == "auto" and key in stored}
+    changes = changes_in(stored, now | settled, material)
     if record.get("eval_every") and config.eval.keep_best and not config.eval.between_updates:
         changes.append(
             "  eval.every or eval.at was set: without, the best model would be forgotten"
@@ -85,10 +125,7 @@ def as_continued(
     if steps < record["steps"] and not changes:
         changes.append(f"  it has {record['steps']:,} updates, and cannot shrink to {steps:,}")
     if changes:
-        raise UserError(
-            "\n".join([f"output={config.output} holds a different run:", *changes])
-            + "\nRestore those settings, or choose another output."
-        )
+        raise refusal(config, "run", changes)
     return load_config(config, settled)
 
 

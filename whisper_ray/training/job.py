@@ -137,7 +137,8 @@ def with_task_defaults(config: Config, task: Task) -> Config:
     settings = flatten(config.model_dump())
     defaults = task.defaults | {"eval.metric": task.metric}
     chosen = {key: value for key, value in defaults.items() if settings[key] in ("auto", None)}
-    return load_config(config, chosen, {"model": task.model.name, "task": task.name})
+    model = task.model.pinned if "@" in str(config.model) else task.model.name
+    return load_config(config, chosen, {"model": model, "task": task.name})
 
 
 def with_cropping_decided(config: Config, task: Task, on_gpu: bool) -> tuple[Config, Task]:

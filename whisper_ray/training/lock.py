@@ -15,16 +15,18 @@ import psutil
 from filelock import FileLock, Timeout
 
 from whisper_ray.errors import RunError, UserError
-from whisper_ray.locations import Location, RemotePath, with_retries, write_whole
+from whisper_ray.locations import Location, RemotePath, remove_if_empty, with_retries, write_whole
 
 BEAT_S = 3.0
+_FILE = ".whisper-ray.lock"
 _BEATS_MISSED_BY_THE_DEAD = 5
 
 
 @contextmanager
 def locked(folder: Location) -> Iterator[Callable[[], None]]:
     """Gives a check to call before each lasting write. It fails if the lock has been lost."""
-    lock = _Lease(folder / ".lock") if isinstance(folder, RemotePath) else _Flock(folder / ".lock")
+    file = folder / _FILE
+    lock = _Lease(file) if isinstance(file, RemotePath) else _Flock(file)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         acquired = lock.acquire()
@@ -41,6 +43,12 @@ def locked(folder: Location) -> Iterator[Callable[[], None]]:
         yield lock.check
     finally:
         lock.release()
+
+
+def remove_lock(folder: Location) -> None:
+    """And its folder, if that is all that it holds."""
+    (folder / _FILE).unlink(missing_ok=True)
+    remove_if_empty(folder)
 
 
 class _Flock:

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-import yaml
-
 from whisper_ray.config import Config, flatten
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location, local_copy
 from whisper_ray.reporting.page import without_audio
-from whisper_ray.storage import RunFolder, read_json, read_json_lines, to_json, write_json
+from whisper_ray.storage import RunFolder, json_document, read_json, read_json_lines, to_json
+from whisper_ray.storage.run_folder import as_yaml
 from whisper_ray.tracking import Address, StoredRun, Tracker, tracking_uri, without_secrets
 
 PATIENCE_S = 30.0
@@ -37,13 +36,13 @@ class Publisher:
         self.tracker = Tracker(address, warn)
 
     def describe(self, record: dict[str, Any]) -> None:
-        text, plan = self._folder.config.read_bytes().decode(), record.get("plan", {})
-        params = flatten(yaml.safe_load(text)) | {f"plan.{key}": plan.get(key) for key in _PLANNED}
+        settings, plan = self._folder.read_config(), record.get("plan", {})
+        params = flatten(settings) | {f"plan.{key}": plan.get(key) for key in _PLANNED}
         tags = dict(record.get("tags", {}))
 
         def send(run: StoredRun) -> None:
             run.describe(params, tags)
-            run.add_file("config.yaml", text)
+            run.add_file("config.yaml", as_yaml(settings))
             run.add_file("plan.json", to_json(plan, indent=2))
 
         self.tracker.request(send)
@@ -108,7 +107,7 @@ def send_what_is_missing(
     is_current &= known | (tags or {}) == known and not record.get("mlflow_pending")
     if is_current or not folder.config.exists():
         return True
-    record = {"mlflow_key": record.get("mlflow_run_id")} | record | {"tags": known | (tags or {})}
+    record = record | {"tags": known | (tags or {})}
     try:
         publisher = Publisher(folder, config, record, warn)
     except UserError as error:
@@ -130,7 +129,9 @@ def remember(folder: RunFolder, record: dict[str, Any]) -> None:
     if folder.result.exists():
         result, run_id = read_json(folder.result), record["mlflow_run_id"]
         if result["mlflow_run_id"] != run_id:
-            write_json(folder.result, result | {"mlflow_run_id": run_id})
+            folder.files.write(
+                folder.result.name, json_document(result | {"mlflow_run_id": run_id})
+            )
 
 
 def explain_missing(uri: str) -> str:

@@ -11,30 +11,31 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-import yaml
-
 from whisper_ray import storage
 from whisper_ray.config import flatten
-from whisper_ray.data.index import Index, Reject
+from whisper_ray.data.index import Reject
 from whisper_ray.errors import UserError, WhisperRayError, counted
-from whisper_ray.locations import remove_folder, with_retries
+from whisper_ray.locations import with_retries
 from whisper_ray.provenance import provenance
 from whisper_ray.reporting.page import of_run, write_report
+from whisper_ray.storage.run_folder import as_yaml, remove_checkpoint
 from whisper_ray.task import Skip
 from whisper_ray.terminal import Terminal
 from whisper_ray.tracking import without_secrets
 from whisper_ray.training import outcome, publishing
 from whisper_ray.training.checkpoint import Checkpoint, checkpoint_folder
+from whisper_ray.training.corpora import Material
 from whisper_ray.training.events import Event, Saved, Scored, ShardWritten, Skipped, Stepped
-from whisper_ray.training.identity import PASS_SETTINGS, identify
+from whisper_ray.training.identity import PASS_SETTINGS, changes_in, identify
 from whisper_ray.training.job import TrainingJob
 from whisper_ray.training.progress import Progress
 from whisper_ray.training.publishing import Publisher
+from whisper_ray.training.trained_rows import write_trained_rows
 
 _SKIPS_ALWAYS_BORNE = 10  # so that one bad file does not end a small run
 _FLUSH_EVERY_S = 60
 _HURRIED_S = 5.0
-_OF_OTHER_VERBS = {"hardware", "tune", "check", "predict", "export"}
+_NOT_STORED = {"overwrite", "hardware", "tune", "check", "predict", "export"}
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,13 @@ class Recorder:
         self,
         job: TrainingJob,
         plan: dict[str, Any],
-        corpora: dict[str, Index | None],
+        material: Material,
         terminal: Terminal,
         check_lock: Callable[[], None],
         sweep: SweepContext | None = None,
     ) -> None:
-        self._job, self._plan, self._corpora, self._terminal = job, plan, corpora, terminal
+        self._job, self._plan, self._terminal = job, plan, terminal
+        self._material, self._corpora = material, material.corpora
         self._folder, self._check_lock, self._sweep = job.folder, check_lock, sweep
         self._progress = Progress(terminal)
         self._flushed = time.monotonic()
@@ -64,18 +66,20 @@ class Recorder:
     def __enter__(self) -> "Recorder":
         config, folder = self._job.config, self._folder
         run: dict[str, Any] = {
-            "identity": identify(config, self._corpora),
+            "identity": identify(config, self._material),
             "steps": self._job.steps,
         }
         earlier = folder.read_record() or {}
-        is_same = all(earlier.get(key) == value for key, value in run.items())
+        is_same = earlier.get("steps") == run["steps"] and not changes_in(
+            earlier["identity"], run["identity"], self._material
+        )
         self._continues = bool(self._job.resume_from or is_same)
         self._record: dict[str, Any] = {"mlflow_key": uuid.uuid4().hex}
         self._record |= (earlier if self._continues else {}) | run
-        if not self._continues and folder.metrics.exists():
-            folder.metrics.unlink()  # before the record that it would seem to belong to
-        for stale in (folder.result, folder.report, *[folder.baseline] * (not self._continues)):
-            stale.unlink(missing_ok=True)
+        # Before the record that they would seem to belong to.
+        outdated = () if self._continues else (folder.metrics, folder.baseline, folder.predictions)
+        folder.files.remove(*(file.name for file in (folder.result, folder.report, *outdated)))
+        folder.files.remove_leftovers()
         tags = self._sweep.tags if self._sweep else provenance()
         corpora = {f"data.{k}.fingerprint": v.fingerprint for k, v in self._corpora.items() if v}
         self._update_record(
@@ -85,6 +89,7 @@ class Recorder:
             mlflow_parent_key=self._sweep and self._sweep.key,
             mlflow_pending=True,
         )
+        write_trained_rows(folder, self._material.trained_spans())
         self._publisher = Publisher(folder, config, self._record, self._terminal.warn)
         self._record["mlflow_run_id"] = self._publisher.tracker.run_id
         self.begin(self._job)
@@ -102,11 +107,10 @@ class Recorder:
             self._rows = [{"step": 0} | {f"eval_{k}": v for k, v in self._sweep.baseline.items()}]
         self._examples_seen = sum(row.get("examples", 0) for row in self._rows)
         passes = {k: v for k, v in flatten(self._settings()).items() if k in PASS_SETTINGS}
-        self._update_record(start=start, passes=passes)
-        storage.write_text(
-            folder.config, yaml.safe_dump(self._settings(), sort_keys=False, allow_unicode=True)
-        )
-        self._metrics, self._continues = storage.Journal(folder.metrics, self._rows), True
+        self._update_record(start=start, passes=passes, config=self._settings())
+        self._write_config()
+        self._metrics = storage.Journal(folder.files, folder.metrics.name, self._rows)
+        self._continues = True
         for row in self._rows:  # a kill may have come before MLflow had them
             self._publisher.log(row)
         self._rewind_rejects()
@@ -126,8 +130,15 @@ class Recorder:
         self._record |= changes
         self._folder.write_record(self._record)
 
+    def _write_config(self) -> None:
+        files, file = self._folder.files, self._folder.config
+        if files.is_edited(file.name):
+            self._terminal.warn(f"{file} has your edits, and is kept. run.json has the settings.")
+        else:
+            files.write(file.name, as_yaml(self._settings()))
+
     def _settings(self) -> dict[str, Any]:
-        settings = self._job.config.model_dump(exclude_none=True, exclude=_OF_OTHER_VERBS)
+        settings = self._job.config.model_dump(exclude_none=True, exclude=_NOT_STORED)
         # A corpus's defaults, if written out, would override the keys under `data` when read again.
         settings["data"] |= self._job.config.data.model_dump(
             include={"train", "eval", "input"}, exclude_unset=True, exclude_none=True
@@ -145,7 +156,9 @@ class Recorder:
             for split, index in self._corpora.items()
             for reject in (index.rejects if index else [])
         ]
-        self._rejects = storage.Journal(self._folder.rejected, rejects + in_run)
+        self._rejects = storage.Journal(
+            self._folder.files, self._folder.rejected.name, rejects + in_run
+        )
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
@@ -161,6 +174,8 @@ class Recorder:
             if status == "FINISHED" or isinstance(self._folder.path, Path) or self._sweep:
                 self._record |= self._publisher.close(status, self._record, patience)
                 self._flush()
+                self._metrics.close()
+                self._rejects.close()
                 publishing.remember(self._folder, self._record)
             else:  # the storage may be what failed, and would be waited for all over again
                 self._publisher.tracker.close(status, patience)
@@ -209,9 +224,10 @@ class Recorder:
             self._write(step, {prefix + name: value for name, value in scored.metrics.items()})
         if scored.occasion == "interim":
             self._standings = self._standings.with_scores(step, scored.metrics)
-        storage.write_json_lines(self._folder.predictions, scored.predictions)
+        folder, rows = self._folder, storage.json_lines(scored.predictions)
+        folder.files.write(folder.predictions.name, rows)
         if scored.occasion == "baseline":
-            storage.write_json_lines(self._folder.baseline, scored.predictions)
+            folder.files.write(folder.baseline.name, rows)
         self._update_record(predictions_step=step)
         self._flush()
         scores = ", ".join(f"{name} {value:.4g}" for name, value in scored.metrics.items())
@@ -239,7 +255,7 @@ class Recorder:
             return
         parts, folder = self._shards.pop(step), checkpoint_folder(self._folder.checkpoints, step)
         if not all(part.is_finite for part in parts):  # it would push out those that are good
-            remove_folder(folder)
+            remove_checkpoint(folder)
             return
         self._flush()
         shards = sorted((part.shard for part in parts), key=lambda shard: shard.file)
@@ -265,5 +281,6 @@ class Recorder:
         if not self._sweep:
             self._terminal.begin("Writing the report")
             page = partial(of_run, job.config, job.task, self._corpora, self._folder, result)
-            result["report"] = write_report(self._folder.report, page, self._terminal.warn)
-        storage.write_json(self._folder.result, result)
+            with self._folder.files.growing(self._folder.report.name) as file:
+                result["report"] = write_report(file, page, self._terminal.warn)
+        self._folder.files.write(self._folder.result.name, storage.json_document(result))

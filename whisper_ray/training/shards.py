@@ -10,7 +10,13 @@ from torch import Tensor
 
 from whisper_ray.errors import RunError
 from whisper_ray.locations import Location, with_retries, write_whole
-from whisper_ray.training.checkpoint import Checkpoint, Shard, checkpoint_folder
+from whisper_ray.training.checkpoint import (
+    Checkpoint,
+    Shard,
+    checkpoint_folder,
+    claim_checkpoint,
+    shard_name,
+)
 from whisper_ray.training.engine import Engine, Read
 from whisper_ray.training.events import Report, ShardWritten, Spent
 from whisper_ray.training.job import TrainingJob
@@ -48,7 +54,10 @@ class ShardWriter:
         started = time.monotonic()
         self.wait()
         folder = checkpoint_folder(self._job.folder.checkpoints, step)
-        path = folder / f"rank-{rank:05d}-of-{ranks:05d}.safetensors"
+        if self._world.leads:
+            claim_checkpoint(folder, ranks)
+        self._world.barrier()
+        path = folder / shard_name(rank, ranks)
         shapes = {
             name: [size // ranks + (rank < size % ranks)]
             for name, size in engine.state_sizes().items()

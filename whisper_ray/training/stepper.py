@@ -54,5 +54,5 @@ class Stepper:
         if self._non_finite == NON_FINITE_PATIENCE:
             raise Diverged(
                 f"The loss has not been finite since update {step - self._non_finite + 1}.\n"
-                "Lower train.learning_rate, or leave fp16, and start again in a new output."
+                "Lower train.learning_rate, or leave fp16, and start again with overwrite=true."
             )

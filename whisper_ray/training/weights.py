@@ -6,22 +6,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import yaml
-
 from whisper_ray.config import Config, load_config
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import Location, copy_file, local_copy, locate
 from whisper_ray.storage import RunFolder, read_json
+from whisper_ray.storage.export_folder import open_export
 from whisper_ray.tasks import create_task
 from whisper_ray.terminal import Terminal
 from whisper_ray.training.checkpoint import (
     Checkpoint,
     checkpoint_folder,
+    committed_folders,
     latest_checkpoint,
     verified_checkpoint,
 )
-from whisper_ray.training.corpora import Material
+from whisper_ray.training.identity import CONTENT, WEIGHTS, load_material, pinned
 
 
 class Weights(NamedTuple):
@@ -46,6 +46,8 @@ def plain_weights(name: str | None, terminal: Terminal) -> Iterator[Weights]:
         if path != run.path or not _has_gone_on(run, step or 0):
             yield Weights(str(run.model), run, step)
             return
+    if path.is_dir():
+        open_export(path)
     with tempfile.TemporaryDirectory(prefix="whisper-ray-") as scratch:
         merged = RunFolder(Path(scratch))
         if is_checkpoint or (run and path == run.path):
@@ -62,21 +64,12 @@ def plain_weights(name: str | None, terminal: Terminal) -> Iterator[Weights]:
 
 
 def config_of(run: RunFolder) -> Config:
-    settings = yaml.safe_load(run.config.read_bytes())
-    # Stored configs may spell out a corpus's defaults, where the run went by those under `data`.
-    listed = [value for key, value in settings["data"].items() if key in ("train", "eval")]
-    for corpora in (value for value in listed if isinstance(value, list)):
-        if all({"header", "translate"} <= corpus.keys() for corpus in corpora):
-            for key, default in {"header": "auto", "translate": False}.items():
-                if all(corpus[key] == default for corpus in corpora):
-                    corpora[:] = [corpus | {key: None} for corpus in corpora]
-    return load_config(settings)
+    return load_config(run.read_config())
 
 
 def _has_gone_on(run: RunFolder, model_step: int) -> bool:
     """While a finished run is being extended, `model/` is still that of its first end."""
-    saved = (file.parent.name for file in run.checkpoints.glob("*/manifest.json"))
-    newest = max(saved, default="")
+    newest = max((folder.name for folder in committed_folders(run.checkpoints)), default="")
     return not run.is_finished() and newest > checkpoint_folder(run.checkpoints, model_step).name
 
 
@@ -95,9 +88,7 @@ def _checkpoint(path: Location, run: RunFolder | None, terminal: Terminal) -> Ch
         latest_checkpoint(run.checkpoints, terminal.warn) if is_run else verified_checkpoint(path)
     )
     if not found:
-        kept = ", ".join(
-            sorted(file.parent.name for file in run.checkpoints.glob("*/manifest.json"))
-        )
+        kept = ", ".join(sorted(folder.name for folder in committed_folders(run.checkpoints)))
         raise UserError(f"model={path} has no whole checkpoint. The run lists: {kept or 'none'}.")
     return found
 
@@ -107,16 +98,21 @@ def _from_checkpoint(
 ) -> None:
     from whisper_ray.training import export, shards
 
-    config, identity = config_of(run), (run.read_record() or {})["identity"]
+    identity = (run.read_record() or {})["identity"]
+    config = pinned(config_of(run), identity)
     # The finished model knows its language or document ids. Without it, the corpora must tell.
-    finished = load_config(config, {"model": str(run.model)})
-    task = create_task(finished) if run.has_model() else Material.load(config, terminal).task
-    base = ModelFiles.find(str(config.model)) if config.lora.rank else task.model
-    expected = identity.get("the base model's fingerprint")
-    if expected and base.name == config.model and base.fingerprint() != expected:
-        raise UserError(
-            f"{base.name} is no longer the model that {run.path} began from. Restore it."
-        )
+    if run.has_model():
+        task = create_task(load_config(config, {"model": str(run.model)}))
+    else:
+        task = load_material(config, terminal, identity).task
+    base = task.model
+    if config.lora.rank or not run.has_model():
+        base = ModelFiles.find(str(config.model))
+        now = {CONTENT: base.digest, WEIGHTS: base.fingerprint}
+        if any(identity[key] != find() for key, find in now.items() if key in identity):
+            raise UserError(
+                f"{base.name} is no longer the model that {run.path} began from. Restore it."
+            )
     read = shards.reader(checkpoint)
     weights = base.folder_with_weights()
     export.save_model(task.network(), weights, config, lambda n: read(f"weight/{n}"), merged)

@@ -9,12 +9,10 @@ from typing import Any
 
 from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.errors import UserError, counted
-from whisper_ray.locations import remove_folder
 from whisper_ray.metrics import show_score
 from whisper_ray.planner.hardware import Hardware
 from whisper_ray.terminal import Terminal
 from whisper_ray.tracking import tracking_uri
-from whisper_ray.training.identity import stored_identity
 from whisper_ray.tuning.ledger import Ledger, Trial
 from whisper_ray.tuning.ranking import settings_line
 from whisper_ray.tuning.sampler import Sampler
@@ -142,7 +140,7 @@ class Foreman:
         for earlier in self.ledger.trials:
             is_auto = load_config(self.config, earlier.config).speech.crop == "auto"
             if is_auto and (record := self.ledger.folder_of(earlier).read_record()):
-                return {"speech.crop": stored_identity(record)["speech.crop"]}
+                return {"speech.crop": record["identity"]["speech.crop"]}
         return {}
 
     def _rule_out(self, trial: Trial, reason: str) -> None:
@@ -188,10 +186,9 @@ class Foreman:
         for trial in self.ledger.trials:
             if trial.status == "finished" or not (only_finished or trial.status == "running"):
                 folder = self.ledger.folder_of(trial)
-                remove_folder(folder.checkpoints)
+                folder.remove_checkpoints()
                 if trial != winner:
-                    remove_folder(folder.model)
-                    remove_folder(folder.adapter)
+                    folder.remove_model()
 
     def save(self) -> None:
         self._check_lock()

@@ -1,15 +1,13 @@
 """`sweep.json`: every trial's settings and outcome. A sweep resumes from it alone."""
 
 import uuid
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
-from whisper_ray.errors import UserError, require_format
 from whisper_ray.locations import Location
 from whisper_ray.metrics import cost
-from whisper_ray.storage import RunFolder, read_json, write_json
-
-SWEEP_FORMAT = 1
+from whisper_ray.storage import RunFolder
+from whisper_ray.storage.sweep_folder import SweepFolder
 
 Status = Literal["running", "finished", "stopped", "diverged", "failed"]
 MLFLOW_STATUS = {
@@ -55,43 +53,19 @@ class Ledger:
 
     @classmethod
     def open(cls, folder: Location, identity: dict[str, Any]) -> "Ledger":
-        if not (file := folder / "sweep.json").exists():
-            ours = (
-                "run.json",
-                "result.json",
-                "best.yaml",
-                "trials",
-                "curves.png",
-                "ranking.txt",
-                "report.html",
-            )
-            if taken := [name for name in ours if (folder / name).exists()]:
-                raise UserError(
-                    f"output={folder} is not a sweep, and already holds {taken[0]}. "
-                    "Choose another output."
-                )
+        if not (stored := SweepFolder(folder).read_record()):
             return cls(folder, identity)
-        stored = read_json(file)
-        require_format(file, stored.pop("format", None), SWEEP_FORMAT)
-        changes = [
-            f"  {key} was {value}, and is now {identity[key]}"
-            for key, value in stored["identity"].items()
-            if identity.get(key, value) != value
-        ]
-        if changes:
-            raise UserError(
-                "\n".join([f"output={folder} holds a different sweep:", *changes])
-                + "\nRestore those settings, or choose another output."
-            )
-        stored["trials"] = [Trial(**trial) for trial in stored["trials"]]
-        return cls(folder, **stored)
+        trials = [Trial(**_known(Trial, trial)) for trial in stored["trials"]]
+        return cls(
+            **_known(cls, stored) | {"folder": folder, "identity": identity, "trials": trials}
+        )
 
     def write(self) -> None:
         stored = {key: value for key, value in asdict(self).items() if key != "folder"}
-        write_json(self.folder / "sweep.json", {"format": SWEEP_FORMAT, **stored})
+        SweepFolder(self.folder).write_record(stored)
 
     def folder_of(self, trial: Trial) -> RunFolder:
-        return RunFolder(self.folder / "trials" / trial.name)
+        return SweepFolder(self.folder).trial(trial.number)
 
     @property
     def learning(self) -> list[Trial]:
@@ -109,3 +83,8 @@ class Ledger:
 
     def winner(self, metric: str) -> Trial | None:
         return next((trial for trial in self.ranked(metric) if trial.status == "finished"), None)
+
+
+def _known(kind: type, stored: dict[str, Any]) -> dict[str, Any]:
+    """A later release may have added fields."""
+    return {each.name: stored[each.name] for each in fields(kind) if each.name in stored}

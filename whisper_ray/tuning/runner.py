@@ -13,7 +13,7 @@ import ray
 from ray import tune
 
 from whisper_ray.errors import Diverged, Interrupted, WhisperRayError
-from whisper_ray.locations import remove_folder, with_retries
+from whisper_ray.locations import with_retries
 from whisper_ray.metrics import cost
 from whisper_ray.storage import read_json
 from whisper_ray.terminal import Terminal
@@ -91,10 +91,10 @@ class Runner(tune.Trainable):
             lambda reserved: self._desk.note.remote(Reserved(self._name, reserved)),
         )
         terminal, root = _Relay(self._desk, number), job.folder.checkpoints
-        job.folder.path.mkdir(parents=True, exist_ok=True)
+        job.folder.require_free()
         checkpoint = with_retries(lambda: latest_checkpoint(root, terminal.warn), root)
-        job, corpora = replace(job, resume_from=checkpoint), order.draft.material.corpora
-        recorder = Recorder(job, order.draft.plan, corpora, terminal, lambda: None, order.context)
+        job, material = replace(job, resume_from=checkpoint), order.draft.material
+        recorder = Recorder(job, order.draft.plan, material, terminal, lambda: None, order.context)
         self._recorder = recorder.__enter__()
         self._director = TrainingDirector(job, recorder, terminal)
         self._crew.begin(self._director)
@@ -166,7 +166,7 @@ class Runner(tune.Trainable):
             self._recorder = None
             recorder.close(MLFLOW_STATUS[status], {"trial.status": status})
             if status in ("stopped", "diverged"):
-                remove_folder(folder.checkpoints)
+                folder.remove_checkpoints()
         return {"standing": standing, "done": True}
 
     def _is_stopping(self) -> bool:

@@ -5,20 +5,20 @@ from base64 import b64encode
 from functools import partial
 from typing import Any
 
-import yaml
-
 from whisper_ray import storage
 from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.errors import Interrupted, UserError
-from whisper_ray.locations import replace_whole, with_retries
 from whisper_ray.provenance import provenance
 from whisper_ray.reporting.page import of_run, write_report
+from whisper_ray.storage import RunFolder, require_apart
+from whisper_ray.storage.run_folder import as_yaml
+from whisper_ray.storage.sweep_folder import SweepFolder, clear_output
 from whisper_ray.terminal import Terminal
 from whisper_ray.tracking import Address, StoredRun, Tracker, tracking_uri, without_secrets
 from whisper_ray.training import publishing
 from whisper_ray.training.chatter import logged_to
 from whisper_ray.training.cluster import connected
-from whisper_ray.training.identity import identify
+from whisper_ray.training.identity import as_begun, changes_in, commit_of, identify, refusal
 from whisper_ray.training.lasting import lasting_output
 from whisper_ray.training.lock import locked
 from whisper_ray.training.planning import fetch
@@ -40,9 +40,21 @@ def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
         raise UserError("Set output to a folder for the sweep, as in output=runs/sweep.")
     if not config.data.has_eval:
         raise UserError("A sweep compares its trials on held-out data. Set data.eval.")
-    folder, workshop = lasting_output(config, terminal.warn), Workshop(config, terminal)
+    sweep = SweepFolder(folder := lasting_output(config, terminal.warn))
+    run = RunFolder(folder)
+    sweep.require_free(but=run.own_names() if config.overwrite else ())
+    begun = None if config.overwrite else (sweep.read_record() or {}).get("identity")
+    config = as_begun(config, begun)
+    workshop = Workshop(config, terminal, begun)
+    for material in (workshop.material, *workshop.searched_materials().values()):
+        require_apart(material.inputs(), sweep.outputs() + run.outputs() * config.overwrite)
+    identity = _identity(workshop)
+    if begun and (changes := changes_in(begun, identity, workshop.material)):
+        raise refusal(config, "sweep", changes)
     with locked(folder) as check_lock:
-        ledger = Ledger.open(folder, _identity(workshop))
+        if config.overwrite:
+            clear_output(folder)
+        ledger = Ledger.open(folder, identity)
         foreman, tags = Foreman(config, workshop, ledger, terminal, check_lock), provenance()
         foreman.save()
         uri, status = tracking_uri(config, folder), "FAILED"
@@ -68,14 +80,18 @@ def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
             if not parent.close(status, publishing.PATIENCE_S):
                 terminal.warn(publishing.explain_missing(uri))
         result |= {"mlflow_uri": without_secrets(uri), "mlflow_run_id": parent.run_id}
-        storage.write_json(folder / "result.json", result)
+        sweep.files.write("result.json", storage.json_document(result))
         return storage.read_json(folder / "result.json")
 
 
 def _identity(workshop: Workshop) -> dict[str, Any]:
     """Budgets may grow between commands. What the trials are, and how they rank, may not change."""
     settings = flatten(workshop.usual.model_dump())
-    identity = identify(workshop.usual, workshop.material.corpora)
+    identity = identify(workshop.usual, workshop.material)
+    for name, material in workshop.searched_materials().items():
+        model, rows = material.task.model, material.training
+        identity |= commit_of(model)
+        identity[f"the content of {name}"] = [model.digest(), rows.fingerprint, rows.audio_digest]
     identity |= {key: settings[key] for key in _ALSO_FIXED}
     identity |= {"tune.space": workshop.space.describe(), "tune.rank_on": workshop.rung_metric}
     identity["the rungs (tune.reduction)"] = workshop.rungs
@@ -111,7 +127,12 @@ def _run_trials(foreman: Foreman, tags: dict[str, Any], terminal: Terminal) -> N
     fetch(material.task, hardware, terminal)
     terminal.begin("Joining Ray" if hardware.has_ray else "Starting Ray")
     folder, device = foreman.ledger.folder, "cuda" if hardware.card else "cpu"
-    with logged_to(folder / "ray.log"), connected() as cluster, stop_requests() as asked_to_stop:
+    with (
+        SweepFolder(folder).files.growing("ray.log") as log,
+        logged_to(log),
+        connected() as cluster,
+        stop_requests() as asked_to_stop,
+    ):
         require_reach(cluster, device, material.task, material.corpora.values(), folder, terminal)
         terminal.begin("Trials", foreman.budget)
         Tuner(foreman, cluster, share, tags, terminal, asked_to_stop).run()
@@ -145,16 +166,17 @@ def _conclude(foreman: Foreman, parent: Tracker, terminal: Terminal) -> dict[str
     result = verdict.summarise(ledger, workshop, winner)
     best = verdict.best_config(foreman.config, ledger, workshop, result["best_settings"])
     files: dict[str, str | bytes] = {
-        "best.yaml": yaml.safe_dump(best, sort_keys=False, allow_unicode=True),
+        "best.yaml": as_yaml(best),
         "ranking.txt": ranking.table(result) + "\n",
         "curves.png": plot_curves(result),
     }
+    owned = SweepFolder(ledger.folder).files
     for name, content in files.items():
-        data = content.encode() if isinstance(content, str) else content
-        with_retries(partial(replace_whole, ledger.folder / name, data), ledger.folder, "written")
+        owned.write(name, content)
         parent.request(partial(StoredRun.add_file, name=name, content=content))
-    report = ledger.folder / "report.html"
-    result["report"] = write_report(report, partial(_page, foreman, winner, result), terminal.warn)
+    with owned.growing("report.html") as report:
+        page = partial(_page, foreman, winner, result)
+        result["report"] = write_report(report, page, terminal.warn)
     publishing.send_report(parent, report, foreman.config)
     count, found = len(ledger.trials), result["best_settings"] | {"trial": winner.name}
     parent.request(lambda run: run.add_table(f"ranking-{count}.json", ranking.rows(result)))

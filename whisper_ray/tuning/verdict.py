@@ -6,8 +6,9 @@ from typing import Any
 from whisper_ray.config import Config, load_config
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.metrics import cost, show_score
+from whisper_ray.storage.sweep_folder import SWEEP_FORMAT
 from whisper_ray.tracking import tracking_uri, without_secrets
-from whisper_ray.tuning.ledger import SWEEP_FORMAT, Ledger, Trial
+from whisper_ray.tuning.ledger import Ledger, Trial
 from whisper_ray.tuning.space import Interval, Settings
 from whisper_ray.tuning.workshop import Workshop
 
@@ -22,7 +23,7 @@ def require_winner(ledger: Ledger, metric: str) -> Trial:
     worst = next((trial for trial in ledger.trials if trial.reason), ledger.trials[0])
     raise RunError(
         f"No trial finished. Trial {worst.number} {worst.status}: {worst.reason}\n"
-        "Mend that and run the same command, or search lower learning rates in a new output.",
+        "Mend that and run the same command, or search lower rates with overwrite=true.",
         {"trials": [asdict(trial) for trial in ledger.trials]},
     )
 
@@ -45,7 +46,7 @@ def best_config(config: Config, ledger: Ledger, workshop: Workshop, best: Settin
     needs_secret = uri != without_secrets(uri)
     places = {"output": str(ledger.folder / "best"), "mlflow.uri": None if needs_secret else uri}
     found = load_config(workshop.config_of(best), places)
-    return found.model_dump(exclude_unset=True, exclude={"tune", "hardware"})
+    return found.model_dump(exclude_unset=True, exclude={"tune", "hardware", "overwrite"})
 
 
 def summarise(ledger: Ledger, workshop: Workshop, winner: Trial) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from whisper_ray.storage import RunFolder, to_json
 from whisper_ray.terminal import Terminal
 from whisper_ray.training.corpora import Material
 from whisper_ray.training.driver import check_evaluation
+from whisper_ray.training.identity import Identity, load_material
 from whisper_ray.training.job import TrainingJob, count_steps, with_task_defaults
 from whisper_ray.training.planning import plan_for
 from whisper_ray.tuning.rungs import Meetings, examples_after, step_reaching
@@ -35,8 +36,9 @@ class Draft:
 
 
 class Workshop:
-    def __init__(self, config: Config, terminal: Terminal) -> None:
-        self._base, self._terminal = config, terminal
+    def __init__(self, config: Config, terminal: Terminal, begun: Identity | None = None) -> None:
+        """`begun` is the identity of the sweep that this goes on with."""
+        self._base, self._terminal, self._begun = config, terminal, begun
         self._materials: dict[str, Material] = {}
         lists = {k: v[0] for k, v in (config.tune.space or {}).items() if isinstance(v, list)}
         self._first = {key: value for key, value in lists.items() if key.startswith(_READING)}
@@ -58,8 +60,18 @@ class Workshop:
 
     def material_of(self, settings: Settings) -> Material:
         if (key := _key(settings, _READING)) not in self._materials:
-            self._materials[key] = Material.load(load_config(self._base, settings), self._terminal)
+            config = load_config(self._base, settings)
+            self._materials[key] = load_material(config, self._terminal, self._begun)
         return self._materials[key]
+
+    def searched_materials(self) -> dict[str, Material]:
+        """Each model and corpus that a trial may read. A fault in any shows before the first."""
+        return {
+            f"{key}={to_json(value)}": self.material_of(self._first | {key: value})
+            for key, values in self.space.learning.items()
+            if key in ("model", "data.train") and isinstance(values, list)
+            for value in values
+        }
 
     def baseline_key(self, settings: Settings) -> str:
         """Trials with the same key share the base model's scores."""
