@@ -208,6 +208,7 @@ def test_the_audit_finds_each_planted_fault_and_nothing_else(tmp_path):
     ]
     data = {"train": write_rows(tmp_path / "a.jsonl", CLIPS[:26] + planted)}
     data["eval"] = write_rows(tmp_path / "b.jsonl", held)
+    data["drop_overlap"] = []
     report = whisper_ray.check("check.deep=true", data=data, check={"to": tmp_path / "out"})
     found = read_json_lines(Path(report["findings_file"]))
     assert {(row["split"], row["line"], row["kind"]) for row in found} == {
@@ -219,7 +220,7 @@ def test_the_audit_finds_each_planted_fault_and_nothing_else(tmp_path):
         ("train", 31, "unexpected_script"),
         ("train", 32, "silent"),
         ("train", 33, "clipped"),
-        *(("eval", 1, f"shared_{kind}") for kind in ("sound", "text", "speaker")),
+        *(("eval", 1, f"shared_{kind}") for kind in ("audio", "sound", "text", "speaker")),
     }
     (reject,) = read_json_lines(Path(report["rejects_file"]))
     assert (reject["line"], reject["reason"], report["kept"]) == (34, "undecodable", 33)

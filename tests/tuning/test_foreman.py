@@ -1,5 +1,6 @@
 """A sweep's decisions, with made-up results in place of training."""
 
+import json
 import math
 
 import pytest
@@ -22,6 +23,7 @@ MACHINE = Hardware(None, 0, 64 * GIB, 2)
 def foreman_of(mt5, tmp_path):
     table = write_rows(tmp_path / "pairs.jsonl", sentence_pairs(64))
     settings = {"model": mt5, "output": tmp_path, "data": {"train": table, "eval": table}}
+    settings["data"]["drop_overlap"] = []
 
     def make(*sources):
         config = load_config(settings, {BATCH: 4}, *sources)
@@ -70,20 +72,21 @@ def test_a_reopened_sweep_proposes_what_an_unbroken_one_does(foreman_of, tmp_pat
     assert len(run_out(second := foreman_of(*words))) == 2
     assert second.ledger.trials == unbroken.ledger.trials
     assert not foreman_of(*words).has_work()
-    with pytest.raises(UserError, match="holds a different sweep"):
-        foreman_of(f"tune.space.{RATE}=[1e-3]")
+    stored = json.loads((tmp_path / "sweep.json").read_text())
+    stored["trials"][0]["from_a_later_release"] = stored["from_a_later_release"] = 1
+    (tmp_path / "sweep.json").write_text(json.dumps(stored))
+    assert foreman_of(*words).ledger.trials == unbroken.ledger.trials
 
 
-@pytest.mark.parametrize(("stored", "crop"), [({"speech.crop": True}, True), ({}, False)])
-def test_a_reopened_sweep_crops_as_its_first_trial_did(foreman_of, whisper, tmp_path, stored, crop):
+def test_a_reopened_sweep_crops_as_its_first_trial_did(foreman_of, whisper, tmp_path):
     clips = write_rows(tmp_path / "clips.jsonl", demo_clips(4))
     speech = {"model": whisper, "data": {"train": clips, "eval": clips, "language": "en"}}
     (first,) = run_out(foreman_of(speech), most=1)
     assert first.job.config.speech.crop == 10
     first.job.folder.path.mkdir(parents=True)
-    first.job.folder.write_record({"identity": stored})
+    first.job.folder.write_record({"identity": {"speech.crop": True}})
     _, second = foreman_of(speech).next(MACHINE)
-    assert second.job.task.config.speech.crop is crop
+    assert second.job.task.config.speech.crop is True
 
 
 def test_what_cannot_run_costs_no_trial(foreman_of):

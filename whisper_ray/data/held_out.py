@@ -64,7 +64,7 @@ def _split_in_two(index: Index, seed: int) -> tuple[Index, Index]:
             trained, _ = overlap.shared_rows(training, held_out)
             if not trained.all():
                 note = (
-                    f"data.eval is the same rows as data.train, so {len(held_out):,} of them are "
+                    f"data.eval is the same rows as data.train, so a part ({len(held_out):,}) is "
                     "held out for it. To choose how many, set data.eval_share in its place."
                 )
                 held_out = replace(held_out, notes=[note, *held_out.notes])

@@ -30,6 +30,7 @@ class Material:
     held_out: Index | None
     by_path: bool = False
     """See `load_splits`."""
+    warnings: Sequence[str] = ()
 
     @classmethod
     def load(cls, config: Config, terminal: Terminal, by_path: bool = False) -> "Material":
@@ -40,9 +41,10 @@ class Material:
             earlier = [] if by_path else [run_of(task.model)]
             held_out = _untrained(held_out, earlier, config, terminal)
             _accept(held_out, "eval", config, terminal)
-        for warning in overlap(training, held_out):
+        may_overlap = by_path or config.data.drop_overlap == []
+        for warning in (warnings := _overlap(training, held_out) if may_overlap else []):
             terminal.warn(warning)
-        return cls(task, training, held_out, by_path)
+        return cls(task, training, held_out, by_path, warnings)
 
     @property
     def corpora(self) -> dict[str, Index | None]:
@@ -130,7 +132,7 @@ def _accept(index: Index, split: Split, config: Config, terminal: Terminal) -> N
             terminal.warn(f"data.{split}: {finding.describe(index)['message']}")
 
 
-def overlap(train: Index | None, eval: Index | None) -> list[str]:
+def _overlap(train: Index | None, eval: Index | None) -> list[str]:
     """A warning if evaluation rows are also training rows."""
     if not train or not eval or not (count := int(shared_rows(train, eval)[1].sum())):
         return []

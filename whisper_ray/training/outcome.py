@@ -6,7 +6,7 @@ from whisper_ray.config import Config
 from whisper_ray.data.index import Index
 from whisper_ray.metrics import is_worse
 from whisper_ray.storage import RUN_FORMAT
-from whisper_ray.training.corpora import overlap
+from whisper_ray.training.corpora import Material
 from whisper_ray.training.job import TrainingJob
 from whisper_ray.training.progress import Progress
 from whisper_ray.training.standings import Standings
@@ -55,7 +55,7 @@ def bottleneck(updates: Rows) -> dict[str, Any]:
 
 def summarise(
     job: TrainingJob,
-    corpora: dict[str, Index | None],
+    material: Material,
     rows: Rows,
     progress: Progress,
     model_step: int,
@@ -65,7 +65,7 @@ def summarise(
     examples, spent = sum(row["examples"] for row in updates), progress.seconds
     scored, metric = progress.last_scored, job.standings.metric
     baseline, final = scores_at(rows, 0), scored.metrics if scored else None
-    warnings = [*(scored.remarks if scored else []), *overlap(**corpora)]
+    warnings = [*(scored.remarks if scored else []), *material.warnings]
     before, after = (baseline or {}).get(metric), (final or {}).get(metric)
     if before is not None and after is not None and is_worse(metric, after, than=before):
         warnings.append(
@@ -88,7 +88,7 @@ def summarise(
         "examples_seen": examples,
         "examples_per_second": examples / sum(row["seconds"] for row in updates),
         **bottleneck(updates),
-        "rejected": sum(len(index.rejects) for index in corpora.values() if index),
+        "rejected": sum(len(index.rejects) for index in material.corpora.values() if index),
         "baseline": baseline,
         "final": final,
         "warnings": warnings,

@@ -268,7 +268,7 @@ class Recorder:
         """Writes `result.json`. Its `seconds` are this command's; the rest is the whole run's."""
         job, step = replace(self._job, standings=self._standings), self._record["model_step"]
         result = outcome.summarise(
-            job, self._corpora, self._rows, self._progress, step, total_seconds
+            job, self._material, self._rows, self._progress, step, total_seconds
         )
         result |= {
             "plan": self._plan,
