@@ -9,9 +9,10 @@ import json
 import time
 from collections.abc import Callable, Container, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 from whisper_ray.errors import require_format
-from whisper_ray.locations import CHUNK_BYTES, Location, size_of
+from whisper_ray.locations import CHUNK_BYTES, Location, size_of, with_retries
 from whisper_ray.storage import json_document
 from whisper_ray.storage.run_folder import (
     MANIFEST,
@@ -93,6 +94,11 @@ def latest_checkpoint(
             return checkpoint
         warn(f"{folder} is damaged, and is passed over.")
     return None
+
+
+def checkpoint_to_resume(root: Location, warn: Callable[[str], None]) -> Checkpoint | None:
+    """On a bucket only the workers read it, and they check it as they do."""
+    return with_retries(lambda: latest_checkpoint(root, warn, isinstance(root, Path)), root)
 
 
 def committed_checkpoint(folder: Location) -> Checkpoint | None:

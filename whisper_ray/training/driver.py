@@ -8,13 +8,12 @@ from typing import Any
 from whisper_ray.config import Config
 from whisper_ray.data.index import Index
 from whisper_ray.errors import Interrupted, UserError, counted, did_you_mean
-from whisper_ray.locations import with_retries
 from whisper_ray.planner import wording
 from whisper_ray.storage import RunFolder, read_json, read_json_lines, require_apart
 from whisper_ray.storage.sweep_folder import SweepFolder, clear_output
 from whisper_ray.task import Task
 from whisper_ray.terminal import Terminal
-from whisper_ray.training.checkpoint import Checkpoint, committed_folders, latest_checkpoint
+from whisper_ray.training.checkpoint import Checkpoint, checkpoint_to_resume, committed_folders
 from whisper_ray.training.directors import TrainingDirector
 from whisper_ray.training.identity import as_begun, as_continued, earlier_passes, load_material
 from whisper_ray.training.job import (
@@ -140,8 +139,7 @@ def _finished(
 
 def _find_checkpoint(folder: RunFolder, terminal: Terminal) -> Checkpoint | None:
     terminal.begin("Verifying the newest checkpoint")
-    root = folder.checkpoints
-    checkpoint = with_retries(lambda: latest_checkpoint(root, terminal.warn), root)
+    checkpoint = checkpoint_to_resume(folder.checkpoints, terminal.warn)
     if not checkpoint and folder.is_finished():
         raise UserError(
             f"output={folder.path} is finished, and has no whole checkpoint to extend it from.\n"

@@ -1,26 +1,24 @@
-"""A rank's side of a checkpoint: writes its shard behind the loop, and reads all shards back."""
+"""A rank's side of a checkpoint: it writes its shard behind the loop."""
 
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from whisper_ray.errors import RunError
 from whisper_ray.locations import Location, with_retries, write_whole
 from whisper_ray.training.checkpoint import (
-    Checkpoint,
     Shard,
     checkpoint_folder,
     claim_checkpoint,
     shard_name,
 )
-from whisper_ray.training.engine import Engine, Read
+from whisper_ray.training.engine import Engine
 from whisper_ray.training.events import Report, ShardWritten, Spent
 from whisper_ray.training.job import TrainingJob
-from whisper_ray.training.tensorfile import TensorFile, write_tensors
+from whisper_ray.training.tensorfile import write_tensors
 from whisper_ray.training.world import World
 
 
@@ -115,8 +113,3 @@ def _noting_finite(tensors: Iterable[Tensor], notes: list[bool]) -> Iterator[Ten
         # NumPy's sum, because torch's would take the cores that training is using.
         notes.append(bool(abs(on_host.numpy().sum(dtype="f8")) < float("inf")))
         yield on_host
-
-
-def reader(checkpoint: Checkpoint) -> Read:
-    files = [TensorFile(checkpoint.folder / shard.file) for shard in checkpoint.shards]
-    return lambda name: torch.cat([file.read(name) for file in files])

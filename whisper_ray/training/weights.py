@@ -17,8 +17,8 @@ from whisper_ray.terminal import Terminal
 from whisper_ray.training.checkpoint import (
     Checkpoint,
     checkpoint_folder,
+    checkpoint_to_resume,
     committed_folders,
-    latest_checkpoint,
     verified_checkpoint,
 )
 from whisper_ray.training.identity import CONTENT, WEIGHTS, load_material, pinned
@@ -83,10 +83,10 @@ def _run_at(path: Location) -> RunFolder | None:
 def _checkpoint(path: Location, run: RunFolder | None, terminal: Terminal) -> Checkpoint:
     if not run:
         raise UserError(f"model={path} is a checkpoint outside its run's folder. Put it back.")
-    is_run = path == run.path
-    found = (
-        latest_checkpoint(run.checkpoints, terminal.warn) if is_run else verified_checkpoint(path)
-    )
+    if path == run.path:
+        found = checkpoint_to_resume(run.checkpoints, terminal.warn)
+    else:
+        found = verified_checkpoint(path, read_shards=False)  # they are checked as they are read
     if not found:
         kept = ", ".join(sorted(folder.name for folder in committed_folders(run.checkpoints)))
         raise UserError(f"model={path} has no whole checkpoint. The run lists: {kept or 'none'}.")
@@ -96,7 +96,7 @@ def _checkpoint(path: Location, run: RunFolder | None, terminal: Terminal) -> Ch
 def _from_checkpoint(
     run: RunFolder, checkpoint: Checkpoint, merged: RunFolder, terminal: Terminal
 ) -> None:
-    from whisper_ray.training import export, shards
+    from whisper_ray.training import export, restoring
 
     identity = (run.read_record() or {})["identity"]
     config = pinned(config_of(run), identity)
@@ -113,9 +113,8 @@ def _from_checkpoint(
             raise UserError(
                 f"{base.name} is no longer the model that {run.path} began from. Restore it."
             )
-    read = shards.reader(checkpoint)
-    weights = base.folder_with_weights()
-    export.save_model(task.network(), weights, config, lambda n: read(f"weight/{n}"), merged)
+    with restoring.weights_in(checkpoint) as read:
+        export.save_model(task.network(), base.folder_with_weights(), config, read, merged)
 
 
 def _adapter(name: str, path: Location) -> Location | None:

@@ -13,12 +13,11 @@ import ray
 from ray import tune
 
 from whisper_ray.errors import Diverged, Interrupted, WhisperRayError
-from whisper_ray.locations import with_retries
 from whisper_ray.metrics import cost
 from whisper_ray.storage import read_json
 from whisper_ray.terminal import Terminal
 from whisper_ray.training import outcome
-from whisper_ray.training.checkpoint import latest_checkpoint
+from whisper_ray.training.checkpoint import checkpoint_to_resume
 from whisper_ray.training.cluster import Cluster
 from whisper_ray.training.crew import Crew
 from whisper_ray.training.directors import TrainingDirector
@@ -92,7 +91,7 @@ class Runner(tune.Trainable):
         )
         terminal, root = _Relay(self._desk, number), job.folder.checkpoints
         job.folder.require_free()
-        checkpoint = with_retries(lambda: latest_checkpoint(root, terminal.warn), root)
+        checkpoint = checkpoint_to_resume(root, terminal.warn)
         job, material = replace(job, resume_from=checkpoint), order.draft.material
         recorder = Recorder(job, order.draft.plan, material, terminal, lambda: None, order.context)
         self._recorder = recorder.__enter__()

@@ -21,7 +21,7 @@ from whisper_ray.training.cluster import connected
 from whisper_ray.training.identity import as_begun, changes_in, commit_of, identify, refusal
 from whisper_ray.training.lasting import lasting_output
 from whisper_ray.training.lock import locked
-from whisper_ray.training.planning import fetch
+from whisper_ray.training.planning import fetch, require_disk
 from whisper_ray.training.reach import require_reach
 from whisper_ray.training.signals import stop_requests
 from whisper_ray.training.survey import survey
@@ -114,7 +114,8 @@ def _run_trials(foreman: Foreman, tags: dict[str, Any], terminal: Terminal) -> N
     terminal.begin("Planning")
     config, material, parallel = foreman.config, workshop.material, foreman.config.tune.parallel
     hardware = survey(config, terminal.say, trials=1 if parallel == "auto" else parallel)
-    share = workshop.share(hardware, foreman.budget)
+    share, folder = workshop.share(hardware, foreman.budget), foreman.ledger.folder
+    require_disk(*workshop.disk_gib(share[1], share[0]), folder, terminal.warn, "sweep")
     terminal.say(
         f"Up to {foreman.budget} trials, {share[0]} at a time, ranked by {workshop.metric}. "
         + (
@@ -126,7 +127,7 @@ def _run_trials(foreman: Foreman, tags: dict[str, Any], terminal: Terminal) -> N
     )
     fetch(material.task, hardware, terminal)
     terminal.begin("Joining Ray" if hardware.has_ray else "Starting Ray")
-    folder, device = foreman.ledger.folder, "cuda" if hardware.card else "cpu"
+    device = "cuda" if hardware.card else "cpu"
     with (
         SweepFolder(folder).files.growing("ray.log") as log,
         logged_to(log),

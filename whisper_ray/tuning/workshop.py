@@ -1,7 +1,9 @@
 """Turns a trial's settings into a planned job. Corpora are indexed once for all trials."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 from whisper_ray.config import Config, flatten, load_config
@@ -21,6 +23,7 @@ from whisper_ray.tuning.space import BATCH_SIZE, Settings, Space
 
 _READING = ("model", "data.", "text.")  # settings under which a corpus reads differently
 _SCORING = (*_READING, "eval.", "retrieval.", "train.precision")
+_SIZING = ("model", "lora.rank", "train.freeze_encoder")
 _CPUS_A_WORKER = 4
 
 
@@ -127,6 +130,24 @@ class Workshop:
         pauses = tuple(step for step in config.eval.at or () if step < job.steps)
         job = replace(job, pauses=pauses, has_room_to_spare=plan.has_room_to_spare)
         return Draft(job, report, material)
+
+    def disk_gib(self, hardware: Hardware, slots: int) -> tuple[float, float]:
+        """The most that the sweep can hold at once, and the least that lets it finish."""
+        sizes = {
+            k: d for k, d in self.space.learning.items() if k in _SIZING and isinstance(d, list)
+        }
+        needs = [(0.0, 0.0)]
+        for values in product(*sizes.values()):
+            settings = self._first | dict(zip(sizes, values, strict=True))
+            material = self.material_of(settings)
+            config = load_config(self.config_of(settings), {"checkpoint.keep": 1})
+            with suppress(UserError):  # its trials will be ruled out
+                plan = plan_for(with_task_defaults(config, material.task), material, hardware)
+                parts = (report := plan.report(None))["disk_parts_gib"]
+                # Beside the running trials, there is the best model so far.
+                least = slots * (2 * parts["checkpoint"] + parts["model"]) + parts["model"]
+                needs.append((max(least, slots * report["disk_gib"] + parts["model"]), least))
+        return max(needs)
 
     def share(self, hardware: Hardware, most: int) -> tuple[int, Hardware]:
         """How many trials run at once, and the part of the hardware that each may plan for."""
