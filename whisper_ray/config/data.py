@@ -23,9 +23,17 @@ class Reading(Section):
     audio_column: str | None = None
     """The column of audio paths, by name or by number from 1. Unset: inferred."""
     text_column: str | None = None
-    """The column of transcripts."""
+    """The column of transcripts, or the tiers of a TextGrid."""
+    start_column: str | None = None
+    """The column of the times at which segments start. Unset: inferred."""
+    end_column: str | None = None
+    """The column of the times at which they end."""
+    units_per_second: PositiveFloat | None = None
+    """For times that do not name their unit: 1000 for ms, or a rate of samples or frames."""
+    whole_files: bool = False
+    """Each row of a table is its whole audio file, whatever columns look like times."""
     source_column: str | None = None
-    """The column that a text model reads."""
+    """The column that a text model reads; of line-aligned files, the language."""
     target_column: str | None = None
     """The column that a text model writes."""
     header: bool | Auto = "auto"

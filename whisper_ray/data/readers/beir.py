@@ -1,10 +1,10 @@
 """BEIR folders: `corpus.jsonl`, `queries.jsonl` and `qrels/<split>.tsv`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from whisper_ray.config import DataConfig
-from whisper_ray.data.index import Reject
+from whisper_ray.data.index import Note, Reject
 from whisper_ray.data.readers.split_words import split_names
 from whisper_ray.data.readers.table import Column, find_table, read_table
 from whisper_ray.locations import Location
@@ -54,8 +54,14 @@ def read_beir(path: Location, split: Split, data: DataConfig) -> Iterator[Exampl
     yield from pairs if split == "train" else _by_query(pairs)
 
 
+def _rows(
+    table: Location, columns: Sequence[Column], data: DataConfig
+) -> Iterator[Example | Reject]:
+    return (row for row in read_table(table, columns, data) if not isinstance(row, Note))
+
+
 def _texts(table: Location, data: DataConfig) -> Iterator[Example | Reject]:
-    for record in read_table(table, _TEXTS, data):
+    for record in _rows(table, _TEXTS, data):
         if isinstance(record, Reject):
             yield record._replace(file=str(table))
         elif record["id"] and (text := f"{record['title']} {record['text']}".strip()):
@@ -68,7 +74,7 @@ def _relevant_pairs(
     qrels: Location, queries: Location, documents: set[str], data: DataConfig
 ) -> Iterator[Example | Reject]:
     texts = {q["id"]: q["source"] for q in _texts(queries, data) if not isinstance(q, Reject)}
-    for record in read_table(qrels, _QRELS, data):
+    for record in _rows(qrels, _QRELS, data):
         if isinstance(record, Reject):
             yield record._replace(file=str(qrels))
             continue

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from whisper_ray.data.readers.delimited import MOST_COLUMNS, too_wide
+from whisper_ray.data.readers.textfile import LONGEST_LINE
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
 
@@ -59,6 +61,7 @@ def first_cell(path: Location, column: str) -> Any:
     with _opened(path) as file:
         if not getattr(file, "num_row_groups", 0):
             return None
+        _refuse_huge_groups(path, file)
         cells = file.read_row_group(0, [column]).flatten()[column]
         return cells[0].as_py() if len(cells) else None
 
@@ -70,7 +73,26 @@ def rows(path: Location) -> Iterator[tuple[int, Any]]:
             batches = file.iter_batches(batch_size=1024)
         else:
             batches = pa.ipc.open_stream(file)
-        yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
+        pieces = (b.slice(at, 1024) for b in batches for at in range(0, b.num_rows, 1024))
+        yield from enumerate((row for piece in pieces for row in as_rows(path, piece)), 1)
+
+
+def as_rows(path: Location, table: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
+    import pyarrow.compute
+
+    for name, column in zip(table.schema.names, table.columns, strict=True):
+        is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+        if (
+            is_text
+            and column.nbytes > LONGEST_LINE
+            and (pyarrow.compute.max(pyarrow.compute.utf8_length(column)).as_py() or 0)
+            > LONGEST_LINE
+        ):
+            raise UserError(
+                f"{path} has a cell of over {LONGEST_LINE:,} characters in its column {name}, "
+                "which is the limit. Split that text, or remove the column."
+            )
+    return list(table.to_pylist())
 
 
 def blocks(path: Location) -> Iterator[Block]:
@@ -105,12 +127,50 @@ def _offset_in_file(path: Location, body: pa.Buffer, end: int, column: Any, row:
 
 
 def _refuse_huge_groups(path: Location, file: Any) -> None:
-    groups = map(file.metadata.row_group, range(file.num_row_groups))
-    if (size := max((group.total_byte_size for group in groups), default=0)) > LARGEST_GROUP_BYTES:
+    if file.metadata.num_columns > MOST_COLUMNS:
+        raise too_wide(str(path))
+    sizes = (_unpacked_bytes(path, file, number) for number in range(file.num_row_groups))
+    if size := next((size for size in sizes if size > LARGEST_GROUP_BYTES), 0):
         raise UserError(
             f"{path} has a row group of {size / 2**30:.1f} GiB, and the limit is "
             f"{LARGEST_GROUP_BYTES // 2**30}. Write it again with a smaller row_group_size."
         )
+
+
+def _unpacked_bytes(path: Location, file: Any, number: int) -> int:
+    """Parquet stores a value that repeats once, so its own figure can be far too low."""
+    import pyarrow.parquet
+
+    group, size = file.metadata.row_group(number), 0
+    for at in range(group.num_columns):
+        chunk, is_text = group.column(at), file.schema.column(at).logical_type.type == "STRING"
+        size += max(stored := chunk.total_uncompressed_size, 4 * chunk.num_values)
+        may_grow = (
+            is_text
+            and chunk.has_dictionary_page
+            and stored * chunk.num_values > LARGEST_GROUP_BYTES
+        )
+        if may_grow and size <= LARGEST_GROUP_BYTES and stored < 2**26:
+            name = chunk.path_in_schema
+            with path.open("rb") as stream:
+                packed = pyarrow.parquet.ParquetFile(
+                    stream, metadata=file.metadata, read_dictionary=[name]
+                )
+                for batch in packed.iter_batches(2**20, [number], [name]):
+                    size += sum(map(_repeated_bytes, batch.columns))
+            size -= stored
+    return size
+
+
+def _repeated_bytes(cells: pa.Array) -> int:
+    import pyarrow.compute
+
+    if pa.types.is_dictionary(cells.type):
+        lengths = pyarrow.compute.binary_length(cells.dictionary).take(cells.indices)
+        return pyarrow.compute.sum(lengths).as_py() or 0
+    if pa.types.is_struct(cells.type):
+        return sum(map(_repeated_bytes, cells.flatten()))
+    return _repeated_bytes(cells.values) if hasattr(cells, "values") else int(cells.nbytes)
 
 
 def contents_of(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -4,14 +4,12 @@ from collections.abc import Iterator
 from itertools import islice
 
 from whisper_ray.config import DataConfig
-from whisper_ray.data.index import Record, Reject
-from whisper_ray.data.readers.clips import as_clips, clip_columns
-from whisper_ray.data.readers.finder import with_audio
+from whisper_ray.data.index import Record
+from whisper_ray.data.readers.clips import found_clips, table_columns
 from whisper_ray.data.readers.table import read_table
 from whisper_ray.data.readers.textfile import read_lines
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
-from whisper_ray.task import Example
 
 
 def is_common_voice(table: Location, data: DataConfig) -> bool:
@@ -34,12 +32,12 @@ def language_folder(folder: Location) -> Location:
 
 def read_common_voice(table: Location, data: DataConfig) -> Iterator[Record]:
     # Some releases quote as CSV does, and others not at all; none quotes a mere comma.
-    records = map(_with_suffix, read_table(table, clip_columns(data), data, by_spreadsheet=False))
-    return with_audio(as_clips(table, records), [table.parent / "clips", table.parent], data)
+    records = map(_with_suffix, read_table(table, table_columns(data), data, by_spreadsheet=False))
+    return found_clips(table, records, [table.parent / "clips", table.parent], data)
 
 
-def _with_suffix(record: Example | Reject) -> Example | Reject:
+def _with_suffix(record: Record) -> Record:
     """The first release names its clips without `.mp3`."""
-    if isinstance(record, Reject) or not record["id"] or "." in record["id"]:
+    if not isinstance(record, dict) or not record["id"] or "." in record["id"]:
         return record
     return record | {"id": record["id"] + ".mp3"}

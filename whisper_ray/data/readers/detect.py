@@ -1,22 +1,26 @@
 """Tells which task a corpus is for, from its layout and its first rows."""
 
 import re
+from contextlib import suppress
 
-from whisper_ray import audio
 from whisper_ray.config import DataConfig
 from whisper_ray.data.readers import (
+    aligned,
     columnar,
     custom,
     kaldi,
     lhotse,
     librispeech,
     sidecars,
+    stm,
     webdataset,
 )
 from whisper_ray.data.readers.beir import beir_folder
 from whisper_ray.data.readers.clips import starts_with_a_clip
-from whisper_ray.data.readers.files import tables_of
-from whisper_ray.data.readers.folders import suffix_of, walk
+from whisper_ray.data.readers.files import tables_among, tables_of
+from whisper_ray.data.readers.folders import is_pattern, suffix_of, walk
+from whisper_ray.data.readers.objects import is_one_object
+from whisper_ray.data.readers.speech import files_in
 from whisper_ray.data.readers.table import TABLE_SUFFIXES
 from whisper_ray.data.readers.textfile import first_text
 from whisper_ray.errors import UserError
@@ -33,7 +37,12 @@ def detect_task(path: Location, data: DataConfig) -> str:
         return "speech"
     if path.is_dir() and (path / "clips").is_dir():
         return "speech"
-    if not (table := _a_table(path, data)) or _is_a_speech_format(table):
+    table = _a_table(path, data)
+    if table and _is_a_speech_format(table):
+        return "speech"
+    if (not table or not tables_among([table.name])) and _is_aligned(path, data):
+        return "text"
+    if not table:
         return "speech"
     if columnar.is_columnar(table):
         start = "\t".join(columnar.schema_of(table).names)
@@ -42,7 +51,7 @@ def detect_task(path: Location, data: DataConfig) -> str:
     else:
         start = first_text(table, data.encoding)
         start = "".join(start.splitlines(keepends=True)[: 40 if start.startswith("[") else 8])
-    names = set(re.findall(r'(?:^|[\t,;|{])\s*"?(\w+)"?\s*(?=$|[\t,;|:])', start.lower(), re.M))
+    names = set(re.findall(r'(?:^|[\t,;|{]) *+"?(\w++)"? *+(?=$|[\t,;|:])', start.lower(), re.M))
     if "text_id" in names and not data.target_column and not names & {"target", "summary"}:
         return "retrieval"
     if _AUDIO.search(start) or (names & _OF_SPEECH and not {"source", "target"} <= names):
@@ -51,19 +60,35 @@ def detect_task(path: Location, data: DataConfig) -> str:
 
 
 def _a_table(path: Location, data: DataConfig) -> Location | None:
-    try:
+    """Or another file of the corpus that shows what it is."""
+    with suppress(UserError):
         return next(iter(tables_of(path, "train", data)[0]), None)
-    except UserError:
-        names = [entry.name for entry in walk(path, depth=0)] if path.is_dir() else []
-        if any(suffix_of(name) in (*audio.SUFFIXES, ".scp") for name in names):
-            return None
-        return next((path / name for name in names if suffix_of(name) in TABLE_SUFFIXES), None)
+    if not path.is_dir():
+        return None
+    names = [entry.name for entry in walk(path, depth=0)]
+    if recordings := sidecars.recordings_among(names):
+        return path / recordings[0]
+    if any(suffix_of(name) == ".scp" for name in names):
+        return None
+    with suppress(UserError):
+        return files_in(path, "train", data)[0][0]
+    tables = (name for name in names if not is_one_object(path / name, data))
+    return next((path / name for name in tables if suffix_of(name) in TABLE_SUFFIXES), None)
+
+
+def _is_aligned(path: Location, data: DataConfig) -> bool:
+    if is_pattern(path):
+        return False
+    if not path.is_dir():
+        return bool(aligned.sides_of(path, "train", data)[0])
+    names = [entry.name for entry in walk(path)]
+    return not sidecars.recordings_among(names) and bool(aligned.groups_in(path, data))
 
 
 def _is_a_speech_format(file: Location) -> bool:
     return (
         kaldi.is_kaldi(file)
         or sidecars.is_recording_or_subtitles(file)
-        or bool(librispeech.find([file.name]))
+        or bool(librispeech.find([file.name]) or stm.find([file.name]))
         or webdataset.is_tar(file)
     )

@@ -6,6 +6,7 @@ from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Note, Record, Reject
 from whisper_ray.data.readers import shards
 from whisper_ray.data.readers.folders import is_pattern, matching, walk
+from whisper_ray.data.readers.objects import is_one_object
 from whisper_ray.data.readers.split_words import of_split, split_names
 from whisper_ray.data.readers.table import TABLE_SUFFIXES, find_table, named_table
 from whisper_ray.errors import UserError
@@ -13,12 +14,33 @@ from whisper_ray.locations import Location
 from whisper_ray.task import Split
 
 _NO_ROWS = ("state.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
+_KINDS_OF_TABLE = ("metadata", "meta", "manifest", "filelist", "list", "data", "split", "set")
+_MOST_OPENED = 20
 
 
 def tables_among(names: list[str]) -> list[str]:
     suffixes = tuple(suffix for suffix in TABLE_SUFFIXES if suffix != ".txt")  # as LICENSE.txt is
     tables = (name for name in names if name.lower().removesuffix(".gz").endswith(suffixes))
     return [name for name in tables if not name.endswith(_NO_ROWS)]
+
+
+def without_settings(folder: Location, names: list[str], data: DataConfig) -> list[str]:
+    """Less a `config.json` and its kind, which matter only where there is a choice of tables."""
+    if not 1 < len(tables := tables_among(names)) <= _MOST_OPENED:
+        return names
+    return [name for name in tables if not is_one_object(folder / name, data)]
+
+
+def table_of_split(folder: Location, split: Split, data: DataConfig) -> Location | None:
+    """One such as `metadata_val.csv` or `train_list.txt`, but not `train_log.csv`."""
+    stems = (
+        stem
+        for word in split_names(split, data)
+        for kind in _KINDS_OF_TABLE
+        for mark in "_-."
+        for stem in (f"{kind}{mark}{word}", f"{word}{mark}{kind}")
+    )
+    return named_table(folder, list(stems))
 
 
 def tables_of(path: Location, split: Split, data: DataConfig) -> tuple[list[Location], list[Note]]:
@@ -34,7 +56,7 @@ def tables_of(path: Location, split: Split, data: DataConfig) -> tuple[list[Loca
     if not found and (is_split or data.config):
         found = tables_among(names)
     if not found:
-        return [find_table(path, split_names(split, data))], []
+        return [table_of_split(path, split, data) or find_table(path, split_names(split, data))], []
     chosen, notes = (found, []) if is_split else of_split(path, found, split, data)
     return [path / name for name in chosen], notes
 

@@ -11,12 +11,14 @@ from functools import cached_property
 from whisper_ray import audio
 from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Note, Record, Reject
-from whisper_ray.data.readers.folders import suffix_of, walk
+from whisper_ray.data.readers.folders import DEEPEST, suffix_of, walk
+from whisper_ray.data.readers.spelling import Spellings, composed
 from whisper_ray.locations import Location, RemotePath, locate
 from whisper_ray.task import Example
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _SEARCH_DEPTH = 4
+_LONGEST_PATH = 4096
 
 
 def with_audio(
@@ -35,6 +37,7 @@ class Finder:
     def __init__(self, folders: list[str]) -> None:
         self._folders = list(dict.fromkeys(folders))
         self._listed: dict[tuple[str, int], dict[str, list[str]]] = {}
+        self._spellings = Spellings()
         self._has_told = False
         self.moved: tuple[str, str] | None = None
         self._remedy = (
@@ -50,11 +53,19 @@ class Finder:
         )
         if not name:
             return Reject(line, "missing", "the row names no audio file", file=file)
+        if len(name) > _LONGEST_PATH or name.count("/") + name.count("\\") > 2 * DEEPEST:
+            detail = f"{name[:60]}... is too long for the path of a file"
+            return Reject(line, "missing", detail, file=file)
         spelt = name.replace("\\", "/")
-        found = self._exactly(name) or self._exactly(spelt) or self._loosely(spelt)
+        found = (
+            self._exactly(name)
+            or self._exactly(spelt)
+            or self._respelt(spelt)
+            or self._loosely(spelt)
+        )
         if len(found) == 1:
             return record | {"audio": found[0]}
-        sought = tuple(_joined(folder, posixpath.dirname(spelt)) for folder in self._folders)
+        sought = tuple(self._stored(folder, posixpath.dirname(spelt)) for folder in self._folders)
         sought += tuple(self._newly_searched() if sought and not found else ())
         if found:
             detail = f"{name} could be {found[0]} or {found[1]}"
@@ -65,17 +76,30 @@ class Finder:
         for folder in folders or self._folders:
             if "://" in (path := _joined(folder, name)):
                 remote = locate(path)  # one listing, in place of a request for each clip
-                if path in self._files_in(str(remote.parent), 0).get(remote.name, ()):
+                if path in self._files_in(str(remote.parent), 0).get(composed(remote.name), ()):
                     return [path]
             # os.path, because pathlib would be most of the time spent on a large corpus.
             elif os.path.isfile(path):  # noqa: PTH113
                 return [path]
         return []
 
+    def _respelt(self, name: str, folders: Sequence[str] = ()) -> list[str]:
+        """Exactly, but for how its accents are encoded."""
+        for folder in () if name.isascii() else folders or self._folders:
+            inside, last = (stored := locate(self._stored(folder, name))).parent, stored.name
+            if found := self._exactly(last, [str(inside)]):
+                return found
+        return []
+
+    def _stored(self, folder: str, name: str) -> str:
+        path = _joined(folder, name)
+        return path if name.isascii() else str(self._spellings.as_stored(locate(path)))
+
     def _loosely(self, name: str) -> list[str]:
         """Without its extension, without its folder, or where another machine kept it."""
         inside, _, last = name.rpartition("/")
-        nearby = [self._files_in(_joined(folder, inside), 0) for folder in self._folders]
+        last = composed(last)
+        nearby = [self._files_in(self._stored(folder, inside), 0) for folder in self._folders]
         if found := next((files[last] for files in nearby if last in files), None):
             return found
         # Where the table has audio beside it, a namesake further down is another clip.
@@ -99,20 +123,23 @@ class Finder:
         """The first such row settles which folder moved where, so no two files can be confused."""
         if self.moved:
             before, now = self.moved
-            return self._exactly(name[len(before) :], [now]) if name.startswith(before) else []
+            return self._in(now, name[len(before) :]) if name.startswith(before) else []
         for slash in re.finditer("/", name):
             for folder in self._folders:
-                if found := self._exactly(name[slash.end() :], [folder]):
+                if found := self._in(folder, name[slash.end() :]):
                     self.moved = name[: slash.end()], folder
                     return found
         return []
+
+    def _in(self, folder: str, name: str) -> list[str]:
+        return self._exactly(name, [folder]) or self._respelt(name, [folder])
 
     def _files_in(self, folder: str, depth: int) -> dict[str, list[str]]:
         """By name, and audio by its stem too."""
         if (folder, depth) not in self._listed:
             files = self._listed[folder, depth] = defaultdict(list)
             for name, _ in walk(locate(folder), depth, insists=False) if "\0" not in folder else []:
-                last, path = posixpath.basename(name), _joined(folder, name)
+                last, path = composed(posixpath.basename(name)), _joined(folder, name)
                 files[last].append(path)
                 if suffix_of(last) in audio.SUFFIXES:
                     files[posixpath.splitext(last)[0]].append(path)

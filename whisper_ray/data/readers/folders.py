@@ -3,15 +3,30 @@
 import os
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 from whisper_ray.errors import UserError
-from whisper_ray.locations import Location, RemotePath, with_retries
+from whisper_ray.locations import Location, RemotePath, stamp_of, with_retries
 
-_OURS = {"run.json", "sweep.json", ".lock"}  # an output kept inside a corpus is no part of it
+DEEPEST = 64  # folders inside one another
+# An output that is kept inside a corpus is no part of it. Each set of names marks one.
+_MARKS = (
+    {".whisper-ray.train.json"},
+    {".whisper-ray.tune.json"},
+    {"run.json", "config.yaml"},
+    {"sweep.json", "trials"},
+)
+# fmt: off
+_WRITTEN = {
+    "model", "adapter", "checkpoints", "trials", "best", "run.json", "sweep.json", "result.json",
+    "config.yaml", "best.yaml", "metrics.jsonl", "predictions.jsonl", "baseline.jsonl",
+    "rejected.jsonl", "report.html", "ranking.txt", "curves.png", "ray.log",
+}
+# fmt: on
 _RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
 
 
@@ -20,18 +35,38 @@ class Entry(NamedTuple):
     stamp: object  # changes when the file does
 
 
-def walk(folder: Location, depth: int = 12, insists: bool = True) -> list[Entry]:
+def walk(folder: Location, depth: int | None = None, insists: bool = True) -> list[Entry]:
     """Every file in order, but for hidden ones, such as the `._a.wav` that a Mac leaves."""
     if isinstance(folder, Path):
         return sorted(_walk_here(str(folder), "", depth, set(), insists))
-    infos = with_retries(lambda: folder.listing(recursive=depth > 0), folder)
-    files = (Entry(i.path[len(folder.key) + 1 :], (i.size, i.mtime_ns)) for i in infos if i.is_file)
-    return sorted(entry for entry in files if "/." not in f"/{entry.name}")
+    infos = with_retries(lambda: folder.listing(recursive=depth != 0), folder)
+    files = [Entry(i.path[len(folder.key) + 1 :], (i.size, i.mtime_ns)) for i in infos if i.is_file]
+    held: dict[str, set[str]] = defaultdict(set)
+    for inside, _, name in (info.path[len(folder.key) + 1 :].rpartition("/") for info in infos):
+        held[inside].add(name)
+    if depth is None and any(entry.name.count("/") > DEEPEST for entry in files):
+        raise _too_deep(folder)
+    ours = tuple(f"{at}/{name}/" for at in held if at for name in _written_among(held[at]))
+    return sorted(
+        e for e in files if "/." not in f"/{e.name}" and not f"{e.name}/".startswith(ours)
+    )
+
+
+def _written_among(names: set[str]) -> set[str]:
+    return names & _WRITTEN if any(mark <= names for mark in _MARKS) else set()
+
+
+def _too_deep(folder: object) -> UserError:
+    return UserError(
+        f"{folder} has folders over {DEEPEST} deep, which is the limit. Give one further down."
+    )
 
 
 def _walk_here(
-    folder: str, prefix: str, depth: int, seen: set[str], insists: bool
+    folder: str, prefix: str, depth: int | None, seen: set[str], insists: bool
 ) -> Iterator[Entry]:
+    if prefix.count("/") > DEEPEST:
+        raise _too_deep(folder.removesuffix(prefix[:-1]))
     if (real := os.path.realpath(folder)) in seen:
         return
     seen.add(real)
@@ -41,16 +76,15 @@ def _walk_here(
         if insists and not folder.endswith("lost+found"):
             raise UserError(f"{folder}: {error.strerror}. Check its permissions.") from None
         return
-    if prefix and any(entry.name in _OURS for entry in entries):
-        return
+    ours = _written_among({entry.name for entry in entries}) if prefix else set()
     for entry in entries:
-        if entry.name.startswith((".", "mlflow.db", "mlartifacts")):
+        if entry.name.startswith((".", "mlflow.db", "mlartifacts")) or entry.name in ours:
             continue
         if entry.is_file():
-            status = entry.stat()
-            yield Entry(prefix + entry.name, (status.st_size, status.st_mtime_ns))
-        elif depth and entry.is_dir():
-            yield from _walk_here(entry.path, f"{prefix}{entry.name}/", depth - 1, seen, insists)
+            yield Entry(prefix + entry.name, stamp_of(entry.stat()))
+        elif depth != 0 and entry.is_dir():
+            inside = f"{prefix}{entry.name}/"
+            yield from _walk_here(entry.path, inside, depth and depth - 1, seen, insists)
 
 
 def suffix_of(name: str) -> str:

@@ -9,7 +9,8 @@ import pyarrow as pa
 from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Record, Reject
 from whisper_ray.data.readers import columnar
-from whisper_ray.data.readers.embedded import Embedded, measured, with_embedded_audio
+from whisper_ray.data.readers.embedded import Embedded, measured
+from whisper_ray.data.readers.whole_clips import read_whole_clips
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location, locate
 
@@ -50,7 +51,7 @@ def _is_on_disk(file: Location, column: str, data: DataConfig) -> bool:
 def read_huggingface(file: Location, data: DataConfig) -> Iterator[Record]:
     column = audio_column(file, data)
     assert column is not None
-    return with_embedded_audio(file, _rows(file, column), data)
+    return read_whole_clips(file, _rows(file, column), data)
 
 
 def _rows(file: Location, column: str) -> Iterator[Embedded]:
@@ -58,7 +59,7 @@ def _rows(file: Location, column: str) -> Iterator[Embedded]:
     for block in columnar.blocks(file):
         contents, paths = columnar.contents_of(block.table[column]), _paths(block.table[column])
         for row, cells in enumerate(
-            block.table.drop_columns(column).to_pylist() or [{}] * len(paths)
+            columnar.as_rows(file, block.table.drop_columns(column)) or [{}] * len(paths)
         ):
             line += 1
             name = paths[row] or f"{file.stem}:{line}"

@@ -3,17 +3,23 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import Any
 
 from whisper_ray.config import DataConfig
-from whisper_ray.data.readers.textfile import first_text, read_lines, read_text
+from whisper_ray.data.readers.textfile import LONGEST_LINE, first_text, read_lines, read_pieces
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
 
-LARGEST_ARRAY = 2**31  # characters; unlike lines, an array is parsed whole
+DEEPEST = 100  # lists and objects inside one another
 # Numbers keep their spelling: an id of 1.50 is not 1.5. NaN is how pandas writes "none".
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+_SPACE = re.compile(r"[ \t\n\r]*")
+
+
+class TooDeep(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"it is nested over {DEEPEST} deep, which is the limit")
 
 
 def is_json(path: Location, data: DataConfig) -> bool:
@@ -21,17 +27,26 @@ def is_json(path: Location, data: DataConfig) -> bool:
     return is_named or bool(re.match(r'{\s*"', first_text(path, data.encoding)))
 
 
+def is_one_object(path: Location, data: DataConfig) -> bool:
+    """As a `config.json` is, where a table has an object on each line."""
+    if not path.name.lower().endswith(".json"):
+        return False
+    first, _, rest = first_text(path, data.encoding).rstrip().partition("\n")
+    is_named = re.search("config|settings|params|info|stats|vocab", path.name.lower())
+    return first.startswith("{") and (not first.rstrip().endswith("}") if rest else bool(is_named))
+
+
 def parse_json(text: str) -> Any:
-    return _DECODER.decode(text)
+    value, end = _value_at(text, len(text) - len(text.lstrip(" \t\n\r")))
+    if text[end:].strip(" \t\n\r"):
+        raise json.JSONDecodeError("Extra data", text, end)
+    return value
 
 
 def json_rows(path: Location, data: DataConfig) -> Iterator[tuple[int, Any]]:
     """JSON Lines; or one array of objects, whose "lines" are then its items."""
     if first_text(path, data.encoding).startswith("["):
-        try:
-            yield from enumerate(parse_json(read_text(path, data.encoding, LARGEST_ARRAY)), 1)
-        except (ValueError, RecursionError) as error:
-            raise UserError(f"{path} is not valid JSON: {error}. Mend it there.") from None
+        yield from _Array(path, data.encoding).items()
         return
     lines = ((n, line) for n, line in enumerate(read_lines(path, data.encoding), 1) if line.strip())
     first = list(islice(lines, 1))
@@ -40,5 +55,95 @@ def json_rows(path: Location, data: DataConfig) -> Iterator[tuple[int, Any]]:
     for number, line in chain(first, lines):
         try:
             yield number, parse_json(line)
-        except (ValueError, RecursionError):
+        except TooDeep as error:
+            raise UserError(f"{path}, line {number}: {error}. Flatten the row.") from None
+        except ValueError:
             yield number, None
+
+
+def _value_at(text: str, start: int) -> tuple[Any, int]:
+    """And where it ends."""
+    try:
+        value, end = _DECODER.raw_decode(text, start)
+    except RecursionError:
+        raise TooDeep from None
+    if (
+        end - start > 2 * DEEPEST
+        and text.count("[", start, end) + text.count("{", start, end) > DEEPEST
+    ):
+        level = [value] * isinstance(value, list | dict)
+        for _ in range(DEEPEST):
+            inside = chain.from_iterable(v.values() if isinstance(v, dict) else v for v in level)
+            level = [v for v in inside if isinstance(v, (list, dict))]
+        if level:
+            raise TooDeep
+    return value, end
+
+
+class _Array:
+    """Parses an item at a time, so that the file may be of any size."""
+
+    def __init__(self, path: Location, encoding: str | None) -> None:
+        self._path, self._pieces = path, read_pieces(path, encoding)
+        self._text, self._at, self._lines_before = "", 0, 0
+
+    def items(self) -> Iterator[tuple[int, Any]]:
+        self._take("[")
+        if not self._take("]"):
+            for number in count(1):
+                yield number, self._item()
+                if self._take("]"):
+                    break
+                if not self._take(","):
+                    raise self._invalid("a comma or ] should come here", self._at)
+        if self._next():
+            raise self._invalid("more follows the array", self._at)
+
+    def _item(self) -> Any:
+        self._next()
+        while True:
+            fault, at = "", self._at
+            try:
+                value, at = _value_at(self._text, self._at)
+            except TooDeep as error:
+                raise UserError(f"{self._line(at)}: {error}. Flatten the row.") from None
+            except json.JSONDecodeError as error:
+                fault, at = error.msg, error.pos
+            # Either may be only where the piece ends: "1.5e3" can be cut to a shorter number.
+            may_be_cut = at > len(self._text) - 16 or fault.startswith("Unterminated")
+            if (len(self._text) if may_be_cut else at) - self._at > LONGEST_LINE + 16:
+                raise UserError(
+                    f"{self._line(self._at)}: an item is over {LONGEST_LINE:,} characters, which "
+                    "is the limit. Make each row an item of the array."
+                )
+            if not (may_be_cut and self._read_on()):
+                break
+        if fault:
+            raise self._invalid(fault, at)
+        self._at = at
+        return value
+
+    def _next(self) -> str:
+        """The first character after any white space. Empty at the end of the file."""
+        while True:
+            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._read_on():
+                return self._text[self._at : self._at + 1]
+
+    def _take(self, mark: str) -> bool:
+        if is_there := self._next() == mark:
+            self._at += 1
+        return is_there
+
+    def _read_on(self) -> bool:
+        if piece := next(self._pieces, ""):
+            self._lines_before += self._text.count("\n", 0, self._at)
+            self._text, self._at = self._text[self._at :] + piece, 0
+        return bool(piece)
+
+    def _line(self, at: int) -> str:
+        line = 1 + self._lines_before + self._text.count("\n", 0, at)
+        return f"{self._path}, line {line}"
+
+    def _invalid(self, fault: str, at: int) -> UserError:
+        return UserError(f"{self._line(at)} is not valid JSON: {fault}. Mend it there.")

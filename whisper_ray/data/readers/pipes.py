@@ -7,6 +7,7 @@ import posixpath
 import re
 import shlex
 
+_LONGEST_COMMAND = 8192  # characters
 _FILE = r"(?P<file>(?!-)[^\0]+)"
 _SOX_FORMAT = r"(?:(?:-[trbe]|--(?:type|rate|bits|encoding))\0?[\w.-]+\0|-c\0?1\0|-[qRD]\0)*"
 _FFMPEG_FORMAT = (
@@ -27,6 +28,8 @@ _DECODERS = {
 def decoded_file(command: str) -> tuple[str, int | None] | None:
     """The file, and the one channel that is taken, from 0. None if the command does more."""
     command = command.strip().removesuffix("|")
+    if len(command) > _LONGEST_COMMAND:
+        return None
     try:
         program, *words = shlex.split(command)
     except ValueError:

@@ -1,16 +1,13 @@
 """Picks a split's files in a Hugging Face dataset's folder, whether on a disk or on the Hub."""
 
 import posixpath
-import re
 from fnmatch import fnmatchcase
 from typing import Any
 
-import yaml
-
 from whisper_ray.config import DataConfig
+from whisper_ray.data.readers.card import read_card
 from whisper_ray.data.readers.folders import suffix_of
 from whisper_ray.data.readers.split_words import split_names
-from whisper_ray.data.readers.textfile import read_text
 from whisper_ray.errors import UserError, did_you_mean
 from whisper_ray.locations import Location
 from whisper_ray.task import Split
@@ -52,10 +49,9 @@ def of_config(
 
 def _configs(folder: Location) -> dict[str, dict[str, Any]]:
     try:
-        card = re.match(r"---\n(.*?)\n---", read_text(folder / "README.md", None), re.DOTALL)
-        listed = yaml.load(card[1], yaml.BaseLoader)["configs"] if card else []
+        listed = read_card(folder / "README.md")["configs"]
         return {c["config_name"]: c | {"default": c.get("default") == "true"} for c in listed}
-    except (UserError, yaml.YAMLError, KeyError, TypeError, RecursionError):
+    except (KeyError, TypeError):
         return {}  # a README of another kind
 
 

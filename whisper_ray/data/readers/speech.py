@@ -14,11 +14,12 @@ from whisper_ray.data.readers import (
     librispeech,
     shards,
     sidecars,
+    stm,
     webdataset,
 )
 from whisper_ray.data.readers.clips import read_clips
 from whisper_ray.data.readers.commonvoice import is_common_voice, language_folder, read_common_voice
-from whisper_ray.data.readers.files import each_file, tables_among
+from whisper_ray.data.readers.files import each_file, table_of_split, tables_among, without_settings
 from whisper_ray.data.readers.folders import is_pattern, matching, walk
 from whisper_ray.data.readers.huggingface import audio_column, read_huggingface
 from whisper_ray.data.readers.split_words import of_split, split_names
@@ -47,11 +48,13 @@ def read_speech(
         files = matching(path)
     elif path.is_dir():
         root = language_folder(path)
-        files, notes = _files_in(root, split, data)
+        files, notes = files_in(root, split, data)
     else:
         files = [path]
     if files and sidecars.is_recording_or_subtitles(files[0]):
         return path, chain(notes, sidecars.read_sidecars(root, files, data))
+    if files and stm.find([files[0].name]):
+        return path, chain(notes, stm.read_stm(files, data))
     return each_file(path, files, notes, lambda file: _read_file(file, data))
 
 
@@ -69,29 +72,32 @@ def _read_file(file: Location, data: DataConfig) -> Iterator[Record]:
     return (read_common_voice if is_common_voice(file, data) else read_clips)(file, data)
 
 
-def _files_in(
-    folder: Location, split: Split, data: DataConfig
-) -> tuple[list[Location], list[Note]]:
+def files_in(folder: Location, split: Split, data: DataConfig) -> tuple[list[Location], list[Note]]:
     stems = (*split_names(split, data), *(() if data.split else _ELSE[split]))
     if not data.config and (table := named_table(folder, stems)):
-        return [table], []
+        is_of_all = split != "input" and table.name.lower().startswith(_ELSE["train"])
+        return [(is_of_all and table_of_split(folder, split, data)) or table], []
     names, is_split = shards.of_config(folder, [entry.name for entry in walk(folder)], split, data)
     on_top = [name for name in names if "/" not in name]
     takes_every_recording = split == "input" and sidecars.recordings_among(on_top)
     for find, among in [
         *((find, on_top) for find in _BY_LAYOUT[:-1]),  # a tar there may be what was unpacked
         *((find, names) for find in (*_BY_LAYOUT[:-1], _manifests, webdataset.find, sidecars.find)),
-        (tables_among, on_top),
+        (tables_among, without_settings(folder, on_top, data)),
+        (stm.find, names),
+        (sidecars.find_any, names),
     ]:
         if takes_every_recording and find in (sidecars.find, tables_among):
             break
+        if split == "input" and find is stm.find:
+            break
         if found := find(among):
-            by_folder = find is sidecars.find
+            by_folder = find in (sidecars.find, sidecars.find_any)
             chosen, notes = (
                 (found, []) if is_split else of_split(folder, found, split, data, by_folder)
             )
             if find is tables_among and len(chosen) > 1 and not is_split:
-                break
+                continue
             return [folder / name for name in chosen], notes
     if split == "input" and (found := sidecars.recordings_among(names)):
         return [folder / name for name in found], []
@@ -108,6 +114,8 @@ def _manifests(names: list[str]) -> list[str]:
     by_folder: dict[tuple[str, str], str] = {}  # metadata.csv and metadata.jsonl say the same
     for name in tables:
         folder, file = posixpath.split(name.lower())
-        if re.search(r"^metadata\.|manifest.*\.json", file):
+        if re.search(
+            r"^metadata([_-](train|dev|val|valid|validation|eval|test))?\.|manifest.*\.json", file
+        ):
             by_folder.setdefault((folder, file.removesuffix(".gz").rpartition(".")[0]), name)
     return list(by_folder.values())

@@ -1,16 +1,23 @@
 """Picks the wanted columns out of a CSV, TSV, JSON Lines, Parquet or Arrow file."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
 from whisper_ray.config import DataConfig
-from whisper_ray.data.index import Reject
+from whisper_ray.data.index import Note, Record, Reject
 from whisper_ray.data.readers import columnar
-from whisper_ray.data.readers.delimited import SNIFFED_LINES, find_delimiter, read_cells
+from whisper_ray.data.readers.delimited import (
+    MOST_COLUMNS,
+    SNIFFED_LINES,
+    find_delimiter,
+    read_cells,
+    too_wide,
+)
+from whisper_ray.data.readers.headers import are_serials, heading, may_be_header, readings
 from whisper_ray.data.readers.objects import is_json, json_rows
 from whisper_ray.data.readers.textfile import is_text
 from whisper_ray.errors import UserError, did_you_mean
@@ -19,6 +26,8 @@ from whisper_ray.task import Example
 
 TABLE_SUFFIXES = (".tsv", ".csv", ".jsonl", ".json", ".parquet", ".txt")
 
+Rows = Iterator[tuple[int, Any]]
+
 
 @dataclass(frozen=True)
 class Column:
@@ -26,17 +35,26 @@ class Column:
     names: tuple[str, ...]  # usual headings, the likeliest first
     key: str | None = None  # the field of `data` that names it; a column with one is required
     is_last: bool = False  # it has no name, and is found only in a table with no header
+    is_prose: bool = False  # so a column of row numbers is not it
+    holds: re.Pattern[str] | None = None  # finds it by its cells, if no heading does
+    gathers: Callable[[str], bool] | None = None
+    """It holds, by name, each cell whose name passes this; without a header, each number."""
 
 
 def read_table(
-    path: Location, columns: Sequence[Column], data: DataConfig, *, by_spreadsheet: bool = True
-) -> Iterator[Example | Reject]:
+    path: Location,
+    columns: Sequence[Column],
+    data: DataConfig,
+    *,
+    by_spreadsheet: bool = True,
+    unfold: Callable[[Rows], Rows] = iter,
+) -> Iterator[Record]:
     """Records of `line` and each column's text, which is empty where the row has none."""
     table = _Table(path, columns, data)
     if columnar.is_columnar(path):
-        return table.from_objects(columnar.rows(path))
+        return table.from_objects(unfold(columnar.rows(path)))
     if is_json(path, data):
-        return table.from_objects(json_rows(path, data))
+        return table.from_objects(unfold(json_rows(path, data)))
     delimiter = find_delimiter(path, data.encoding, table.is_header)
     return table.from_cells(
         read_cells(path, data.encoding, delimiter, by_spreadsheet=by_spreadsheet)
@@ -68,51 +86,68 @@ def find_table(folder: Location, stems: Sequence[str]) -> Location:
     )
 
 
-@lru_cache(maxsize=1024)
-def _heading(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().lower())
-
-
 @dataclass(frozen=True)
 class _Table:
     path: Location
     columns: Sequence[Column]
     data: DataConfig
 
-    def from_objects(self, rows: Iterator[tuple[int, Any]]) -> Iterator[Example | Reject]:
-        start = list(islice(rows, SNIFFED_LINES))
+    def from_objects(self, rows: Rows) -> Iterator[Example | Reject]:
+        flat = ((n, self._flat(n, row) if isinstance(row, dict) else None) for n, row in rows)
+        start = list(islice(flat, SNIFFED_LINES))
         # Any one row may lack a key, so the columns are chosen from several.
-        objects = [_cells(row) for _, row in start if isinstance(row, dict)]
+        objects = [{heading(k): v for k, v in row.items()} for _, row in start if row is not None]
         headings = list(dict.fromkeys(name for cells in objects for name in cells))
         required = {column.role for column in self.columns if column.key}
-        places = self._require(headings) if objects else {}
+        sample = [[cells.get(name) for name in headings] for cells in objects]
+        places = self._require(headings, sample) if objects else {}
         chosen = {role: headings[at] for role, at in places.items() if role in required}
 
         @lru_cache(maxsize=64)
-        def names_among(present: tuple[str, ...]) -> dict[str, str]:
-            return {role: present[at] for role, at in self._locate(list(present)).items()} | chosen
+        def keys_among(keys: tuple[str, ...]) -> tuple[dict[str, str], dict[str, list[str]]]:
+            key_of = {heading(key): key for key in keys}
+            present = list(key_of)
+            names = {role: present[at] for role, at in self._locate(present).items()} | chosen
+            found = {role: key_of[name] for role, name in names.items() if name in key_of}
+            return found, self._gathered([key for key in keys if key not in found.values()])
 
-        for line, row in chain(start, rows):
-            if not isinstance(row, dict):
+        for line, row in chain(start, flat):
+            if row is None:
                 yield Reject(line, "malformed", "this is not a JSON object")
                 continue
-            cells = _cells(row)
-            names = names_among(tuple(cells))
-            yield self._record(line, {role: cells.get(name) for role, name in names.items()})
+            keys, gathered = keys_among(tuple(row))
+            record = self._record(line, {role: row[key] for role, key in keys.items()})
+            for role, names in gathered.items() if isinstance(record, dict) else ():
+                record[role] = {name: row[name] for name in names}
+            yield record
 
-    def from_cells(self, rows: Iterator[tuple[int, list[str]]]) -> Iterator[Example | Reject]:
+    def from_cells(self, rows: Iterator[tuple[int, list[str]]]) -> Iterator[Record]:
         start = list(islice(rows, SNIFFED_LINES))
         if not start:
             return
         header, first_row = self._find_header([cells for _, cells in start])
+        sample = [cells for _, cells in start[first_row:]]
         if header is None:
-            widths = [len(cells) for _, cells in start]
-            width, places = max(widths, key=widths.count), self._by_position()
+            widths = [len(cells) for cells in sample]
+            width, places = max(widths, key=widths.count), self._by_position(sample)
+            numbers = {str(n + 1): n for n, c in enumerate(sample[0]) if c.strip()[:1].isdigit()}
+            spare = {name: at for name, at in numbers.items() if at not in places.values()}
+            gathered = {column.role: list(spare) for column in self.columns if column.gathers}
             places |= {column.role: width - 1 for column in self.columns if column.is_last}
         else:
-            width, places = len(header), self._require([_heading(name) for name in header])
+            width, places = len(header), self._require(list(map(heading, header)), sample)
+            spare = {
+                name.strip(): at for at, name in enumerate(header) if at not in places.values()
+            }
+            gathered = self._gathered(list(spare))
             while not header[width - 1].strip() and width - 1 > max(places.values()):
                 width -= 1  # a delimiter at the end of the header makes no column
+            if self.data.header == "auto" and all(self._number(c) for c in self.columns if c.key):
+                yield Note(
+                    f"{self.path}, line {start[first_row - 1][0]} is taken for a header. "
+                    "If it is a row of data, set data.header=false."
+                )
+        gathered = {role: names for role, names in gathered.items() if names}
         for line, cells in start[: max(first_row - 1, 0)]:
             if sum(bool(cell.strip()) for cell in cells) >= max(width, 2):  # too full for a title
                 detail = f"the row is above line {start[first_row - 1][0]}, the seeming header"
@@ -127,13 +162,17 @@ class _Table:
                     f"the row has {len(cells)} cells, and the table {width} columns",
                     "Put quotes round a text that holds the delimiter.",
                 )
-            else:
-                yield self._record(
-                    line, {role: cells[at] for role, at in places.items() if at < len(cells)}
-                )
+                continue
+            count = len(cells)
+            record = self._record(
+                line, {role: cells[at] for role, at in places.items() if at < count}
+            )
+            for role, names in gathered.items() if isinstance(record, dict) else ():
+                record[role] = {name: cells[spare[name]] for name in names if spare[name] < count}
+            yield record
 
     def is_header(self, cells: list[str]) -> bool:
-        places = self._locate([_heading(cell) for cell in cells], by_number=False)
+        places = self._locate(list(map(heading, cells)), by_number=False)
         required = [column for column in self.columns if column.key]
         named = [column.role in places for column in required if not self._number(column)]
         return bool(named) and all(named)
@@ -145,17 +184,23 @@ class _Table:
         for position, cells in enumerate(rows):
             if self.is_header(cells):
                 return cells, position + 1  # what stands above it is a title
-        first = [cell.strip() for cell in rows[0] if cell.strip()]
-        could_be_names = all(re.fullmatch(r"[^\W\d][\w-]*( [\w-]+)?", cell) for cell in first)
-        named = any(self._stated(c) and not self._number(c) for c in self.columns)
-        if (
-            self.data.header is True
-            or could_be_names
-            or named
-            or len(first) < sum(bool(c.key) for c in self.columns)
-        ):
-            return rows[0], 1
-        return None, 0
+        required = [column for column in self.columns if column.key]
+        known = {name for column in required for name in column.names}
+        filled = (sum(bool(cell.strip()) for cell in cells) for cells in rows)
+        titles = next((at for at, count in enumerate(filled) if count >= len(required)), 0)
+        named = any(self._stated(column) and not self._number(column) for column in required)
+        if named or may_be_header(rows[titles:], known):
+            return rows[titles], titles + 1
+        return (rows[0], 1) if titles or self.data.header is True else (None, 0)
+
+    def _gathered(self, names: list[str]) -> dict[str, list[str]]:
+        found = {c.role: list(filter(c.gathers, names)) for c in self.columns if c.gathers}
+        return {role: its for role, its in found.items() if its}
+
+    def _flat(self, line: int, row: dict[Any, Any]) -> dict[str, Any]:
+        if len(cells := flattened(row)) > MOST_COLUMNS:
+            raise too_wide(f"{self.path}, line {line}")
+        return cells
 
     def _stated(self, column: Column) -> str | None:
         return getattr(self.data, column.key) if column.key else None
@@ -164,7 +209,7 @@ class _Table:
         stated = self._stated(column) or ""
         return int(stated) if stated.isdecimal() else 0
 
-    def _by_position(self) -> dict[str, int]:
+    def _by_position(self, sample: list[list[str]]) -> dict[str, int]:
         required = [column for column in self.columns if column.key]
         for column in required:
             if self._stated(column) and not self._number(column):
@@ -174,22 +219,49 @@ class _Table:
                 )
         taken = {self._number(column) for column in required}
         free = (number for number in range(1, 2 * len(required) + 1) if number not in taken)
-        return {column.role: (self._number(column) or next(free)) - 1 for column in required}
+        places = {column.role: (self._number(column) or next(free)) - 1 for column in required}
+        for column in required:
+            cells = [row[places[column.role]] for row in sample if len(row) > places[column.role]]
+            has_choice = not self._stated(column) and len(sample[0]) > len(required)
+            if column.is_prose and has_choice and are_serials(cells):
+                raise UserError(
+                    f"{self.path} has no header, and its column {places[column.role] + 1} "
+                    f"({cells[0][:40]!r}) does not look like a {column.names[0]}. Give the right "
+                    f"ones by number: {' '.join(f'data.{c.key}=N' for c in required)}."
+                )
+        return places
 
     def _locate(self, headings: list[str], by_number: bool = True) -> dict[str, int]:
         places: dict[str, int] = {}
         for column in sorted(self.columns, key=lambda column: not self._stated(column)):
             stated = self._stated(column)
-            names = (_heading(stated),) if stated else column.names
+            names = (heading(stated),) if stated else column.names
             found = [headings.index(name) for name in names if name in headings]
             if by_number and 0 < self._number(column) <= len(headings):
                 found.append(self._number(column) - 1)
             if free := [at for at in found if at not in places.values()]:
                 places[column.role] = free[0]
+        for column in (c for c in self.columns if c.key and c.role not in places):
+            stated = self._stated(column)
+            free = [at for at in range(len(headings)) if at not in places.values()]
+            for name in (heading(stated),) if stated else column.names:
+                if found := [at for at in free if name in readings(headings[at][:200])]:
+                    places |= {} if found[1:] else {column.role: found[0]}
+                    break
         return places
 
-    def _require(self, headings: list[str]) -> dict[str, int]:
+    def _require(self, headings: list[str], sample: Sequence[list[Any]]) -> dict[str, int]:
         places = self._locate(headings)
+        for column in self.columns:
+            if column.holds and column.role not in places and not self._stated(column):
+                cells = ((at, str(cell)) for row in sample[:5] for at, cell in enumerate(row))
+                found = {at for at, cell in cells if column.holds.search(cell[-200:])}
+                if (
+                    len(found) == 1
+                    and not found & set(places.values())
+                    and max(found) < len(headings)
+                ):
+                    places[column.role] = found.pop()
         for column in self.columns:
             if column.role in places and headings.count(headings[places[column.role]]) > 1:
                 name = headings[places[column.role]]
@@ -201,27 +273,35 @@ class _Table:
         settings = " ".join(f"data.{column.key}=NAME" for column in missing)
         raise UserError(
             f"{self.path} has no column named {wanted}.{did_you_mean(wanted, headings)} "
-            f"Its columns are: {', '.join(heading[:40] for heading in headings[:20])}.\n"
+            f"Its columns are: {', '.join(name[:40] for name in headings[:20])}.\n"
             f"Set {settings}, or data.header=false if that is a row of data."
         )
 
     def _record(self, line: int, cells: dict[str, Any]) -> Example | Reject:
         record: Example = {"line": line}
         for column in self.columns:
-            value = cells.get(column.role)
-            text = "" if value is None else str(value)
+            if (value := cells.get(column.role)) is None:
+                if not column.gathers:
+                    record[column.role] = ""
+                continue
+            if column.holds and isinstance(value, list) and len(value) == 1:
+                value = value[0]
+            text = str(value)
             if column.key and (isinstance(value, list | dict | bytes) or not is_text(text)):
                 return Reject(line, "malformed", f"the {column.names[0]} is not one piece of text")
             record[column.role] = text.strip() if is_text(text) else ""
         return record
 
 
-def _cells(row: dict[str, Any]) -> dict[str, Any]:
-    """By heading, with {"translation": {"en": ...}} as {"translation.en": ...}."""
+def flattened(row: dict[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """{"translation": {"en": ...}} as {"translation.en": ...}."""
     cells: dict[str, Any] = {}
     for name, value in row.items():
         if isinstance(value, dict):
-            cells |= {f"{name}.{inner}": cell for inner, cell in value.items()}
-        else:
-            cells[name] = value
-    return {_heading(str(name)): value for name, value in cells.items()}
+            cells |= flattened(value, f"{prefix}{name}"[:200] + ".")
+            continue
+        cells[f"{prefix}{name}"] = value
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            # No column can be read from a list, but its names show what it is.
+            cells |= {f"{prefix}{name}"[:200] + f".{inner}": value for inner in value[0]}
+    return cells

@@ -29,14 +29,17 @@ _CONTAINERS = {
 _MARK_AND_END_OF_FILE = "\ufeff\x1a"  # left inside files that were joined, and by DOS tools
 _GZIP = b"\x1f\x8b"
 _ALWAYS_BORNE_BYTES = 2**24
+_SUSPECT_EXPANSION = 20
+_PIECE = 2**20
 
 LONGEST_LINE = 2**24  # characters
+LONGEST_ANNOTATION = 2**25  # characters of subtitles or a TextGrid, which are parsed whole
 MOST_EXPANSION = 200  # of a gzip file. Tables reach about 30.
 
 
-def read_lines(path: Location, encoding: str | None) -> Iterator[str]:
+def read_lines(path: Location, encoding: str | None, newline: str | None = None) -> Iterator[str]:
     """Lines with their endings. A code page is never guessed: a wrong one garbles in silence."""
-    with _as_text(path, encoding) as file:
+    with _as_text(path, encoding, newline) as file:
         for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), ""), 1):
             if len(line) > LONGEST_LINE:
                 raise UserError(
@@ -48,14 +51,24 @@ def read_lines(path: Location, encoding: str | None) -> Iterator[str]:
             yield line.lstrip(_MARK_AND_END_OF_FILE)
 
 
-def read_text(path: Location, encoding: str | None, longest: int = LONGEST_LINE) -> str:
+def read_pieces(path: Location, encoding: str | None) -> Iterator[str]:
+    """For a file that is not read by lines."""
     with _as_text(path, encoding) as file:
-        text = "".join(islice(iter(partial(file.read, 2**20), ""), longest // 2**20 + 1))
-        if len(text) > longest:
-            raise UserError(f"{path} is over {longest:,} characters, which is the limit. Split it.")
-        if not is_text(text):
-            raise UserError(_explain(str(path), file.encoding))
-    return text.strip(_MARK_AND_END_OF_FILE)
+        line = 1
+        for piece in iter(partial(file.read, _PIECE), ""):
+            if not is_text(piece):
+                line += next(n for n, text in enumerate(piece.split("\n")) if not is_text(text))
+                raise UserError(_explain(f"{path}, line {line}", file.encoding))
+            piece = piece.lstrip(_MARK_AND_END_OF_FILE) if line == 1 else piece
+            line += piece.count("\n")
+            yield piece.rstrip(_MARK_AND_END_OF_FILE) if len(piece) < _PIECE else piece
+
+
+def read_text(path: Location, encoding: str | None, longest: int = LONGEST_LINE) -> str:
+    text = "".join(islice(read_pieces(path, encoding), longest // _PIECE + 1))
+    if len(text) > longest:
+        raise UserError(f"{path} is over {longest:,} characters, which is the limit. Split it.")
+    return text
 
 
 def first_text(path: Location, encoding: str | None) -> str:
@@ -65,14 +78,16 @@ def first_text(path: Location, encoding: str | None) -> str:
 
 
 @contextmanager
-def _as_text(path: Location, stated: str | None) -> Iterator[io.TextIOWrapper]:
+def _as_text(
+    path: Location, stated: str | None, newline: str | None = None
+) -> Iterator[io.TextIOWrapper]:
     encoding = stated
     try:
         with seekable(path) as stored:
             is_packed = stored.peek(2).startswith(_GZIP)
             file = io.BufferedReader(_Unpacked(path, stored)) if is_packed else stored
             encoding = _detect_encoding(path, file.peek(512), stated)
-            yield io.TextIOWrapper(file, encoding, "surrogateescape")
+            yield io.TextIOWrapper(file, encoding, "surrogateescape", newline)
     except UnicodeError:
         raise UserError(_explain(str(path), encoding)) from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -84,17 +99,26 @@ def _as_text(path: Location, stated: str | None) -> Iterator[io.TextIOWrapper]:
 class _Unpacked(io.RawIOBase):
     def __init__(self, path: Location, stored: BinaryIO) -> None:
         self._path, self._stored, self._file = path, stored, gzip.GzipFile(fileobj=stored)
+        self._is_checked = False
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if self._file.tell() > _ALWAYS_BORNE_BYTES + MOST_EXPANSION * self._stored.tell():
-            raise UserError(
-                f"{self._path} unpacks to over {MOST_EXPANSION} times its size, which is the "
-                "limit. If it is what you meant, unpack it yourself."
-            )
+        if not self._is_checked and self._file.tell() > _SUSPECT_EXPANSION * self._stored.tell():
+            _refuse_a_bomb(self._path)  # which is far quicker than parsing up to the limit
+            self._is_checked = True
         return self._file.readinto(buffer)
+
+
+def _refuse_a_bomb(path: Location) -> None:
+    with seekable(path) as stored, gzip.GzipFile(fileobj=stored) as file:
+        while file.read(_PIECE):
+            if file.tell() > _ALWAYS_BORNE_BYTES + MOST_EXPANSION * stored.tell():
+                raise UserError(
+                    f"{path} unpacks to over {MOST_EXPANSION} times its size, which is the "
+                    "limit. If it is what you meant, unpack it yourself."
+                )
 
 
 def is_text(text: str) -> bool:

@@ -7,11 +7,12 @@ from whisper_ray.data.index import Reject
 from whisper_ray.task import Example
 
 _TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,4}):)?(\d*[.,]?\d+(?:[eE][-+]?\d\d?)?)\.?", re.ASCII)
+_LONGEST_TIME = 64  # characters
 
 
 def seconds(text: object) -> float | None:
     """Of `12.5`, `12,5`, `0:12.5` or `00:00:12,500`. None for anything else."""
-    if not (time := _TIME.fullmatch(str(text).strip())):
+    if len(text := str(text).strip()) > _LONGEST_TIME or not (time := _TIME.fullmatch(text)):
         return None
     total = 3600 * int(time[1] or 0) + 60 * int(time[2] or 0) + float(time[3].replace(",", "."))
     return total if total <= 3600 * LONGEST_HOURS else None

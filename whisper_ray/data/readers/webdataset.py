@@ -4,24 +4,36 @@ Nothing is unpacked. The index holds each clip's byte range, and names are only 
 """
 
 import io
-import re
 import tarfile
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
+from typing import Any, Self
 
 from whisper_ray import audio
 from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Record, Reject
-from whisper_ray.data.readers.embedded import Embedded, measured, with_embedded_audio
+from whisper_ray.data.readers.embedded import Embedded, measured
 from whisper_ray.data.readers.folders import suffix_of
-from whisper_ray.data.readers.objects import parse_json
+from whisper_ray.data.readers.objects import TooDeep, parse_json
 from whisper_ray.data.readers.textfile import LONGEST_LINE
+from whisper_ray.data.readers.whole_clips import read_whole_clips
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location, seekable
 
 LARGEST_CLIP_BYTES = 2**30
+LARGEST_HEADER_BYTES = 2**15  # of a long name, or of pax attributes
 _BLOCK = tarfile.BLOCKSIZE
+_EXTENSIONS = (b"x", b"X", b"g", b"L", b"K")
+
+
+class _Member(tarfile.TarInfo):
+    @classmethod
+    def frombuf(cls, buf: Any, encoding: str, errors: str) -> Self:
+        """`tarfile` would read an extended header whole, whatever size it claims."""
+        member = super().frombuf(buf, encoding, errors)
+        if member.type in _EXTENSIONS and not 0 <= member.size <= LARGEST_HEADER_BYTES:
+            raise ValueError(f"a header is over {LARGEST_HEADER_BYTES:,} bytes, which is the limit")
+        return member
 
 
 def find(names: list[str]) -> list[str]:
@@ -34,27 +46,42 @@ def is_tar(file: Location) -> bool:
 
 
 def read_webdataset(file: Location, data: DataConfig) -> Iterator[Record]:
-    return with_embedded_audio(file, _samples(file, data), data)
+    return read_whole_clips(file, _samples(file, data), data)
 
 
 def _samples(file: Location, data: DataConfig) -> Iterator[Embedded]:
     try:
-        with seekable(file) as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
-            members = (m for m in tar if not m.isdir() and "/._" not in f"/{m.name}")
+        with (
+            seekable(file) as stream,
+            tarfile.open(fileobj=stream, mode="r:", tarinfo=_Member) as tar,
+        ):
+            members = (m for m in _members(tar) if not m.isdir() and "/._" not in f"/{m.name}")
             for line, (key, parts) in enumerate(_by_sample(members), 1):
                 yield _sample(file, line, key, parts, stream, data)
             stream.seek(tar.offset)  # tarfile takes a cut, or a bad header, for the end
             if stream.read(_BLOCK) != bytes(_BLOCK):
                 raise tarfile.ReadError("it does not end as a tar does")
-    except (tarfile.TarError, ValueError) as error:
+    except (tarfile.TarError, ValueError, RecursionError) as error:
         raise UserError(
             f"{file} is damaged or compressed ({error}). Give a whole, uncompressed tar."
         ) from None
 
 
+def _members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    for member in iter(tar.next, None):
+        if member.size < 0 or len(tar.pax_headers) > 100:  # each member copies the global ones
+            raise tarfile.ReadError(f"the header of {member.name[:80]} is not valid")
+        yield member
+
+
+def _key(member: tarfile.TarInfo) -> str:
+    folder, slash, name = member.name.rpartition("/")
+    return folder + slash + name.partition(".")[0]
+
+
 def _by_sample(members: Iterator[tarfile.TarInfo]) -> Iterator[tuple[str, list[tarfile.TarInfo]]]:
     """Where that would put several clips in one sample, their names have dots of their own."""
-    for key, group in groupby(members, lambda member: re.sub(r"\.[^/]*$", "", member.name)):
+    for key, group in groupby(members, _key):
         parts = list(group)
         if sum(suffix_of(part.name) in audio.SUFFIXES for part in parts) < 2:
             yield key, parts
@@ -83,7 +110,9 @@ def _sample(
         try:
             text = io.TextIOWrapper(io.BytesIO(content), data.encoding or "utf-8-sig").read()
             cells |= parse_json(text) if kind == "json" else {kind: text}
-        except (ValueError, TypeError, RecursionError):
+        except TooDeep as error:
+            return line, {}, Reject(line, "too_large", f"{member.name}: {error}")
+        except (ValueError, TypeError):
             if kind in ("json", "txt"):
                 return line, {}, Reject(line, "malformed", f"{member.name} is not UTF-8 {kind}")
     return line, cells | {"path": key}, sound

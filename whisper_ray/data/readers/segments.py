@@ -1,0 +1,104 @@
+"""Makes each row of a table the segment that its times mark, and passes over none in silence."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from math import isclose
+
+from whisper_ray import audio
+from whisper_ray.config import DataConfig
+from whisper_ray.data.index import Note, Record
+from whisper_ray.data.readers.time_columns import TimeColumns
+from whisper_ray.data.readers.times import as_segment, seconds
+from whisper_ray.errors import UserError
+from whisper_ray.locations import Location
+from whisper_ray.task import Example
+
+_SNIFFED_ROWS, _MEASURED_ROWS = 50, 5
+_USUAL_RATES = (25, 30, 50, 100, 8000, 16000, 22050, 24000, 32000, 44100, 48000)
+_HOW = (
+    "Name the columns with data.start_column and data.end_column, "
+    "or set data.whole_files=true if each row is a whole file."
+)
+
+
+def with_times(table: Location, records: Iterable[Record], data: DataConfig) -> Iterator[Record]:
+    """Turns each record's `times`, the cells that look like times, into `start` and `end`."""
+    columns, rest = TimeColumns(table, data), iter(records)
+    first = list(islice(rest, _SNIFFED_ROWS))
+    sample = [record for record in first if isinstance(record, dict)]
+    columns.learn([record.get("times", {}) for record in sample])
+    if sample:
+        columns.require_those_named()
+    are_cut = _are_cut_already(sample, columns)
+    if not are_cut:
+        _refuse_unmarked_segments(table, sample, columns)
+    has_starts = not are_cut and any(seconds(columns.of(r.get("times", {}))[0]) for r in sample)
+    for record in chain(first, rest):
+        if isinstance(record, dict) and (cells := record.pop("times", None)) and not are_cut:
+            yield _as_clip(record, *columns.of(cells), has_starts)
+        else:
+            yield record
+    if are_cut:
+        yield Note(
+            f"{table}: each file is as long as its row's times say, so it is read whole, and "
+            f"{_listed(columns.names())} not used."
+        )
+    elif unused := columns.unused():
+        yield Note(f"{table}: {_listed(unused)} not used, and may hold times. {_HOW}")
+
+
+def _as_clip(record: Example, start: str, end: str, duration: str, has_starts: bool) -> Record:
+    if has_starts and not start and (end or duration):
+        return as_segment(record | {"must_be_whole": True}, 0, end, duration)
+    if not has_starts and seconds(start) == 0:  # where all start at 0, they may all be whole files
+        record["may_be_whole"] = True
+    return as_segment(record, start, end, duration) if start else record
+
+
+def _are_cut_already(sample: list[Example], columns: TimeColumns) -> bool:
+    """Such times say where each clip was in a longer recording."""
+    if columns.are_named or len({record["audio"] for record in sample}) < len(sample):
+        return False
+    spans = ((record["audio"], columns.span(record.get("times", {}))) for record in sample)
+    telling = ((path, span) for path, span in spans if span and (span[0] or columns.lack_unit))
+    measured = []
+    for path, (start, end) in islice(telling, _MEASURED_ROWS):
+        with suppress(audio.UndecodableError):
+            measured.append((audio.count_samples(path, True) / audio.SAMPLE_RATE, start, end))
+    if columns.lack_unit:
+        votes = [
+            [isclose((end - start) / rate, length, rel_tol=0.02) for length, start, end in measured]
+            for rate in _USUAL_RATES
+        ]
+        return bool(measured) and any(map(all, votes))
+    fitting = (
+        end > length + 0.5 and isclose(end - start, length, rel_tol=0.2)  # a cut may be padded
+        for length, start, end in measured
+    )
+    return 2 * sum(fitting) > len(measured)
+
+
+def _refuse_unmarked_segments(table: Location, sample: list[Example], columns: TimeColumns) -> None:
+    """Rows that give one file different words and times cannot each be the whole of it."""
+    rows = defaultdict(list)
+    for record in sample:
+        start, end, duration = columns.of(record.get("times", {}))
+        if not (start and (end or duration)):
+            rows[record["id"], record["audio"]].append(record)
+    for (name, _), alike in rows.items():
+        texts = {record["target"] for record in alike}
+        if (len(texts) > 1 or texts == {""}) and columns.differ(
+            [r.get("times", {}) for r in alike]
+        ):
+            raise UserError(
+                f"{table} has several rows for {name}, and it is not clear where each starts and "
+                f"ends. What may be times: {', '.join(columns.names())}.\n{_HOW}"
+            )
+
+
+def _listed(names: list[str]) -> str:
+    return (
+        f"the column{'s' * bool(names[1:])} {', '.join(names[:8])} {'are' if names[1:] else 'is'}"
+    )
