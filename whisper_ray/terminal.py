@@ -9,6 +9,8 @@ from types import TracebackType
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
 
+from whisper_ray.redaction import redact
+
 _LOG_EVERY_S = 15
 
 
@@ -55,15 +57,15 @@ class Terminal:
             self._bars.stop()
 
     def say(self, message: str) -> None:
-        self._console.print(message, soft_wrap=True)
+        self._console.print(redact(message), soft_wrap=True)
 
     def warn(self, message: str) -> None:
-        self._console.print(f"Warning: {message}", style="yellow", soft_wrap=True)
+        self._console.print(f"Warning: {redact(message)}", style="yellow", soft_wrap=True)
 
     def begin(self, title: str, total: int | None = None) -> None:
         if self._bar is not None:
             self._bars.remove_task(self._bar)
-        self._bar = self._bars.add_task(title, total=total, status="")
+        self._bar = self._bars.add_task(redact(title), total=total, status="")
         self._title, self._total, self._logged = title, total, time.monotonic()
         if not self._console.is_terminal:
             self.say(title)

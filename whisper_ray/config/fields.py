@@ -3,24 +3,50 @@
 import codecs
 import os
 import re
-from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
+    ValidationInfo,
+    field_validator,
 )
+
+from whisper_ray.redaction import bare_login, holds_secret
+
+_NO_SECRETS = (
+    "put credentials in the environment, where they are not logged, and give a path or a plain URI "
+    "such as s3://BUCKET/KEY"
+)
+_MAY_HOLD_SECRETS = ("uri", "prefix")  # MLflow needs its own, and a prefix is the user's text
+
+
+def _is_uri(path: str) -> bool:
+    if "://" in path and not re.match(r"(s3|gs|hf)://[^/?]", path):
+        raise ValueError(
+            "give a path, or a URI such as s3://BUCKET/KEY. Only s3, gs and hf are read, so "
+            "download anything else first"
+        )
+    return "://" in path
+
+
+def _existing(name: str) -> str:
+    """Of what must be there already, `USER:PASSWORD@HOST` is an address unless it is."""
+    if bare_login(name) and not os.path.exists(name):  # noqa: PTH110
+        raise ValueError(_NO_SECRETS)
+    return name
+
+
+def _model_name(name: str) -> str:
+    name = name.removeprefix("file://")
+    return name if _is_uri(name) else _existing(name)
 
 
 def _absolute(path: str) -> str:
     path = path.removeprefix("file://")
-    if uri := re.match(r"(\w+)://([^/?]*)", path):
-        if uri[1] not in ("s3", "gs", "hf") or not uri[2]:
-            raise ValueError("give a path, or a URI such as s3://BUCKET/KEY")
-        if "@" in uri[2]:
-            raise ValueError("put credentials in the environment, where they are not logged")
+    if _is_uri(path):
         return path
     # Ray's workers run in another folder. Links stay as they are: audio is sought beside them.
     return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111
@@ -29,8 +55,8 @@ def _absolute(path: str) -> str:
 def _corpus_path(path: str) -> str:
     """OWNER/NAME is a dataset on the Hub, unless OWNER is a folder here."""
     is_id = re.fullmatch(r"\w[\w.-]*/\w[\w-]*(\.\d[\w.-]*)?", path)
-    is_local = not is_id or Path(path.partition("/")[0]).exists()
-    return _absolute(path) if is_local else f"hf://datasets/{path}"
+    is_local = not is_id or os.path.exists(path.partition("/")[0])  # noqa: PTH110
+    return _absolute(_existing(path)) if is_local else f"hf://datasets/{path}"
 
 
 def known_encoding(name: str) -> str:
@@ -43,6 +69,11 @@ def known_encoding(name: str) -> str:
 
 Auto = Literal["auto"]
 Share = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(gt=0, le=10**9)]
+Size = Annotated[int, Field(gt=0, le=10**6)]
+"""Of a batch, in rows, or of a row, in tokens."""
+Few = Annotated[int, Field(gt=0, le=10**4)]
+ModelName = Annotated[str, AfterValidator(_model_name)]
 PathOrUri = Annotated[str, AfterValidator(_absolute)]
 CorpusPath = Annotated[str, AfterValidator(_corpus_path)]
 
@@ -54,4 +85,14 @@ class Section(BaseModel):
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
         use_attribute_docstrings=True,
+        hide_input_in_errors=True,
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_secrets(cls, value: Any, field: ValidationInfo) -> Any:
+        """What never gets into a config cannot reach a file or a log from it."""
+        is_checked = isinstance(value, str) and field.field_name not in _MAY_HOLD_SECRETS
+        if is_checked and holds_secret(value):
+            raise ValueError(_NO_SECRETS)
+        return value

@@ -5,25 +5,25 @@ from typing import Annotated, Any, Literal
 from pydantic import (
     Field,
     PositiveFloat,
-    PositiveInt,
 )
 
 from whisper_ray.config.data import AugmentConfig, CheckConfig, DataConfig
-from whisper_ray.config.fields import Auto, PathOrUri, Section, Share
+from whisper_ray.config.fields import Auto, Count, Few, ModelName, PathOrUri, Section, Share, Size
+from whisper_ray.config.limits import MOST_VALUES
 
 
 class TrainConfig(Section):
-    epochs: PositiveFloat = 3
+    epochs: float = Field(default=3, gt=0, le=10**6)
     """Passes over the corpus."""
-    max_steps: PositiveInt | None = None
+    max_steps: Count | None = None
     """The number of updates. If set, it replaces `train.epochs`."""
-    batch_size: PositiveInt = 16
+    batch_size: Size = 16
     """Examples in one update, over all workers."""
-    micro_batch_size: PositiveInt | Auto = "auto"
+    micro_batch_size: Size | Auto = "auto"
     """The most rows (windows, for speech) in one pass of one worker."""
-    micro_batch_tokens: PositiveInt | Auto = "auto"
+    micro_batch_tokens: Count | Auto = "auto"
     """The most source and target positions in one pass, padding included."""
-    accumulation: PositiveInt | Auto = "auto"
+    accumulation: Size | Auto = "auto"
     """The fewest passes that a worker makes in an update, where it has that many rows."""
     learning_rate: PositiveFloat | Auto = "auto"
     """AdamW's peak rate. `auto` suits the model's family and width."""
@@ -52,7 +52,7 @@ class TrainConfig(Section):
 
 
 class LoraConfig(Section):
-    rank: PositiveInt | None = None
+    rank: Few | None = None
     """Train adapters of this rank, and no other weight. Unset: a full fine-tune."""
     alpha: PositiveFloat | None = None
     """An adapter's output is scaled by alpha / rank. Unset: twice the rank."""
@@ -74,16 +74,16 @@ class SpeechConfig(Section):
 class TextConfig(Section):
     prefix: str | None = None
     """Put before every source, exactly as written. Unset: the tuned model's own, or none."""
-    max_source_tokens: Annotated[int, Field(ge=2)] | None = None
+    max_source_tokens: Annotated[int, Field(ge=2, le=10**9)] | None = None
     """Longer sources are cut, and counted. Unset: the tuned model's own, or 512."""
-    max_target_tokens: int = Field(default=512, ge=2)
+    max_target_tokens: int = Field(default=512, ge=2, le=10**9)
     """Longer targets are cut in training, and counted. Scores use the whole target."""
     max_unknown: Share = 0.1
     """The share of tokens that the vocabulary may lack before the corpus is refused."""
 
 
 class RetrievalConfig(Section):
-    beams: int = Field(default=10, ge=10)
+    beams: int = Field(default=10, ge=10, le=10**4)
     """Documents ranked for each query. MRR counts none beyond them."""
 
 
@@ -97,29 +97,29 @@ class ZeroConfig(Section):
 
 
 class EvalConfig(Section):
-    every: PositiveInt | None = None
+    every: Count | None = None
     """Evaluate every so many updates, as well as before training and at its end."""
-    at: list[PositiveInt] | None = None
+    at: Annotated[list[Count], Field(max_length=MOST_VALUES)] | None = None
     """Evaluate after these updates too, as in `[50, 200]`."""
-    sample: PositiveInt | None = None
+    sample: Count | None = None
     """Evaluations between updates use this many rows, always the same. Unset: all."""
     metric: str | None = None
     """What makes one evaluation the best. Unset: `cer`, `chrf` or `hits_at_10`, by task."""
     keep_best: bool = True
     """After evaluations between updates, `model/` holds the best one's weights, not the last."""
-    patience: PositiveInt | None = None
+    patience: Count | None = None
     """Stop after this many evaluations in a row with no gain. Unset: never."""
-    max_tokens: PositiveInt | None = None
+    max_tokens: Size | None = None
     """The most tokens generated for an example. Unset: the model's limit, or the targets'."""
-    batch_size: PositiveInt | Auto = "auto"
+    batch_size: Size | Auto = "auto"
     """Examples that one worker generates at once. `auto` is 16, or as many as fit."""
     on_host: bool | Auto = "auto"
     """Generate on the CPU from a bf16 copy, for a model that the device cannot hold whole."""
-    beams: PositiveInt | None = None
+    beams: Few | None = None
     """Beams in generation, which the saved model keeps. Unset: the model's own, or one."""
     normaliser: Literal["auto", "basic", "english"] = "auto"
     """What WER and CER ignore. `auto` [follows each row's language](speech.md#scores)."""
-    against: str | None = None
+    against: ModelName | None = None
     """For `evaluate`: a second model, to compare with row by row."""
 
     @property
@@ -128,7 +128,7 @@ class EvalConfig(Section):
 
 
 class CheckpointConfig(Section):
-    every: PositiveInt | None = None
+    every: Count | None = None
     """Checkpoint every so many updates, as well as by time and at the end."""
     minutes: PositiveFloat = 30
     """The longest time between checkpoints."""
@@ -152,7 +152,7 @@ class ExportConfig(Section):
     """The folder to write."""
     quantization: Literal["float32", "float16", "bfloat16", "int8", "int8_float16"] = "float32"
     """How the weights are stored. The 8-bit kinds are for `ctranslate2`."""
-    push_to: str | None = None
+    push_to: ModelName | None = None
     """Then upload it to this repository of the Hub, which is made private if it is new."""
 
 
@@ -164,14 +164,14 @@ class ReportConfig(Section):
 class HardwareConfig(Section):
     gpu: str | None = None
     """For `plan` alone: a card that is not here, such as `t4`, `a100-80gb`, or just `48gb`."""
-    gpus: PositiveInt | None = None
+    gpus: Few | None = None
     """How many of them, in one machine. Unset: one."""
     host_gib: PositiveFloat | None = None
     """That machine's RAM. Unset: as much as the job needs."""
 
 
 class MlflowConfig(Section):
-    uri: str | None = None
+    uri: str | None = Field(default=None, repr=False)
     """Unset: `MLFLOW_TRACKING_URI`, else `mlflow.db` beside `output`."""
     experiment: str = "whisper-ray"
     """The experiment that holds the run."""
@@ -187,13 +187,13 @@ class Range(Section):
     min: float
     max: float
     log: bool = False
-    points: Annotated[int, Field(ge=2)] | None = None
+    points: Annotated[int, Field(ge=2, le=1000)] | None = None
 
 
 class TuneConfig(Section):
     space: dict[str, list[Any] | Range] | None = None
     """Config keys, each with a list or `{min, max, log}`. Unset: rate, batch and accumulation."""
-    trials: PositiveInt | None = None
+    trials: Size | None = None
     """How many learning curves to try. Unset: 12, or all of a grid."""
     minutes: PositiveFloat | None = None
     """After this long, over all its commands, a sweep starts nothing more and winds up."""
@@ -201,16 +201,16 @@ class TuneConfig(Section):
     """How the next trial's settings are chosen."""
     scheduler: Literal["asha", "none"] = "asha"
     """`asha` stops the trials that lag; `none` runs each to its end."""
-    reduction: int = Field(default=3, ge=2)
+    reduction: int = Field(default=3, ge=2, le=1000)
     """One in this many trials passes a rung, and each rung is this many times the one before."""
     rank_on: Literal["loss", "metric"] = "loss"
     """What rungs compare: the validation loss, or `eval.metric`, which always picks the winner."""
-    parallel: PositiveInt | Auto = "auto"
+    parallel: Few | Auto = "auto"
     """Trials at once. `auto`: as many as fit, with a GPU or four CPUs for each worker."""
 
 
 class Config(Section):
-    model: str | None = None
+    model: ModelName | None = None
     """A Hub id or model folder. To use one, also a run folder, a checkpoint or an adapter."""
     task: Literal["speech", "text", "retrieval"] | None = None
     """Unset: inferred from the model and the data."""
@@ -218,7 +218,7 @@ class Config(Section):
     """The run's folder or URI."""
     overwrite: bool = False
     """Start again in a used `output`. Only what whisper-ray wrote there is removed."""
-    workers: PositiveInt | Auto = "auto"
+    workers: Few | Auto = "auto"
     """Training processes. `auto`: one for each GPU or trainer node that an update can keep busy."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` is `cuda` if the cluster has a GPU."""

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,8 +11,10 @@ import yaml
 from pydantic import ValidationError
 
 from whisper_ray.config.data import Corpus
+from whisper_ray.config.limits import MOST_CHARACTERS, compose_yaml, require_small
 from whisper_ray.config.schema import Config, Range
 from whisper_ray.errors import UserError, did_you_mean
+from whisper_ray.redaction import bare_login, holds_secret, redact, without_secrets
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -19,7 +22,8 @@ _UNSET = ("", "~", "null")
 _SPACE = "tune.space"
 _LISTS = ("eval.at", "data.drop_overlap")
 _CORPORA = ("data.train", "data.eval", "data.input")
-_DEEPEST = 4  # as in tune.space.train.learning_rate.min
+_LONGEST_SHOWN = 300  # characters of a key or a value; no key is nearly as long
+_MOST_SEARCHED = 1000  # values, over all the lists of a space
 
 
 class _Setting(NamedTuple):
@@ -30,13 +34,21 @@ class _Setting(NamedTuple):
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """{"train": {"seed": 1}} as {"train.seed": 1}."""
-    flat: dict[str, Any] = {}
+    return dict(_leaves(settings, prefix))
+
+
+def _leaves(settings: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in settings.items():
         if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
+            yield from _leaves(value, f"{prefix}{key}.")
         else:
-            flat[f"{prefix}{key}"] = value
-    return flat
+            yield f"{prefix}{key}", value
+
+
+def settings_of(config: Config) -> dict[str, Any]:
+    """Every key's value. A corpus's defaults are left out: they would override those of `data`."""
+    given = flatten(config.model_dump(include={"data"}, exclude_unset=True))
+    return flatten(config.model_dump()) | {key: given[key] for key in _CORPORA if key in given}
 
 
 _KEYS = list(flatten(Config().model_dump()))
@@ -48,6 +60,8 @@ def load_config(*sources: ConfigSource) -> Config:
     settings: dict[str, _Setting] = {}
     space: dict[str, _Setting] = {}
     for setting in (setting for source in sources for setting in _read(source)):
+        if len(setting.key) > _LONGEST_SHOWN or ":" in setting.key:
+            raise UserError(setting.origin + _explain_unknown(setting.key))
         if setting.key in _SECTIONS and setting.value is None:
             settings = {k: s for k, s in settings.items() if not k.startswith(f"{setting.key}.")}
             space = {} if _SPACE.startswith(f"{setting.key}.") else space
@@ -80,12 +94,12 @@ def _listed(setting: _Setting) -> _Setting:
     """On the command line, a list is `[1, 2]` or just `1,2`, and a mapping is `{a: 1}`."""
     key, value, origin = setting
     if not isinstance(value, str):
-        return _Setting(key, [value] if isinstance(value, int | float) else value, origin)
+        return _Setting(key, value if isinstance(value, Iterable | None) else [value], origin)
     try:
-        node = yaml.compose(value if value[:1] in "[{" else f"[{value}]", yaml.BaseLoader)
-    except yaml.YAMLError:
+        node = compose_yaml(value if value[:1] in "[{" else f"[{value}]", f"{origin}{key}")
+    except (yaml.YAMLError, UnicodeError):
         raise UserError(
-            f"{origin}{key}={value}: write a list as [1, 2], and quote it for the shell."
+            f"{origin}{key}={_shown(value)}: write a list as [1, 2], and quote it for the shell."
         ) from None
     return _Setting(key, node and _plain(node), origin)
 
@@ -98,7 +112,7 @@ def _corpora(key: str, setting: _Setting, earlier: _Setting | None) -> _Setting:
         if len(corpora) > 1:
             raise UserError(f"{origin}{key} has several corpora. Set {name} inside its list.")
         value = [corpora[0] | {name: value}]
-    elif isinstance(value, str) and value.startswith(("[", "{")) and not Path(value).exists():
+    elif isinstance(value, str) and value.startswith(("[", "{")) and not os.path.exists(value):  # noqa: PTH110
         value = _listed(setting).value
     elif isinstance(value, str) and earlier and earlier.value:
         first, *others = _each_a_mapping(earlier.value)
@@ -110,8 +124,8 @@ def _corpora(key: str, setting: _Setting, earlier: _Setting | None) -> _Setting:
     for unknown in (
         name for corpus in corpora for name in corpus if name not in Corpus.model_fields
     ):
-        hint = did_you_mean(unknown, Corpus.model_fields)
-        raise UserError(f"{origin}{key}: {unknown} is not a key of a corpus.{hint}")
+        hint = did_you_mean(_shown(unknown), Corpus.model_fields)
+        raise UserError(f"{origin}{key}: {_shown(unknown)} is not a key of a corpus.{hint}")
     return _Setting(key, corpora, origin)
 
 
@@ -129,7 +143,10 @@ def _add_to_space(space: dict[str, _Setting], setting: _Setting) -> None:
     key, value, origin = setting
     name = key.removeprefix(_SPACE).removeprefix(".")
     searched, _, field = name.rpartition(".")
-    if field in Range.model_fields and searched:
+    is_field = field in Range.model_fields and searched
+    if (known := searched if is_field else name) not in ("", *_KEYS, *_SECTIONS):
+        raise UserError(f"{origin}{_SPACE}: {_explain_unknown(known)}")
+    if is_field:
         earlier = space[searched].value if searched in space else {}
         fields = (earlier if isinstance(earlier, dict) else {}) | {field: value}
         space[searched] = _Setting(searched, fields, origin)
@@ -138,10 +155,15 @@ def _add_to_space(space: dict[str, _Setting], setting: _Setting) -> None:
             del space[known]
     elif isinstance(value := _listed(setting).value, dict):
         space.pop(name, None)
-        for inner, item in flatten(value, f"{key}.").items():
+        for inner, item in _leaves(value, f"{key}."):
             _add_to_space(space, _Setting(inner, item, origin))
     elif name:
-        space[name] = _Setting(name, value, origin)
+        space[name] = _Setting(name, list(islice(value or (), _MOST_SEARCHED + 1)), origin)
+        if sum(len(s.value) for s in space.values() if isinstance(s.value, list)) > _MOST_SEARCHED:
+            raise UserError(
+                f"{origin}{_SPACE} lists too many values. The limit is {_MOST_SEARCHED:,} in all. "
+                f"Give {name} fewer, or a range."
+            )
     else:
         raise UserError(f"{origin}{_SPACE} maps keys to values, as in train.batch_size: [8, 16].")
 
@@ -161,20 +183,36 @@ def _typed(dimension: _Setting) -> list[Any] | Range:
                 f"{origin}{key}.{first['loc'][0]}: {first['msg'].lower()}. "
                 "Write a range as {min: 1e-6, max: 1e-3, log: true}."
             ) from None
-    configs = [_validate({key: _Setting(key, value, origin)}) for value in values]
+    configs = [_validate({key: _one_value(_Setting(key, value, origin))}) for value in values]
     if not configs:
         raise UserError(f"{origin}{key} has no values. Give it some, or remove it.")
-    return [flatten(config.model_dump())[key] for config in configs]
+    return [settings_of(config)[key] for config in configs]
+
+
+def _one_value(setting: _Setting) -> _Setting:
+    """Of a searched key. If that takes a list, one item may stand for a list of itself."""
+    key, value, origin = setting
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if key in _CORPORA and not isinstance(value, str):
+        return _corpora(key, setting, None)
+    is_item = key in _LISTS and isinstance(value, str | int)
+    return _Setting(key, [value] if is_item else value, origin)
 
 
 def _read(source: ConfigSource) -> Iterator[_Setting]:
     if isinstance(source, Config):
         source = source.model_dump(exclude_unset=True)
     if isinstance(source, Mapping):
-        for key, value in flatten(source).items():
+        require_small(source, "The config")
+        for key, value in _leaves(source, ""):
             yield _Setting(key, os.fspath(value) if isinstance(value, os.PathLike) else value)
+    elif re.match(r"[\w+.-]+:/", name := os.fspath(source)) and not os.path.isfile(name):  # noqa: PTH113
+        raise UserError(
+            f"{_shown(name)}: a config is read from a local file. Download it, and give its path."
+        )
     elif isinstance(source, str) and "=" in source and not os.path.isfile(source):  # noqa: PTH113
         key, _, value = source.partition("=")
+        require_small(value, _shown(key))
         yield _Setting(key.strip(), None if value in _UNSET else value)
     else:
         yield from _read_file(Path(source))
@@ -182,10 +220,13 @@ def _read(source: ConfigSource) -> Iterator[_Setting]:
 
 def _read_file(path: Path) -> Iterator[_Setting]:
     try:
-        root = yaml.compose(path.read_bytes(), yaml.BaseLoader)
+        with path.open("rb") as file:
+            root = compose_yaml(file.read(MOST_CHARACTERS + 1), path)
     except OSError as error:
+        # It may be the rest of a password, which the shell split at a space.
+        name = re.sub(r"^[^/]*@", "...@", _shown(path))
         raise UserError(
-            f"{path}: {error.strerror}. Give a YAML file, or settings written as key=value."
+            f"{name}: {error.strerror}. Give a YAML file, or settings written as key=value."
         ) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -209,8 +250,8 @@ def _read_file(path: Path) -> Iterator[_Setting]:
 
 def _walk(node: yaml.MappingNode, path: Path, prefix: str) -> Iterator[_Setting]:
     for name, value in node.value:
-        key, origin = f"{prefix}{name.value}", f"{path}, line {name.start_mark.line + 1}: "
-        is_searched = key.startswith(_SPACE) and key.count(".") < _DEEPEST
+        key, origin = f"{prefix}{_plain(name)}", f"{path}, line {name.start_mark.line + 1}: "
+        is_searched = key.startswith(_SPACE)
         if isinstance(value, yaml.MappingNode) and (is_searched or not prefix):
             yield from _walk(value, path, f"{key}.")
         elif key in _SECTIONS and value.value == "":
@@ -222,18 +263,17 @@ def _walk(node: yaml.MappingNode, path: Path, prefix: str) -> Iterator[_Setting]
             raise UserError(origin + problem)
 
 
-def _plain(node: yaml.Node, depth: int = 0) -> Any:
+def _plain(node: yaml.Node) -> Any:
     """Values stay text until the schema types them: to YAML, Norwegian (`no`) is false."""
     if isinstance(node, yaml.ScalarNode):
-        return None if node.style is None and node.value in _UNSET else node.value
-    if depth > _DEEPEST:  # an alias may lead back to itself
-        raise UserError(f"Line {node.start_mark.line + 1} of the config is nested too deeply.")
+        return None if not node.style and node.value in _UNSET else node.value
     if isinstance(node, yaml.SequenceNode):
-        return [_plain(item, depth + 1) for item in node.value]
-    return {str(name.value): _plain(item, depth + 1) for name, item in node.value}
+        return [_plain(item) for item in node.value]
+    return {str(_plain(name)): _plain(item) for name, item in node.value}
 
 
 def _explain_unknown(key: str) -> str:
+    key = _shown(key)
     if key in _SECTIONS:
         inside = ", ".join(known for known in _KEYS if known.startswith(f"{key}."))
         return f"{key} is a section. Set one of its keys: {inside}."
@@ -254,13 +294,26 @@ def _explain_invalid(error: ValidationError, settings: dict[str, _Setting]) -> s
         first, *rest = map(str, item["loc"])
         key = f"{first}.{rest[0]}" if first in _SECTIONS else first
         reason = item["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        reason = f"{rest[-1]}: {reason.lower()}" if key in _CORPORA and len(rest) > 3 else reason
+        if key in _CORPORA and len(rest) > 3:
+            reason = f"{rest[-1]}: {reason[:1].lower()}{reason[1:]}"
         problems.setdefault(key, []).append(reason.split(", unable to")[0])
     return "\n".join(
-        f"{settings[key].origin}{key}={_shown(settings[key].value)}: {', or '.join(reasons)}."
+        f"{settings[key].origin}{key}={_shown(settings[key].value)}: {_either(reasons)}."
         for key, reasons in problems.items()
     )
 
 
+def _either(reasons: list[str]) -> str:
+    return ", or ".join(dict.fromkeys(reasons))
+
+
 def _shown(value: Any) -> str:
-    return re.sub(r"(?<=://).*@", "...@", str(value))  # without a password
+    """Without its secrets, and then cut short."""
+    try:
+        text = str(value)
+    except ValueError:  # Python will not write out an integer of thousands of digits
+        return "..."
+    if holds_secret(text) or bare_login(text):
+        text = without_secrets(text)
+    text = redact(text)
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."

@@ -10,6 +10,7 @@ from whisper_ray.config import flatten
 from whisper_ray.config.schema import ExportConfig
 from whisper_ray.errors import counted
 from whisper_ray.metrics import show_score
+from whisper_ray.redaction import without_secrets
 from whisper_ray.storage import read_json, read_json_lines
 from whisper_ray.task import Task
 from whisper_ray.tasks.speech.task import SpeechTask
@@ -120,7 +121,7 @@ def _is_hub_id(name: str) -> bool:
 def _name(path: str) -> str:
     if _is_hub_id(name := path.removeprefix("hf://datasets/")):
         return name
-    return PurePosixPath(path.partition("?")[0]).name
+    return PurePosixPath(without_secrets(path)).name
 
 
 def _code(value: Any) -> str:

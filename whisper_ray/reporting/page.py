@@ -20,6 +20,7 @@ from whisper_ray.data.sound import load_sound
 from whisper_ray.errors import counted
 from whisper_ray.locations import Location, locate
 from whisper_ray.metrics import show_score
+from whisper_ray.redaction import redact, without_secrets
 from whisper_ray.reporting import words
 from whisper_ray.reporting.analysis import Analysis
 from whisper_ray.reporting.chart import chart
@@ -27,7 +28,6 @@ from whisper_ray.storage import RunFolder, read_json_lines, write_text
 from whisper_ray.task import Example, Task
 from whisper_ray.tasks.speech.windows import window_fill
 from whisper_ray.terminal import duration
-from whisper_ray.tracking import without_secrets
 
 Page = dict[str, Any]
 
@@ -79,7 +79,7 @@ def of_run(
         "subtitle": f"{without_secrets(str(config.model))}, tuned for "
         f"{counted(result['steps'], 'update')} on {counted(result['examples_seen'], 'example')}, "
         f"{result['examples_per_second']:.1f} a second.",
-        "warnings": result["warnings"],
+        "warnings": list(map(redact, result["warnings"])),
         "charts": list(filter(None, _charts(rows, str(config.eval.metric or task.metric)))),
         "phases": [
             {"name": name, "share": seconds[key] / seconds["total"], "time": duration(seconds[key])}
@@ -104,7 +104,7 @@ def of_evaluation(
     return {
         "title": without_secrets(str(config.model)),
         "subtitle": f"Scored on {ours.index.path.name}{against}.",
-        "warnings": result["warnings"],
+        "warnings": list(map(redact, result["warnings"])),
         "corpora": _audits({"eval": ours.index}, config),
         **_of_predictions(config, ours, rival, sides | {"this model": result["metrics"]}),
     }
@@ -153,7 +153,7 @@ def _audits(corpora: dict[str, Index | None], config: Config) -> list[dict[str, 
                 | {"split": split, "rows": len(index), "hours": index.hours}
                 | {"fill": window_fill(index, config) if is_packed else None}
                 | {"rejected": Counter(reject.reason for reject in index.rejects)}
-                | {"findings": [finding.describe(index)["message"] for finding in findings]}
+                | {"findings": [redact(finding.describe(index)["message"]) for finding in findings]}
             )
     return audits
 
@@ -161,7 +161,7 @@ def _audits(corpora: dict[str, Index | None], config: Config) -> list[dict[str, 
 def _example(analysis: Analysis, at: int, with_sound: bool) -> dict[str, Any]:
     row = analysis.rows[at]
     shown = {
-        "id": row["id"],
+        "id": redact(str(row["id"])),
         "source": row.get("source"),
         "score": analysis.tallies[analysis.metric].score([at]),
     }

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, TextIO
-from unittest.mock import patch
 
 from whisper_ray.locations import Location, RemotePath, write_whole
+from whisper_ray.redaction import RedactedStream
 
 
 @contextmanager
@@ -22,7 +22,8 @@ def logged_to(log: Location, library: str = "ray") -> Iterator[None]:
         ]
         with ExitStack() as restore, redirect_stdout(stream), redirect_stderr(stream):
             for handler in handlers:
-                restore.enter_context(patch.object(handler, "stream", stream))
+                restore.callback(setattr, handler, "stream", handler.stream)
+                handler.stream = stream
             yield
 
 
@@ -46,7 +47,7 @@ class _WhileOpen:
     """Loggers keep the stream that they first saw, so this one must outlive its file."""
 
     def __init__(self, file: TextIO) -> None:
-        self._file = file
+        self._file = RedactedStream(file)
 
     def __getattr__(self, name: str) -> Any:
         if not self._file.closed:
