@@ -1,11 +1,14 @@
+import sqlite3
 import threading
 import time
+from contextlib import closing
 
 import mlflow
 import pytest
 
 from whisper_ray.errors import UserError
-from whisper_ray.tracking import Address, StoredRun, Tracker, tracker, without_secrets
+from whisper_ray.redaction import without_secrets
+from whisper_ray.tracking import Address, StoredRun, Tracker, tracker
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +92,42 @@ def test_no_secret_reaches_a_param_a_tag_or_a_file(address):
     kept = mlflow.artifacts.load_text(f"{stored.info.artifact_uri}/config.yaml")
     assert kept == stored.data.params["data.train"] == "s3://host/a?region=x&X-Amz-Signature=..."
     assert "hunter2" not in stored.data.tags["trial.reason"]
+
+
+def test_the_users_texts_reach_the_store_as_they_are(address):
+    run, text = StoredRun(address), "Open https://example.org/?key=C&design=2 or ftp://guest@host."
+    run.add_file("report.html", text)
+    run.add_table("rows.json", [{"id": "s3://me:hunter2@bucket/a.wav", "target": text}])
+    folder = runs_at(address)[0].info.artifact_uri
+    assert mlflow.artifacts.load_text(f"{folder}/report.html") == text
+    rows = mlflow.artifacts.load_dict(f"{folder}/rows.json")["data"]
+    assert rows == [["s3://bucket/a.wav", text]]
+
+
+def write_database(file, journal="delete"):
+    with closing(sqlite3.connect(file)) as database:
+        database.executescript(f"PRAGMA journal_mode={journal}; CREATE TABLE notes (text)")
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("mlflow.db", write_database),
+        ("mlflow.db", lambda file: write_database(file, "wal")),
+        ("mlflow.db", lambda file: file.write_text("mine")),
+        ("mlflow.db", lambda file: file.write_text("m")),
+        ("mlflow.db", lambda file: file.touch()),
+        ("mlflow.db.lock", lambda file: file.write_text("mine")),
+        ("mlflow.db-journal", lambda file: file.write_text("mine")),
+        ("mlartifacts", lambda file: file.write_text("mine")),
+    ],
+)
+def test_a_file_in_the_stores_way_is_named_and_left_alone(tmp_path, name, write):
+    write(file := tmp_path / name)
+    before = file.read_bytes()
+    with pytest.raises(UserError, match=f"{file} is in the way"):
+        Tracker(Address(f"sqlite:///{tmp_path}/mlflow.db", "test", "run", "k"), warn=pytest.fail)
+    assert {found: found.read_bytes() for found in tmp_path.iterdir()} == {file: before}
 
 
 def test_a_bad_store_is_named_without_its_password():

@@ -13,6 +13,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from whisper_ray import process
+from whisper_ray.errors import redacted_errors
+from whisper_ray.redaction import learn_secrets
+
 if TYPE_CHECKING:
     from whisper_ray.config import Config, ConfigSource
     from whisper_ray.terminal import Terminal
@@ -34,12 +38,15 @@ _DEMO = {
 
 @contextmanager
 def _invocation(*sources: ConfigSource) -> Iterator[tuple[Config, Terminal]]:
-    from whisper_ray.config import load_config
-    from whisper_ray.terminal import Terminal
+    learn_secrets()
+    with redacted_errors(), process.borrowed():
+        from whisper_ray.config import load_config
+        from whisper_ray.terminal import Terminal
 
-    config = load_config(*sources)
-    with Terminal() as terminal:
-        yield config, terminal
+        config = load_config(*sources)
+        learn_secrets(config.mlflow.uri or "")
+        with Terminal() as terminal:
+            yield config, terminal
 
 
 def check(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
@@ -69,6 +76,9 @@ def train(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
 def tune(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Search for the best learning rate, batch size and accumulation, or any `tune.space`."""
     with _invocation(*sources, settings) as (config, terminal):
+        from whisper_ray.tuning.space import check_space
+
+        check_space(config)
         from whisper_ray.tuning import sweep
 
         return sweep.tune(config, terminal)

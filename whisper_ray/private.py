@@ -87,6 +87,15 @@ def keep_ray_on_loopback() -> None:
     ray_constants.ENABLE_RAY_CLUSTER = False
 
 
+@contextmanager
+def ray_network_restored() -> Iterator[None]:
+    """After `keep_ray_on_loopback`, a Ray that the caller starts must reach other nodes again."""
+    from ray._private import ray_constants
+
+    with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER):
+        yield
+
+
 @cache
 def pace_ray_data() -> None:
     """Ray Data's scheduler rests only while a task runs, so under back-pressure it spins.

@@ -1,12 +1,24 @@
+import json
+from dataclasses import asdict
+
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from whisper_ray.config import load_config
+import whisper_ray
+from tests.support import sentence_pairs, write_rows
+from whisper_ray.config import flatten, load_config
 from whisper_ray.data.schedule import Schedule
 from whisper_ray.errors import UserError
+from whisper_ray.terminal import Terminal
+from whisper_ray.tuning.ledger import Ledger, Trial
+from whisper_ray.tuning.ranking import settings_line
 from whisper_ray.tuning.rungs import Meetings, examples_after, step_reaching
+from whisper_ray.tuning.sampler import Sampler
 from whisper_ray.tuning.space import Interval, Space
+from whisper_ray.tuning.verdict import best_config
+from whisper_ray.tuning.workshop import Workshop
 
 RATE = "train.learning_rate"
 
@@ -73,6 +85,65 @@ def test_a_grid_spaces_a_range_and_batch_sizes_double():
 def test_a_bad_space_names_its_key(word, message):
     with pytest.raises(UserError, match=message):
         space_of(f"tune.space.{word}")
+
+
+def draw_all(space, method, folder, most=100):
+    """Each trial's settings, as they come back from the ledger's JSON."""
+    ledger = Ledger(folder, {})
+    sampler = Sampler(space, method, 0, flatten(load_config().model_dump()), "chrf", "loss")
+    while len(ledger.trials) < most and (settings := sampler.next(ledger)) is not None:
+        trial = Trial(len(ledger.trials), settings, status="finished", metrics={"chrf": 1.0})
+        ledger.trials.append(Trial(**json.loads(json.dumps(asdict(trial)))))
+    return ledger
+
+
+def test_corpora_and_other_lists_are_searched(mt5, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pairs = [{"source": f"source {n}", "target": f"target {n}"} for n in range(10)]
+    for name, rows in {"a": pairs[:4], "b": pairs[4:], "eval": sentence_pairs(2)}.items():
+        write_rows(tmp_path / f"{name}.jsonl", rows)
+    config = load_config(
+        {"model": mt5, "data.eval": "eval.jsonl", "data.header": True},
+        "tune.space.data.train=[b.jsonl, [a.jsonl, b.jsonl], {path: a.jsonl, split: x}, b.jsonl]",
+        "tune.space.data.drop_overlap=[[], text, [text]]",
+    )
+    workshop = Workshop(config, Terminal())
+    ledger, found = draw_all(workshop.space, "optuna", tmp_path), []
+    for trial in ledger.trials:
+        best = best_config(config, ledger, workshop, trial.config)
+        (tmp_path / "best.yaml").write_text(yaml.safe_dump(best))
+        data = load_config(tmp_path / "best.yaml").data
+        assert all(reading.header is True for _, reading in data.corpora("train"))
+        found.append((len(workshop.material_of(trial.config).training), data.drop_overlap))
+    assert sorted(found) == [(rows, drop) for rows in (4, 6, 10) for drop in ([], ["text"])]
+    lines = [settings_line(trial.config).replace(f"{tmp_path}/", "") for trial in ledger.trials]
+    assert "data.train=[a.jsonl, b.jsonl] data.drop_overlap=[text]" in lines
+
+
+def ranges(*keys, points):
+    return {"tune.space": {key: {"min": 1, "max": 9000, "points": points} for key in keys}}
+
+
+WIDE = ("train.seed", "lora.rank", "lora.alpha", "train.weight_decay")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (ranges(*WIDE, points=1000) | {"tune.search": "grid"}, "makes a grid of .* limit is"),
+        (ranges("workers", "train.accumulation", points=100), "10,000 layouts to time"),
+        (ranges("train.seed", points=10**12), "points: input should be less than or equal to 1000"),
+        ({"tune.space.train.seed": list(range(1001))}, "lists too many values"),
+    ],
+)
+def test_a_space_that_is_too_large_is_refused_first(settings, message):
+    with pytest.raises(UserError, match=message):
+        whisper_ray.tune(settings)
+
+
+def test_a_vast_space_may_be_sampled(tmp_path):
+    ledger = draw_all(space_of(ranges(*WIDE, points=1000)), "random", tmp_path, most=3)
+    assert len({json.dumps(trial.config) for trial in ledger.trials}) == 3
 
 
 @given(

@@ -8,9 +8,11 @@ from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from whisper_ray import api
+from whisper_ray import api, process
 from whisper_ray.errors import RunError, WhisperRayError
+from whisper_ray.redaction import redacted_stderr
 
 Result = dict[str, Any]
 Words = Annotated[
@@ -23,7 +25,15 @@ Words = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
+
+class _Verbs(TyperGroup):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        with redacted_stderr():  # an error of usage quotes the word that it could not place
+            return super().main(*arguments, **options)
+
+
 app = typer.Typer(
+    cls=_Verbs,
     help="Fine-tune Whisper and mT5 on Ray and DeepSpeed, without paying for padding.",
     no_args_is_help=True,
     add_completion=False,
@@ -87,6 +97,7 @@ _add(api.export)
 
 
 def main() -> None:
+    process.is_ours = True
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Ray is stopped too
     gc.set_threshold(100_000)  # or a fifth of the time of torch's imports goes to the collector
     app(prog_name="whisper-ray")

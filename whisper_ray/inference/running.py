@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from whisper_ray import process
 from whisper_ray.config import Config
 from whisper_ray.data.feed import in_a_thread
 from whisper_ray.data.index import Index
@@ -68,7 +69,7 @@ def run(director: Director, rows: int, log: Location, terminal: Terminal) -> Non
     from whisper_ray.training.world import World
 
     world = World(torch.device(job.config.device), alone=True)
-    if job.config.device == "cpu":
+    if job.config.device == "cpu" and process.is_ours:  # the allocator has no way back
         reuse_freed_memory()
     try:
         with logged_to(log, "transformers"):

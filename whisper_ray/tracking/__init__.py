@@ -1,7 +1,15 @@
 """Records runs in MLflow, from a thread. A store that is slow or down never holds up a run."""
 
-from whisper_ray.tracking.address import tracking_uri, without_secrets
+from whisper_ray.redaction import without_secrets
+from whisper_ray.tracking.address import require_own_store, tracking_uri
 from whisper_ray.tracking.store import Address, StoredRun
 from whisper_ray.tracking.tracker import Tracker
 
-__all__ = ["Address", "StoredRun", "Tracker", "tracking_uri", "without_secrets"]
+__all__ = [
+    "Address",
+    "StoredRun",
+    "Tracker",
+    "require_own_store",
+    "tracking_uri",
+    "without_secrets",
+]

@@ -7,13 +7,15 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from whisper_ray.tracking.address import scrubbed, sqlite_file
+from whisper_ray import process
+from whisper_ray.redaction import redact
+from whisper_ray.tracking.address import artifacts_of, lock_of, sqlite_file
 
 _KEY_TAG = "whisper_ray.key"
 _FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # or its page shows traces
@@ -47,24 +49,31 @@ class Point(NamedTuple):
     step: int
 
 
+def quieten_mlflow() -> None:
+    """Never from the sender's thread, which may outlast the verb that undoes this."""
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    import_module("mlflow")  # which sets its own level
+    process.set_log_level("mlflow", logging.WARNING)
+    process.set_log_level("alembic", logging.WARNING)
+    process.set_log_level("urllib3", logging.ERROR)
+    # It asks for an example input, which would be the user's data.
+    warnings.filterwarnings("ignore", ".*An input example was not provided")
+
+
 class StoredRun:
     def __init__(self, address: Address) -> None:
         """Finds the run, or makes it."""
-        for name, value in _DEFAULTS.items():
-            os.environ.setdefault(name, value)
         import mlflow
 
-        for library in ("mlflow", "alembic"):
-            logging.getLogger(library).setLevel(logging.WARNING)
-        logging.getLogger("urllib3").setLevel(logging.ERROR)
         if database := sqlite_file(address.uri):
             database.parent.mkdir(parents=True, exist_ok=True)
         # Processes that create one sqlite store at once crash.
-        with FileLock(f"{database}.lock") if database else nullcontext():
+        with FileLock(lock_of(database)) if database else nullcontext():
             registry = os.environ.get("MLFLOW_REGISTRY_URI") or address.uri
             self._client = client = mlflow.MlflowClient(address.uri, registry)
             found = client.get_experiment_by_name(address.experiment)
-            artifacts = (database.parent / "mlartifacts").as_uri() if database else None
+            artifacts = artifacts_of(database).as_uri() if database else None
             self._experiment = (
                 found.experiment_id
                 if found
@@ -91,7 +100,7 @@ class StoredRun:
             if not (parent := self._find(f"tags.`{_KEY_TAG}`", address.parent_key)):
                 raise LookupError("the sweep's own run is not there yet")
             tags["mlflow.parentRunId"] = parent.info.run_id
-        return self._client.create_run(self._experiment, tags=tags, run_name=address.name)
+        return self._client.create_run(self._experiment, tags=tags, run_name=redact(address.name))
 
     def add_points(self, points: Sequence[Point]) -> None:
         """MLflow would keep both points of a step that a restart made again."""
@@ -119,15 +128,20 @@ class StoredRun:
         self._params |= new.keys()
 
     def add_file(self, name: str, content: str | bytes) -> None:
+        """A report quotes the user's texts, which stay. Its other parts come redacted."""
+        if isinstance(content, str):
+            content = (content if name.endswith(".html") else redact(content)).encode()
         with tempfile.TemporaryDirectory(prefix="whisper-ray-") as folder:
-            data = scrubbed(content).encode() if isinstance(content, str) else content
-            Path(folder, name).write_bytes(data)
+            Path(folder, name).write_bytes(content)
             self._client.log_artifact(self.id, str(Path(folder, name)))
 
     def add_table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
         """MLflow would append to a table that it has."""
         if rows and name not in {file.path for file in self._client.list_artifacts(self.id)}:
-            self._client.log_table(self.id, {key: [r[key] for r in rows] for key in rows[0]}, name)
+            table = {key: [row[key] for row in rows] for key in rows[0]}
+            for key in table.keys() & {"id", "audio"}:
+                table[key] = [redact(v) if isinstance(v, str) else v for v in table[key]]
+            self._client.log_table(self.id, table, name)
 
     def add_model(self, folder: Path, takes_audio: bool, register_as: str | None) -> None:
         import mlflow.pyfunc
@@ -135,8 +149,6 @@ class StoredRun:
         from mlflow.types import ColSpec, Schema
 
         column = ColSpec("binary", "audio") if takes_audio else ColSpec("string", "text")
-        # It asks for an example input, which would be the user's data.
-        warnings.filterwarnings("ignore", ".*An input example was not provided")
         with tempfile.TemporaryDirectory(prefix="whisper-ray-") as scratch:
             mlflow.pyfunc.save_model(
                 f"{scratch}/model",
@@ -171,4 +183,4 @@ class StoredRun:
 
 
 def _shown(value: Any) -> str:
-    return scrubbed(str(value))[:5000]  # MLflow's limit is a little higher
+    return redact(str(value))[:5000]  # MLflow's limit is a little higher

@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Callable, Mapping
 
 from whisper_ray.errors import UserError
-from whisper_ray.tracking.address import scrubbed, without_secrets
-from whisper_ray.tracking.store import Address, Point, StoredRun
+from whisper_ray.redaction import learn_secrets, redact, without_secrets
+from whisper_ray.tracking.address import require_own_store
+from whisper_ray.tracking.store import Address, Point, StoredRun, quieten_mlflow
 
 SEND_EVERY_S = 5.0
 _POINTS_PER_REQUEST = 1000  # MLflow's limit
@@ -29,6 +30,9 @@ class Tracker:
         self._refusals, self._is_whole = 0, True
         self._answered = time.monotonic()
         self._hurry, self._given_up = threading.Event(), False
+        learn_secrets(address.uri)  # a trial's process has not seen it yet
+        require_own_store(address.uri)
+        quieten_mlflow()
         if not address.uri.startswith(("http://", "https://")):
             try:
                 self._open()
@@ -71,7 +75,7 @@ class Tracker:
                     return run.end(status)
             except Exception as error:
                 self._run = None  # what failed may yet have arrived, so the store is asked again
-                if not self._trouble:
+                if not self._trouble and not self._given_up:
                     self._trouble = self._reason(error)
                     self._warn(f"MLflow is not answering: {self._trouble}. The run goes on.")
             else:
@@ -112,5 +116,5 @@ class Tracker:
 
     def _reason(self, error: Exception) -> str:
         uri = self._address.uri
-        first = (str(error).replace(uri, without_secrets(uri)).strip() or repr(error)).splitlines()
-        return scrubbed(first[0])[:200]
+        text = str(error).replace(uri, without_secrets(uri)).strip() or repr(error)
+        return redact(text).splitlines()[0][:200]

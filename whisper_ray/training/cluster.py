@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from whisper_ray import memory, private
 from whisper_ray.errors import UserError
+from whisper_ray.redaction import without_secrets
 
 TRAINER, DECODER = "trainer", "decoder"  # custom resources, by which a node can state its role
 
@@ -116,16 +117,17 @@ def connected() -> Iterator[Cluster]:
     import ray
 
     ours, is_private = not ray.is_initialized(), not running_ray()
-    if ours:
-        handler = signal.getsignal(signal.SIGTERM)
-        _connect()
-        if threading.current_thread() is threading.main_thread():  # Ray has put in its own
-            signal.signal(signal.SIGTERM, handler or signal.SIG_DFL)
-    try:
-        yield replace(Cluster.now(), stays_connected=not ours, is_private=is_private)
-    finally:
+    with private.ray_network_restored():
         if ours:
-            ray.shutdown()
+            handler = signal.getsignal(signal.SIGTERM)
+            _connect()
+            if threading.current_thread() is threading.main_thread():  # Ray has put in its own
+                signal.signal(signal.SIGTERM, handler or signal.SIG_DFL)
+        try:
+            yield replace(Cluster.now(), stays_connected=not ours, is_private=is_private)
+        finally:
+            if ours:
+                ray.shutdown()
 
 
 def running_ray() -> bool:
@@ -143,9 +145,9 @@ def _connect() -> None:
     if address := _address():
         try:
             ray.init(address)
-        except ConnectionError as error:
+        except (ConnectionError, ValueError) as error:
             raise UserError(
-                f"The Ray at {address} did not answer: {error}\n"
+                f"The Ray at {without_secrets(address)} did not answer: {error}\n"
                 "Start it, or set RAY_ADDRESS=local to let whisper-ray start its own."
             ) from None
     else:

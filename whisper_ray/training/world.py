@@ -24,11 +24,13 @@ class World:
 
     def __init__(self, device: torch.device, alone: bool = False) -> None:
         self.device = device
-        if not alone:  # DeepSpeed reads this once, whoever imports it
-            os.environ["DS_ACCELERATOR"] = device.type
         # cuDNN's attention plans anew for each length: 0.3 s, and nearly every pass has a new one.
         torch.backends.cuda.enable_cudnn_sdp(False)
         self.rank, self.size = (0, 1) if alone else (dist.get_rank(), dist.get_world_size())
+        if not alone:  # DeepSpeed reads these, and the first only once, whoever imports it
+            os.environ["DS_ACCELERATOR"] = device.type
+            place = {"RANK": self.rank, "LOCAL_RANK": device.index or 0, "WORLD_SIZE": self.size}
+            os.environ.update({k: str(v) for k, v in place.items() if k not in os.environ})
         # Counts and strings go between hosts, so that sharing them never waits for the GPU.
         self._hosts = None if alone else dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
         self.activity = ""  # which the driver shows if the run stalls

@@ -1,6 +1,7 @@
 """A sweep's learning curves, against examples seen."""
 
 import io
+import re
 from typing import Any
 
 from matplotlib import colormaps
@@ -9,6 +10,7 @@ from matplotlib.figure import Figure
 from whisper_ray.tuning.ranking import settings_line
 
 _NAMED = 20  # in the legend, best first
+_LONGEST_LABEL = 80  # a wider legend would leave the curves no room
 
 
 def plot_curves(result: dict[str, Any]) -> bytes:
@@ -23,14 +25,13 @@ def plot_curves(result: dict[str, Any]) -> bytes:
             if not points:
                 continue
             colour = colormaps["tab10" if len(trials) <= 10 else "tab20"](rank % _NAMED)
-            label = f"{trial['number']}: {settings_line(trial['config']).replace('train.', '')}"
             panel.plot(
                 *zip(*points, strict=True),
                 marker="o",
                 markersize=4,
                 color=colour,
                 linewidth=1.2 if rank else 3,
-                label=label if rank < _NAMED and name == names[-1] else None,
+                label=_label(trial) if rank < _NAMED and name == names[-1] else None,
             )
             if trial["status"] != "finished":
                 panel.plot(*points[-1], marker="x", markersize=9, color=colour)
@@ -40,3 +41,9 @@ def plot_curves(result: dict[str, Any]) -> bytes:
         text.set_parse_math(False)  # a value may hold a dollar sign
     figure.savefig(image := io.BytesIO(), format="png", dpi=110)
     return image.getvalue()
+
+
+def _label(trial: dict[str, Any]) -> str:
+    """Without the folders of its paths, which trials share."""
+    settings = re.sub(r"(?<=[=\[ ])(?:/\S*/|train\.)|^train\.", "", settings_line(trial["config"]))
+    return f"{trial['number']}: {settings}"[:_LONGEST_LABEL]

@@ -10,6 +10,12 @@ def settings_line(settings: dict[str, Any]) -> str:
 
 
 def _shown(value: Any) -> str:
+    """As it would be written on the command line."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_shown, value))}]"
+    if isinstance(value, dict):
+        fields = ", ".join(f"{key}: {_shown(item)}" for key, item in value.items() if key != "path")
+        return f"{{path: {value['path']}, {fields}}}" if fields else str(value["path"])
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 

@@ -1,5 +1,6 @@
 """Proposes settings. They follow from the ledger and the seed, so there is no state to restore."""
 
+import logging
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ import optuna
 from optuna import distributions
 from optuna.trial import TrialState
 
+from whisper_ray import process
 from whisper_ray.metrics import cost
 from whisper_ray.tuning.ledger import Ledger, Trial
-from whisper_ray.tuning.space import Dimension, Interval, Settings, Space
+from whisper_ray.tuning.space import LARGEST_GRID, Dimension, Interval, Settings, Space
 
 _RANDOM_AT_FIRST = 5  # trials, before Optuna's model has anything to go by
 _DRAWS = 100
@@ -44,14 +46,14 @@ class Sampler:
         if self.method != "grid":
             yield from self._draws(ledger, seed=(self.seed * 100_003 + tried) % 2**32)
         lists = [values for values in dimensions.values() if isinstance(values, list)]
-        if len(lists) == len(dimensions):
+        if self.space.size <= LARGEST_GRID:  # in a larger one, the draws find a new point
             # Shuffled: in order, each trial could beat all before it, and none would be stopped.
             grid = list(product(*lists))
             random.Random(self.seed).shuffle(grid)
             yield from (dict(zip(dimensions, point, strict=True)) for point in grid)
 
     def _draws(self, ledger: Ledger, seed: int) -> Iterator[Settings]:
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        process.set_log_level("optuna", logging.ERROR)
         dimensions = self.space.learning
         shapes = {key: _distribution(dimension) for key, dimension in dimensions.items()}
         study = optuna.create_study(

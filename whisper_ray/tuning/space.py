@@ -25,6 +25,7 @@ SPEED_KEYS = (
 # These make the measure, or the sweep itself.
 _FIXED = (
     "output",
+    "overwrite",
     "task",
     "device",
     "data.eval",
@@ -36,6 +37,7 @@ _FIXED = (
 )
 _STILL_OPEN = ("eval.beams",)
 _GRID_POINTS = 4
+LARGEST_GRID, _MOST_TIMED = 100_000, 1000
 _RATE_SPAN, _RATE_SPAN_WITH_LORA = 10, 5  # times the usual rate, either way
 
 Settings = dict[str, Any]
@@ -72,7 +74,10 @@ class Space:
     @classmethod
     def of(cls, config: Config, usual: Config, examples: int) -> "Space":
         """`usual` is the config with its task's defaults."""
-        given = config.tune.space or _around(usual, examples)
+        return cls.over(config.tune.space or _around(usual, examples), config)
+
+    @classmethod
+    def over(cls, given: Mapping[str, list[Any] | Range], config: Config) -> "Space":
         if config.data.eval_share and (
             key := next((k for k in given if k.startswith("data.")), None)
         ):
@@ -83,7 +88,18 @@ class Space:
         dimensions = {key: _dimension(key, values, is_grid) for key, values in given.items()}
         lists = {key: values for key, values in dimensions.items() if isinstance(values, list)}
         speed = {key: values for key, values in lists.items() if key in SPEED_KEYS and values[1:]}
-        return cls({k: v for k, v in dimensions.items() if k not in speed}, speed)
+        space = cls({k: v for k, v in dimensions.items() if k not in speed}, speed)
+        if is_grid and space.size > LARGEST_GRID:
+            raise UserError(
+                f"tune.space makes a grid of {space.size:,} points, and the limit is "
+                f"{LARGEST_GRID:,}. Give it fewer values, or set tune.search=optuna."
+            )
+        if (timed := math.prod(map(len, speed.values()))) > _MOST_TIMED:
+            raise UserError(
+                f"tune.space has {timed:,} layouts to time, and the limit is {_MOST_TIMED:,}. "
+                f"Give fewer values to {' or '.join(speed)}."
+            )
+        return space
 
     @property
     def size(self) -> float:
@@ -100,6 +116,11 @@ class Space:
             key: d if isinstance(d, list) else {"min": d.low, "max": d.high, "log": d.log}
             for key, d in (self.learning | self.speed).items()
         }
+
+
+def check_space(config: Config) -> None:
+    """Refuses a bad space before any corpus is read."""
+    Space.over(config.tune.space or {}, config)
 
 
 def _around(usual: Config, examples: int) -> Mapping[str, list[Any] | Range]:
@@ -121,7 +142,7 @@ def _dimension(key: str, values: list[Any] | Range, is_grid: bool) -> Dimension:
             "Set it outside the space."
         )
     if isinstance(values, list):
-        return list(dict.fromkeys(values))
+        return [value for at, value in enumerate(values) if value not in values[:at]]
     if values.min >= values.max or (values.log and values.min <= 0):
         raise UserError(f"tune.space: {key} needs a min below its max, and above 0 if it is log.")
     try:

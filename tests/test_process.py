@@ -1,0 +1,98 @@
+"""A verb leaves its caller's process as it was."""
+
+import ctypes
+import gc
+import logging
+import os
+import random
+import signal
+import sys
+import threading
+import warnings
+
+import huggingface_hub
+import numpy as np
+import optuna
+import pytest
+import torch
+import transformers
+from ray._private import ray_constants
+
+import whisper_ray
+from tests.support import sentence_pairs, training_without_ray, write_rows
+from whisper_ray import checking
+from whisper_ray.training import cluster
+
+
+def settings():
+    return {
+        "environment": dict(os.environ),
+        "cudnn": torch.backends.cuda.cudnn_sdp_enabled(),
+        "threads": torch.get_num_threads(),
+        "torch's numbers": torch.get_rng_state().tolist(),
+        "numpy's numbers": np.random.get_state()[1].tolist(),
+        "python's numbers": random.getstate(),
+        "levels": [logging.getLogger(n).level for n in ("", "alembic", "urllib3", "transformers")],
+        "optuna": optuna.logging.get_verbosity(),
+        "filters": list(warnings.filters),
+        "bars": transformers.logging.is_progress_bar_enabled(),
+        "the Hub's bars": huggingface_hub.utils.are_progress_bars_disabled(),
+        "signals": [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
+        "gc": (gc.get_threshold(), gc.isenabled()),
+        "hooks": (sys.excepthook, sys.stdout, sys.stderr),
+        "ray": ray_constants.ENABLE_RAY_CLUSTER,
+    }
+
+
+def test_training_and_predicting_change_nothing(mt5, tmp_path, monkeypatch):
+    training_without_ray(monkeypatch)
+    monkeypatch.setattr(ctypes.CDLL, "mallopt", lambda *_: pytest.fail("for good"), raising=False)
+    monkeypatch.delenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", raising=False)
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    transformers.logging.enable_progress_bar()
+    logging.getLogger("urllib3").setLevel(logging.NOTSET)
+    table, before = write_rows(tmp_path / "a.jsonl", sentence_pairs(2)), settings()
+    run = tmp_path / "run"
+    whisper_ray.train({"data.train": table, "train.max_steps": 1}, model=mt5, output=run)
+    assert settings() == before
+    whisper_ray.predict({"data.input": table, "eval.max_tokens": 2}, model=run)
+    assert settings() == before
+
+
+def test_a_ray_that_fails_to_start_changes_nothing(monkeypatch):
+    def start(*_, **__):
+        assert not ray_constants.ENABLE_RAY_CLUSTER
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        sys.excepthook = print
+        raise OSError("no room")
+
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
+    monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
+    monkeypatch.setattr("ray.init", start)
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
+    monkeypatch.setattr(checking, "check", lambda *_: cluster.connected().__enter__())
+    before = settings()
+    with pytest.raises(OSError, match="no room"):
+        whisper_ray.check()
+    assert settings() == before
+
+
+def test_the_last_of_two_verbs_at_once_puts_the_settings_back(monkeypatch):
+    began, may_end = threading.Event(), threading.Event()
+
+    def work(config, terminal):
+        if config.model == "first":
+            os.environ["SET_BY_A_VERB"] = "1"
+            began.set()
+            return may_end.wait(60)
+        may_end.set()
+        first.join()
+        return os.environ.get("SET_BY_A_VERB")
+
+    monkeypatch.setattr(checking, "check", work)
+    before = settings()
+    (first := threading.Thread(target=whisper_ray.check, args=["model=first"])).start()
+    assert began.wait(60)
+    assert whisper_ray.check(model="second") == "1"
+    assert settings() == before
