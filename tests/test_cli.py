@@ -70,12 +70,23 @@ def test_fp16_is_refused_for_t5(mt5, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "words", [["--help"], ["train", "bad.key=1"], ["check", f"data.train={DEMO}"]]
+    ("words", "status", "answer"),
+    [
+        (["--help"], 0, "Commands:"),
+        (["train", "bad.key=1"], 2, "bad.key is not a config key"),
+        (["tune", "tune.space.output=a,b"], 2, "must be the same for every trial"),
+        (["check", f"data.train={DEMO}", "data.cache=false", "--json"], 0, '"kept": 192'),
+    ],
 )
-def test_quick_answers_import_neither_torch_nor_ray(words):
-    command = [sys.executable, "-X", "importtime", "-m", "whisper_ray", *words]
-    lines = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
-    imported = {line.rpartition("|")[2].strip() for line in lines}
+def test_quick_answers_import_neither_torch_nor_ray(words, status, answer):
+    code = (
+        "import atexit, runpy, sys; atexit.register(lambda: print(*sys.modules));"
+        "runpy.run_module('whisper_ray', run_name='__main__')"
+    )
+    done = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True)
+    assert done.returncode == status
+    assert answer in done.stdout + done.stderr  # one that failed early would import nothing
+    imported = set(done.stdout.splitlines()[-1].split())
     assert "typer" in imported
     assert not imported & {"torch", "ray", "transformers", "mlflow"}
 
