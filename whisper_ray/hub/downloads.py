@@ -37,12 +37,13 @@ def download(name: str, commit: str, patterns: tuple[str, ...]) -> Path:
 
 def _ask_hub(name: str, request: Callable[..., T]) -> T:
     """While the Hub is busy, the cache answers if it can."""
+    from huggingface_hub import is_offline_mode
     from huggingface_hub.errors import RevisionNotFoundError, RevisionResolutionError
 
     for delay in BUSY_DELAYS_S:
         for from_cache in (False, True):
             try:
-                return request(local_files_only=from_cache)
+                return request(local_files_only=from_cache or is_offline_mode())
             except RevisionNotFoundError as error:
                 raise UserError(
                     f"model={name} has no such branch, tag or commit. Check what follows the @."

@@ -8,6 +8,7 @@ WEIGHTS = (  # in the order in which transformers looks for them
     ("model.safetensors", "model-*-of-*.safetensors"),
     ("pytorch_model.bin", "pytorch_model-*-of-*.bin"),
 )
+WEIGHT_INDEXES = ("model.safetensors.index.json", "pytorch_model.bin.index.json")
 VOCABULARIES = ("tokenizer.json", "vocab.json", "spiece.model")
 TOKENIZER = (
     *VOCABULARIES,

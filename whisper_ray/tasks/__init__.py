@@ -12,6 +12,7 @@ from whisper_ray.data.readers.pairs import read_pairs
 from whisper_ray.data.readers.retrieval import read_retrieval
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
+from whisper_ray.hub.sizes import require_sizes
 from whisper_ray.locations import Location
 from whisper_ray.task import OnRows, Split, Task
 from whisper_ray.tasks.speech.measure import Ruler
@@ -22,17 +23,22 @@ from whisper_ray.tasks.text.saved import Saved
 from whisper_ray.tasks.text.task import TextTask
 
 _T5_FAMILY = ("t5", "mt5", "umt5")
+_OF_SPEECH = ("num_mel_bins", "max_source_positions", "max_target_positions")
 
 
 def find_model(config: Config) -> ModelFiles:
     if config.model is None:
         raise UserError("Set model to a Hub id or a folder, as in model=openai/whisper-small.")
-    return ModelFiles.find(config.model)
+    return ModelFiles.find(config.model).with_base()
 
 
 def family_of(shape: dict[str, Any], config: Config) -> str:
     """`shape` is the model's `config.json`. Refuses what no cluster could run."""
-    family = shape.get("model_type")
+    if not (family := shape.get("model_type")):
+        raise UserError(
+            f"model={config.model}: config.json has no model_type. Give a folder that "
+            "transformers saved, and not one converted for another runtime."
+        )
     if family not in ("whisper", *_T5_FAMILY):
         raise UserError(
             f"model={config.model} is a {family} model. "
@@ -48,13 +54,14 @@ def family_of(shape: dict[str, Any], config: Config) -> str:
             "train.precision=fp16: T5 models overflow in fp16, and their loss becomes NaN. "
             "Use bf16, or fp32 on a card that has no bf16."
         )
+    require_sizes(shape, str(config.model))
     return str(family)
 
 
 def create_task(config: Config) -> Task:
     model = find_model(config)
-    family = family_of(model.read_json("config.json"), config)
-    if family == "whisper":
+    if family_of(shape := model.read_json("config.json"), config) == "whisper":
+        require_sizes(shape, model.name, needed=_OF_SPEECH)
         return SpeechTask(model, config)
     name = config.task or _text_task(config, model)
     return RetrievalTask(model, config) if name == "retrieval" else TextTask(model, config)

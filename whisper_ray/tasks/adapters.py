@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any
 
 from whisper_ray.config import Config
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 _ATTENTION = "q_proj|k_proj|v_proj|out_proj|q|k|v|o"
 _FEED_FORWARD = "fc1|fc2|wi|wi_0|wi_1|wo"
+_PINNED = re.compile(r"(\w[\w./-]*)@([0-9a-f]{40})")  # a Hub id and a commit
 
 
 def lora_learning_rate(width: int) -> float:
@@ -38,6 +40,8 @@ def adapt(model: PreTrainedModel, config: Config) -> Any:
         torch.manual_seed(config.train.seed)
         adapted = peft.get_peft_model(model, settings)
     settings.base_model_name_or_path = config.model  # not this machine's copy of it
+    if pinned := _PINNED.fullmatch(config.model or ""):
+        settings.base_model_name_or_path, settings.revision = pinned.groups()
     return adapted
 
 

@@ -1,5 +1,7 @@
 """Opens and describes Hugging Face folders without holding their weights in memory."""
 
+import pickle
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +10,11 @@ import transformers
 from safetensors import SafetensorError, safe_open
 
 from whisper_ray.errors import UserError
+from whisper_ray.hub.names import WEIGHTS, files_in
 from whisper_ray.storage import read_json, write_json
 
 _HALF = {"F16": torch.float16, "BF16": torch.bfloat16}
+_LAYER = re.compile(r"(?:en|de)coder\.(?:layers|block)\.\d+\.")
 
 
 def load_pretrained(model_class: Any, folder: Path, **options: Any) -> transformers.PreTrainedModel:
@@ -21,10 +25,11 @@ def load_pretrained(model_class: Any, folder: Path, **options: Any) -> transform
             folder,
             dtype=_stored_dtype(folder),
             output_loading_info=True,
+            ignore_mismatched_sizes=True,  # they are refused below, by name
             use_kernels=False,  # or on a GPU it fetches code from the Hub, and swaps layers for it
             **options,
         )
-    except SafetensorError as error:
+    except (SafetensorError, pickle.UnpicklingError, EOFError) as error:
         raise UserError(
             f"The weights in {folder} are damaged ({error}). Copy them again."
         ) from None
@@ -33,13 +38,20 @@ def load_pretrained(model_class: Any, folder: Path, **options: Any) -> transform
             f"{folder} has no weights for {missing[0]} ({len(missing)} tensors in all), which "
             "would start at random. Give a folder that holds the whole model."
         )
+    layers = set(_LAYER.findall(" ".join(model.state_dict())))
+    unused = set(_LAYER.findall(" ".join(found["unexpected_keys"]))) - layers
+    if wrong := sorted(name for name, *_ in found["mismatched_keys"]) or sorted(unused):
+        raise UserError(
+            f"The weights in {folder} are not those that its config.json describes, as at "
+            f"{wrong[0].rstrip('.')}. Copy both from one model."
+        )
     return model
 
 
 def _stored_dtype(folder: Path) -> torch.dtype:
     """From the tensors, because a config that says otherwise would have them rounded."""
     names: set[str] = set()
-    for path in folder.glob("model*.safetensors"):
+    for path in files_in(folder, WEIGHTS[0]):
         with safe_open(path, "pt") as file:
             names |= {file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
     return _HALF.get("".join(names), torch.float32)

@@ -103,6 +103,7 @@ def require_disk(
 
 def fetch(task: Task, hardware: Hardware, terminal: Terminal) -> None:
     """On a cluster the trainers' nodes fetch their own copies, and this one may need none."""
+    task.model.require_whole()
     if not hardware.has_ray:
         terminal.begin(f"Fetching {task.model.name}")
         with terminal.for_libraries():  # the Hub draws its own bar
