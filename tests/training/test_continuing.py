@@ -19,6 +19,7 @@ from tests.support import (
 )
 from whisper_ray.config import load_config
 from whisper_ray.errors import UserError
+from whisper_ray.metrics import Tally
 from whisper_ray.storage import RunFolder, read_json_lines
 from whisper_ray.task import Skip
 from whisper_ray.tasks.text.task import TextTask
@@ -44,7 +45,9 @@ def train(mt5, tmp_path, monkeypatch):
 def script_scores(monkeypatch, by_step):
     stepping, at = Stepper.take, [0]
     monkeypatch.setattr(Stepper, "take", lambda *args: (at.append(args[-1]), stepping(*args)))
-    monkeypatch.setattr(TextTask, "score", lambda *_: {"chrf": by_step[at[-1]]})
+    monkeypatch.setattr(
+        TextTask, "tally", lambda _, rows, __: {"chrf": Tally.mean([by_step[at[-1]]] * len(rows))}
+    )
 
 
 def test_the_best_model_outlives_every_way_of_going_on(train, tmp_path, monkeypatch):
