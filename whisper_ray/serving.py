@@ -1,5 +1,6 @@
 """The loader through which `mlflow.pyfunc` serves a tuned model."""
 
+import logging
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from whisper_ray.config import load_config
 from whisper_ray.tasks import create_task
 
 _BATCH = 16
+_LOG = logging.getLogger(__name__)
 
 
 class Predictor:
@@ -32,6 +34,8 @@ class Predictor:
                 with torch.no_grad():
                     written, _ = self._network.predict(self._model, replace(batch, inputs=tensors))
                 predictions.update(zip([start + at for at in batch.lines], written, strict=True))
+                for at, warning in batch.warnings.items():  # the answer is a list of texts alone
+                    _LOG.warning("Row %d: %s", start + batch.lines[at] + 1, warning)
         return [predictions[at] for at in range(len(inputs))]
 
 

@@ -94,6 +94,10 @@ class Task(Protocol):
     def defaults(self) -> dict[str, Any]:
         """What `auto`, or no value, means for this model, by config key."""
 
+    @property
+    def longest_target(self) -> int:
+        """That the model is known to write, in tokens."""
+
     def with_config(self, config: Config) -> Task:
         """For settings under which its corpora read the same. It keeps what they taught it."""
 

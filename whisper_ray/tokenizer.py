@@ -47,6 +47,11 @@ class FastTokenizer:
     def token_id(self, token: str) -> int | None:
         return _parse(self.definition).token_to_id(token)
 
+    def added_tokens(self) -> dict[int, tuple[str, bool]]:
+        """By number: each one's text, and whether it is special."""
+        added = _parse(self.definition).get_added_tokens_decoder()
+        return {number: (token.content, token.special) for number, token in added.items()}
+
 
 @dataclass(frozen=True)
 class ByteTokenizer:

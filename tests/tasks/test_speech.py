@@ -201,7 +201,7 @@ def test_an_english_only_model_gets_no_language_token(whisper, tokenizer, tmp_pa
 def test_transcripts_are_those_of_generate_in_each_rows_language(tmp_path):
     languages = ["en", "de", "en", "fr"]
     rows = [c | {"language": name} for c, name in zip(demo_clips(4), languages, strict=True)]
-    task, index = indexed(WHISPER, tmp_path, rows, "eval")
+    task, index = indexed(WHISPER, tmp_path, rows, "eval", eval={"max_tokens": 30})
     processor = hf.AutoProcessor.from_pretrained(task.model.folder())
     model = hf.WhisperForConditionalGeneration.from_pretrained(task.model.folder_with_weights())
     model.generation_config.max_length = 30

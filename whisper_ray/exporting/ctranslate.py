@@ -17,6 +17,7 @@ from whisper_ray.task import Task
 
 # Without them faster-whisper assumes 80 mel bins, and fetches whisper-tiny's tokenizer.
 _GO_ALONG = (
+    "generation_config.json",  # the record of its language and task
     "preprocessor_config.json",
     "tokenizer.json",
     "tokenizer_config.json",

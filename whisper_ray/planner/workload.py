@@ -49,10 +49,8 @@ class Workload:
         else:
             extremes = _text_extremes(training)
         longest = max(extremes, key=sum)
-        if evaluated := held_out and longest_in(task, held_out, limit):
-            # Generation's limit covers the training targets too.
-            evaluated = evaluated._replace(target=max(evaluated.target, longest.target))
-        return cls(longest, frozenset(extremes), max(map(len, updates)), evaluated or None, updates)
+        evaluated = longest_in(task, held_out, limit) if held_out else None
+        return cls(longest, frozenset(extremes), max(map(len, updates)), evaluated, updates)
 
     @property
     def usual_rows(self) -> int:
@@ -83,8 +81,10 @@ class Workload:
 
 
 def longest_in(task: Task, index: Index, limit: Shape) -> Shape:
-    longest = limit if task.name == "speech" else max(_text_extremes(index), key=sum)
-    return longest._replace(rows=len(index))
+    if task.name == "speech":
+        return limit._replace(rows=len(index))
+    source, target = (int(index.column(name).max()) for name in ("read_length", "target_length"))
+    return Shape(len(index), source, max(target, task.longest_target))
 
 
 def _text_extremes(index: Index) -> set[Shape]:

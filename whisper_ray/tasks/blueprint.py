@@ -11,6 +11,7 @@ from whisper_ray.config import Config
 from whisper_ray.task import Batch, Shape
 from whisper_ray.tasks import family_of
 from whisper_ray.tasks.batching import teacher_forcing
+from whisper_ray.tasks.limits import Limit
 
 Depths = tuple[int, int]  # the encoder's layers, and the decoder's
 
@@ -86,7 +87,8 @@ class _T5:
         # config again as tied. Only the first T5 really shares it.
         flags = (shape.get("tie_word_embeddings"), shape.get("scale_decoder_outputs"))
         self._own_head = family != "t5" or False in flags
-        self._beams = config.retrieval.beams if config.task == "retrieval" else config.eval.beams
+        self._retrieves, self._max_tokens = config.task == "retrieval", config.eval.max_tokens
+        self._beams = config.retrieval.beams if self._retrieves else config.eval.beams
         self.depths = (sizes.num_layers, sizes.num_decoder_layers)
         self.attention_width = sizes.num_heads * sizes.d_kv
         text = config.text
@@ -107,7 +109,9 @@ class _T5:
         return _blank(shape, input_ids=ones, attention_mask=ones.copy())
 
     def generation_bytes(self, shape: Shape, itemsize: int, on_cpu: bool) -> int:
-        sizes, positions = self._sizes, shape.source + shape.target * 3 // 2
+        limit = Limit.of(shape.source, shape.target, 0, self._max_tokens).tokens
+        written = shape.target * 3 // 2 if self._retrieves else limit
+        sizes, positions = self._sizes, shape.source + written
         keys_and_values = 2 * sizes.num_decoder_layers * positions * self.attention_width
         a_beam = itemsize * (keys_and_values + 2 * shape.source * sizes.d_model)
         a_beam += 3 * 4 * sizes.vocab_size  # its scores, in fp32

@@ -82,7 +82,8 @@ class Evaluator:
             metrics = {"loss": sum(losses) / sum(tokens)} if sum(tokens) else {}
             metrics |= scores_of(feed.task.tally_rows(rows))
             remarks = feed.task.remarks([row["prediction"] for row in rows]) + _counted(rows)
-            kept = [{key: row[key] for key in _KEPT if key in row} for row in rows]
+            keys = [key for key in _KEPT if any(key in row for row in rows)]
+            kept = [{key: row.get(key) for key in keys} for row in rows]
             seconds, whole = time.perf_counter() - started, len(feed.index) == len(self.feed.index)
             self.report(Scored(step, occasion, whole, metrics, kept, remarks, seconds))
         return self.world.gather(metrics)[0]

@@ -7,7 +7,32 @@ import pyarrow.compute as pc
 
 from whisper_ray.data.index import Index
 from whisper_ray.errors import UserError
+from whisper_ray.hub import ModelFiles
 from whisper_ray.tasks.speech.vocabulary import Vocabulary
+
+
+def tuned_for(model: ModelFiles, vocabulary: Vocabulary) -> tuple[str | None, bool]:
+    """The language that a model's folder names, if any, and whether it is set to translate."""
+    if not vocabulary.languages:
+        return "en", False
+    generation = model.read_json("generation_config.json")
+    language, task = generation.get("language"), generation.get("task")
+    if language or task:
+        return vocabulary.language_code(language or ""), task == "translate"
+    own, older = (
+        _forced(settings.get("forced_decoder_ids") or [], vocabulary)
+        for settings in (generation, model.read_json("config.json"))
+    )
+    if not generation.get("forced_decoder_ids"):
+        return older
+    # OpenAI's config.json names English, though its models detect the language. Another was meant.
+    return older if own[0] is None and older[0] not in (None, "en") else own
+
+
+def _forced(places: list[list[int]], vocabulary: Vocabulary) -> tuple[str | None, bool]:
+    tokens = {token for _, token in places if token is not None}
+    named = (code for code, token in vocabulary.languages.items() if token in tokens)
+    return next(named, None), vocabulary.translate in tokens
 
 
 def language_token(setting: str, vocabulary: Vocabulary) -> str:

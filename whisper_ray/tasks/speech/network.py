@@ -22,7 +22,7 @@ from whisper_ray.mel import HOP_SAMPLES
 from whisper_ray.task import Batch
 from whisper_ray.tasks.loss import ChunkedLoss, summed_loss
 from whisper_ray.tasks.pretrained import load_pretrained, save_without_weights
-from whisper_ray.tasks.speech.greedy import decode_greedily, is_greedy
+from whisper_ray.tasks.speech.generation import Answer, Generator, lift_limit
 from whisper_ray.tasks.speech.vocabulary import SPELLINGS, UNKNOWN_LANGUAGE, Vocabulary
 
 
@@ -126,6 +126,7 @@ class WhisperNetwork:
         generation = model.generation_config
         # Stated even when it is 1, or `pipeline` would use five.
         generation.num_beams = self.config.eval.beams or generation.num_beams or 1
+        lift_limit(model)
         if self.vocabulary.languages:
             generation.forced_decoder_ids = model.config.forced_decoder_ids = None
             generation.language, generation.task = self.language, self._task
@@ -149,13 +150,10 @@ class WhisperNetwork:
             loss = summed_loss(
                 hidden, model.proj_out.weight, inputs["scored"], inputs["labels"]
             ).item()
-        if not is_greedy(model.generation_config):
-            tokens = self._generate(model, features, inputs["prompts"], return_timestamps=False)
-            return self._texts(tokens.tolist()), loss
-        prompts = nn.functional.pad(inputs["prompts"], (1, 0), value=self.vocabulary.start)
-        prompts = nn.functional.pad(prompts, (0, 1), value=self.vocabulary.no_timestamps)
-        limit = self.config.eval.max_tokens
-        return self._texts(decode_greedily(model, heard, prompts, self.vocabulary.end, limit)), loss
+        answers = self._generator(model).plain(
+            features, heard, inputs["prompts"], inputs["samples"]
+        )
+        return self._texts(answers, batch), loss
 
     def infer(self, model: Whisper, batch: Batch) -> list[dict[str, Any]]:
         inputs = batch.inputs
@@ -164,50 +162,33 @@ class WhisperNetwork:
             features = inputs["input_features"].to(model.dtype)
             _detect_languages(model, inputs["prompts"], input_features=features)
             frames = torch.arange(features.shape[-1], device=features.device)
-            heard = frames * HOP_SAMPLES < inputs["samples"][:, None]
-            found = self._generate(
-                model,
-                features,
-                inputs["prompts"],
-                attention_mask=heard.long(),
-                return_timestamps=True,
-                return_segments=True,
-            )["segments"]
-            spans = [
-                [(float(s["start"]), float(s["end"]), s["tokens"].tolist()) for s in row]
-                for row in found
-            ]
-            texts = self._texts(
-                [[token for *_, tokens in row for token in tokens] for row in spans]
-            )
+            audible = frames * HOP_SAMPLES < inputs["samples"][:, None]
+            answers = self._generator(model).timed(features, inputs["prompts"], audible.long())
+            texts = self._texts(answers, batch)
             parts = [
-                [(start, end, self._texts([tokens])[0]) for start, end, tokens in row]
-                for row in spans
+                [(start, end, self._text(tokens)) for start, end, tokens in answer.parts]
+                for answer in answers
             ]
         else:
             texts = self.predict(model, batch)[0]
             parts = [[(0.0, end, text)] for text, end in zip(texts, seconds, strict=True)]
-        languages = self._languages(inputs["prompts"]) or ["en"] * len(texts)
+        languages = self.vocabulary.languages_of(inputs["prompts"].tolist()) or ["en"] * len(texts)
         return [
             {"text": text, "language": language, "segments": _segments(row, end)}
             for text, language, row, end in zip(texts, languages, parts, seconds, strict=True)
         ]
 
-    def _languages(self, prompts: Tensor) -> list[str] | None:
-        code_of = {token: code for code, token in self.vocabulary.languages.items()}
-        return [code_of[prompt[0]] for prompt in prompts.tolist()] if code_of else None
+    def _generator(self, model: Whisper) -> Generator:
+        return Generator(model, self.vocabulary, self.config.eval.max_tokens)
 
-    def _generate(self, model: Whisper, features: Tensor, prompts: Tensor, **options: Any) -> Any:
-        if languages := self._languages(prompts):
-            translates = int(prompts[0, 1]) == self.vocabulary.translate
-            options |= {"language": languages, "task": "translate" if translates else "transcribe"}
-        if most := self.config.eval.max_tokens:
-            options["max_length"] = most
-        return model.generate(features, **options)
+    def _texts(self, answers: list[Answer], batch: Batch) -> list[str]:
+        for at, answer in enumerate(answers):
+            if answer.warning:
+                batch.warn(at, answer.warning)
+        return [self._text(answer.tokens) for answer in answers]
 
-    def _texts(self, sequences: list[list[int]]) -> list[str]:
-        words = [[token for token in row if token < self.vocabulary.end] for row in sequences]
-        return [text.strip() for text in self.vocabulary.tokenizer.decode(words)]
+    def _text(self, tokens: list[int]) -> str:
+        return self.vocabulary.tokenizer.decode([tokens])[0].strip()
 
     def save(self, model: Whisper, folder: Path) -> None:
         tokenizer = AutoTokenizer.from_pretrained(self.files.folder())

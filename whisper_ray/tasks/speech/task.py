@@ -17,7 +17,7 @@ from whisper_ray.task import Batch, Example, Network, OnRows, Split
 from whisper_ray.tasks.adapters import lora_learning_rate
 from whisper_ray.tasks.speech.augment import Augmenter
 from whisper_ray.tasks.speech.batcher import Batcher
-from whisper_ray.tasks.speech.languages import assign_languages, language_token
+from whisper_ray.tasks.speech.languages import assign_languages, language_token, tuned_for
 from whisper_ray.tasks.speech.measure import Ruler
 from whisper_ray.tasks.speech.vocabulary import SAMPLES_PER_POSITION, SPELLINGS, Vocabulary
 from whisper_ray.tasks.speech.windows import Capacity, Window, arrange_windows
@@ -54,9 +54,9 @@ class SpeechTask:
             "train.decay": "linear",
             "speech.layout": "pack",
         }
-        self.language = self._models_language()
+        self._models_language, self.translates = tuned_for(model, self.vocabulary)
+        self.language = self._models_language
         """What the saved model transcribes by default. None: it detects the language."""
-        self.translates = model.read_json("generation_config.json").get("task") == "translate"
         self._scores_translations = False
         self._spellings = _spellings(model) if config.eval.normaliser == "english" else {}
 
@@ -64,11 +64,9 @@ class SpeechTask:
     def metric(self) -> str:
         return "chrf" if self.translates else "cer"  # WER says little in a script without spaces
 
-    def _models_language(self) -> str | None:
-        tuned_for = self.model.read_json("generation_config.json").get("language")
-        return self.vocabulary.language_code(
-            tuned_for or ("" if self.vocabulary.languages else "en")
-        )
+    @property
+    def longest_target(self) -> int:
+        return self.capacity.tokens
 
     def with_config(self, config: Config) -> "SpeechTask":
         task = SpeechTask(self.model, config, like=self)
@@ -88,7 +86,7 @@ class SpeechTask:
             raise UserError(f"model={self.model.name} knows only English, and cannot translate.")
         setting = language_token(data.language, self.vocabulary) if data.language else None
         index = Ruler(split, self.capacity, self.vocabulary).index(path, data, on_rows)
-        default = self._models_language() if split == "train" else self.language
+        default = self._models_language if split == "train" else self.language
         index = assign_languages(index, self.vocabulary, setting, default, detects=split == "input")
         self.learn(index, split)
         return index

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from whisper_ray.audio import SAMPLE_RATE
@@ -14,6 +14,7 @@ SAMPLES_PER_POSITION = SAMPLE_RATE // 50  # an encoder position, and a timestamp
 UNKNOWN_LANGUAGE = -1  # in a prompt, until the model has listened
 SPELLINGS = "normalizer.json"
 
+_TIMESTAMP, _TIMESTAMPS = re.compile(r"<\|\d+\.\d+\|>"), 1501
 _WHISPERS_CODE = {"nb": "no", "jv": "jw", "fil": "tl", "iw": "he"}
 
 
@@ -32,13 +33,15 @@ class Vocabulary:
     transcribe: int | None  # an English-only model names neither task nor language
     languages: dict[str, int]
     translate: int | None = None
+    added: tuple[int, ...] = ()
+    """Tokens of text, such as `[laugh]`, that were added after the control tokens."""
 
     @classmethod
     def of(cls, model: ModelFiles) -> "Vocabulary":
         generation = model.read_json("generation_config.json")
         multilingual = generation.get("is_multilingual", "lang_to_id" in generation)
         try:
-            return cls(
+            vocabulary = cls(
                 FastTokenizer.from_file(model),
                 start=generation["decoder_start_token_id"],
                 end=min(_as_list(generation["eos_token_id"])),
@@ -55,6 +58,20 @@ class Vocabulary:
                 f"model={model.name}: generation_config.json has no {key}. "
                 "Copy that file from the OpenAI model that it was tuned from."
             ) from None
+        size = model.read_json("config.json")["vocab_size"]
+        added = [
+            number
+            for number, (text, is_special) in vocabulary.tokenizer.added_tokens().items()
+            if vocabulary.no_timestamps < number < size
+            and number not in vocabulary.languages.values()
+            and not (_TIMESTAMP.fullmatch(text) or (is_special and text.startswith("<|")))
+        ]
+        return replace(vocabulary, added=tuple(sorted(added)))
+
+    def with_timestamps(self) -> "Vocabulary":
+        """An old tokenizer lacks the timestamps, and gives their numbers to added tokens."""
+        last = self.no_timestamps + _TIMESTAMPS
+        return replace(self, added=tuple(token for token in self.added if token > last))
 
     def language_code(self, name: str) -> str | None:
         """Whisper's code for `de`, `de-AT` or `German`; None if this model has no such token."""
@@ -69,7 +86,14 @@ class Vocabulary:
 
     def is_text(self, token: int) -> bool:
         """As against a control token or a timestamp."""
-        return token < self.end
+        return token < self.end or token in self.added
+
+    def is_timestamp(self, token: int) -> bool:
+        return token > self.no_timestamps and token not in self.added
+
+    def languages_of(self, prompts: Sequence[Sequence[int]]) -> list[str] | None:
+        code_of = {token: code for code, token in self.languages.items()}
+        return [code_of[prompt[0]] for prompt in prompts] if code_of else None
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         # Whisper starts each segment with a space; without it, words join at window edges.

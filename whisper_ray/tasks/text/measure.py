@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from whisper_ray.data.index import Index, Record, build_index
 from whisper_ray.locations import Location
 from whisper_ray.task import Example, OnRows
+from whisper_ray.tasks.text.lost import LostCharacters
 from whisper_ray.tokenizer import ByteTokenizer, FastTokenizer
 
 _SIDES = ("source", "target")
@@ -20,11 +22,15 @@ class Speller:
     limits: dict[str, int]  # by side, with the end token
     end: int
 
-    def whole(self, examples: list[Example], side: str) -> list[list[int]]:
-        """Uncut, and without the end token. Of several relevant ids, the first is the target."""
+    def texts(self, examples: list[Example], side: str) -> list[str]:
+        """Of several relevant ids, the first is the target."""
         texts = (e[side][0] if isinstance(e[side], list) else e[side] for e in examples)
         prefix = self.prefix if side == "source" else ""
-        return self.tokenizer.encode([prefix + text for text in texts])
+        return [prefix + text for text in texts]
+
+    def whole(self, examples: list[Example], side: str) -> list[list[int]]:
+        """Uncut, and without the end token."""
+        return self.tokenizer.encode(self.texts(examples, side))
 
     def sources(self, examples: list[Example]) -> list[list[int]]:
         room = self.limits["source"] - 1
@@ -40,10 +46,13 @@ def measure_corpus(
     path: Location,
     records: Iterable[Record],
     speller: Speller,
+    limits: dict[str, int],
+    spelt_sides: tuple[str, ...],
     max_unknown: float,
     on_rows: OnRows,
 ) -> Index:
-    """Adds `length` and `target_length`, as they are after any cut."""
+    """Adds `length` and `target_length` as training cuts them, and `read_length` as `limits` do."""
+    losses = {side: LostCharacters(side) for side in spelt_sides}
     unknown_token = speller.tokenizer.token_id("<unk>")
     tokens: Counter[str] = Counter()
     unknown: Counter[str] = Counter()
@@ -51,17 +60,22 @@ def measure_corpus(
     first_unknown: dict[str, int] = {}
 
     def measure(examples: list[Example]) -> Iterator[Example]:
-        spelt = zip(*(speller.whole(examples, side) for side in _SIDES), strict=True)
-        for example, both in zip(examples, spelt, strict=True):
+        spelt = {side: speller.whole(examples, side) for side in _SIDES}
+        for side, lost in losses.items():
+            lost.count(
+                examples, speller.texts(examples, side), speller.tokenizer.decode(spelt[side])
+            )
+        for example, *both in zip(examples, *spelt.values(), strict=True):
             lengths = []
             for side, ids in zip(_SIDES, both, strict=True):
                 tokens[side] += len(ids)
                 if unknown_token in ids:
                     unknown[side] += sum(token == unknown_token for token in ids)
                     first_unknown.setdefault(side, example["line"])
-                cut[side] += len(ids) >= speller.limits[side]
+                cut[side] += len(ids) >= limits[side]
                 lengths.append(min(len(ids) + 1, speller.limits[side]))
-            yield example | {"length": lengths[0], "target_length": lengths[1]}
+            read = min(len(both[0]) + 1, limits["source"])
+            yield example | {"length": lengths[0], "target_length": lengths[1], "read_length": read}
 
     index = build_index(path, records, measure, on_rows)
     shares = {side: unknown[side] / max(tokens[side], 1) for side in _SIDES}
@@ -70,7 +84,7 @@ def measure_corpus(
         if cut[side]:
             notes.append(
                 f"{cut[side]:,} of {len(index):,} {side}s are cut at "
-                f"text.max_{side}_tokens={speller.limits[side]}."
+                f"text.max_{side}_tokens={limits[side]}."
             )
         if shares[side] > min(_WORTH_A_NOTE, max_unknown):
             finding = (
@@ -83,5 +97,10 @@ def measure_corpus(
                 problems.append(f"{finding}\n{remedy}")
             else:
                 notes.append(finding)
-    facts = {"truncated": {side: cut[side] for side in _SIDES}, "unknown_share": shares}
+    notes += [lost.describe(path, len(index)) for lost in losses.values() if lost.rows]
+    facts: dict[str, Any] = {
+        "truncated": {side: cut[side] for side in _SIDES},
+        "unknown_share": shares,
+        "lost_characters": {side: dict(lost.characters) for side, lost in losses.items()},
+    }
     return replace(index, facts=facts, notes=index.notes + notes, problems=problems)

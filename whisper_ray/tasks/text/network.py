@@ -1,19 +1,20 @@
 """The torch side of T5 models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedModel
-from transformers.modeling_outputs import BaseModelOutput
 
 from whisper_ray.config import Config
 from whisper_ray.hub import ModelFiles
 from whisper_ray.task import Batch
+from whisper_ray.tasks.limits import Limit
 from whisper_ray.tasks.loss import ChunkedLoss, summed_loss
 from whisper_ray.tasks.pretrained import load_pretrained, save_without_weights
+from whisper_ray.tasks.text.generation import generate
 from whisper_ray.tasks.text.layers import streamline
 from whisper_ray.tasks.text.measure import Speller
 from whisper_ray.tasks.text.saved import Saved
@@ -79,8 +80,11 @@ class T5Network:
                     module.dropout = dropout  # attention keeps a number
         generation = model.generation_config
         generation.num_beams = self.config.eval.beams or generation.num_beams or 1
-        if self.saved.max_new_tokens:
-            generation.max_length, generation.max_new_tokens = None, self.saved.max_new_tokens
+        # The library's default of 20 tokens, or a folder's own, would stop in mid-sentence.
+        own = generation.max_new_tokens or generation.max_length or 0
+        most = max(own, self.saved.max_new_tokens)
+        generation.max_length = None
+        generation.max_new_tokens = Limit.of(0, self.saved.longest_target, most, None).tokens
         return model
 
     def objective(self, model: PreTrainedModel) -> nn.Module:
@@ -90,17 +94,24 @@ class T5Network:
         inputs, (read, mask) = batch.inputs, _read(model, batch)
         hidden = _decode(model, model.shared(inputs["decoder_input_ids"]), read, mask)
         loss = summed_loss(hidden, model.lm_head.weight, inputs["scored"], inputs["labels"])
-        return self._generate(model, read, mask), loss.item()
+        return self._generate(model, read, batch), loss.item()
 
     def infer(self, model: PreTrainedModel, batch: Batch) -> list[dict[str, Any]]:
-        return [{"text": text} for text in self._generate(model, *_read(model, batch))]
+        return [{"text": text} for text in self._generate(model, _read(model, batch)[0], batch)]
 
-    def _generate(self, model: PreTrainedModel, read: Tensor, mask: Tensor) -> list[Any]:
-        limit = {"max_new_tokens": most} if (most := self.config.eval.max_tokens) else {}
-        tokens = model.generate(encoder_outputs=BaseModelOutput(read), attention_mask=mask, **limit)
+    def _generate(self, model: PreTrainedModel, read: Tensor, batch: Batch) -> list[Any]:
+        mask, saved = batch.inputs["attention_mask"], model.generation_config.max_new_tokens
+        limits = [
+            Limit.of(source, self.saved.longest_target, saved, self.config.eval.max_tokens)
+            for source in mask.sum(dim=1).tolist()
+        ]
         # Sentinels such as <extra_id_0> stay, so that they can be counted and explained.
-        silent = {self.speller.tokenizer.token_id(name) for name in ("<pad>", "</s>", "<unk>")}
-        words = [[token for token in row if token not in silent] for row in tokens.tolist()]
+        silent = {self.speller.tokenizer.token_id(name) for name in ("<pad>", "<unk>")}
+        words = []
+        for at, (row, warning) in enumerate(generate(model, read, mask, limits, self.speller.end)):
+            words.append([token for token in row if token not in silent])
+            if warning:
+                batch.warn(at, warning)
         return [text.strip() for text in self.speller.tokenizer.decode(words)]
 
     def save(self, model: PreTrainedModel, folder: Path) -> None:
@@ -110,14 +121,15 @@ class T5Network:
         AutoTokenizer.from_pretrained(
             self.files.folder(), model_max_length=self.saved.max_source_tokens
         ).save_pretrained(folder)
-        self.saved.write(folder)
+        replace(self.saved, max_new_tokens=model.generation_config.max_new_tokens).write(folder)
 
 
 @dataclass(frozen=True)
 class RetrievalNetwork(T5Network):
     trie: Trie
 
-    def _generate(self, model: PreTrainedModel, read: Tensor, mask: Tensor) -> list[Any]:
+    def _generate(self, model: PreTrainedModel, read: Tensor, batch: Batch) -> list[Any]:
+        mask = batch.inputs["attention_mask"]
         rankings = rank_documents(model, read, mask, self.trie, self.config.retrieval.beams)
         return [[name for _, name in ranking] for ranking in rankings]
 

@@ -18,6 +18,7 @@ class RetrievalTask(TextTask):
     metric = "hits_at_10"
     _peak_rate = 1e-3
     _decay = "constant"  # an index is learnt by heart, late in the run, and a falling rate halts it
+    _spells = ()  # an id is chosen from a list
     _read = staticmethod(read_retrieval)
 
     def learn(self, index: Index, split: Split) -> None:

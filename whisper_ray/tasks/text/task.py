@@ -24,6 +24,7 @@ from whisper_ray.tasks.text.saved import Saved
 from whisper_ray.tokenizer import ByteTokenizer, FastTokenizer
 
 _SENTINEL = re.compile(r"<extra_id_\d+>")
+_MOST_READ = 2048  # tokens of a source, by default: attention's memory grows with their square
 
 
 class TextTask:
@@ -31,6 +32,7 @@ class TextTask:
     metric = "chrf"
     _peak_rate = 3e-4  # for a width of 512; wider models get less
     _decay = "linear"
+    _spells: tuple[str, ...] = ("source", "target")  # the sides whose every character matters
     _read: Any = staticmethod(read_pairs)
 
     def __init__(self, model: ModelFiles, config: Config) -> None:
@@ -50,6 +52,9 @@ class TextTask:
             limits={"source": self.saved.max_source_tokens, "target": text.max_target_tokens},
             end=shape.get("eos_token_id", 1),
         )
+        # A limit that nobody chose is training's alone. T5 can read more than it was tuned on.
+        is_chosen = text.max_source_tokens or saved.max_source_tokens != Saved.max_source_tokens
+        self._most_read = self.saved.max_source_tokens if is_chosen else _MOST_READ
         rate = self._peak_rate * (512 / max(shape["d_model"], 512)) ** 0.5
         if config.lora.rank:
             rate = lora_learning_rate(shape["d_model"])
@@ -60,33 +65,37 @@ class TextTask:
             "text.max_source_tokens": self.saved.max_source_tokens,
         }
 
+    @property
+    def longest_target(self) -> int:
+        return self.saved.longest_target
+
     def with_config(self, config: Config) -> "TextTask":
         task = type(self)(self.model, config)
-        task.saved = self.saved
+        task.saved, task._most_read = self.saved, self._most_read
         return task
 
     def index(
         self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None
     ) -> Index:
         data, max_unknown = data or self.config.data, self.config.text.max_unknown
+        if split == "train":  # a run is scored as it is trained, and as its config.yaml says
+            self._most_read = self.saved.max_source_tokens
+        limits = self.speller.limits | {"source": self._most_read}
 
         def build() -> Index:
             table, records = self._read(path, split, data)
-            return measure_corpus(table, records, self.speller, max_unknown, on_rows)
+            return measure_corpus(
+                table, records, self.speller, limits, self._spells, max_unknown, on_rows
+            )
 
-        how = (self.name, astuple(self.speller), max_unknown)
+        how = (self.name, astuple(self.speller), limits, max_unknown)
         self.learn(index := remembered(path, split, data, how, build), split)
         return index
 
     def learn(self, index: Index, split: Split) -> None:
-        # The library's default, 20 tokens, stops in mid-sentence. No limit lets a loop run on.
-        if split == "input" and self.saved.max_new_tokens:
-            return
-        longest = int(
-            index.column("length" if split == "input" else "target_length").max(initial=0)
-        )
-        limit = min(longest + max(longest // 2, 16), self.config.text.max_target_tokens)
-        self.saved = replace(self.saved, max_new_tokens=max(self.saved.max_new_tokens, limit))
+        if split == "train":
+            longest = int(index.column("target_length").max(initial=self.saved.longest_target))
+            self.saved = replace(self.saved, longest_target=longest)
 
     def settings_to_share(self, index: Index, rival: Any) -> dict[str, Any]:
         return {"task": self.name} | (
@@ -104,8 +113,16 @@ class TextTask:
         return Batch(inputs, len(inputs["labels"]), len(examples))
 
     def encode_for_evaluation(self, examples: list[Example]) -> list[Batch]:
-        batch = self.encode([Row(examples, 0, 0)])
-        return [replace(batch, lines=list(range(len(examples))))]
+        whole, room = self.speller.whole(examples, "source"), self._most_read - 1
+        sources = [[*tokens[:room], self.speller.end] for tokens in whole]
+        inputs = self._inputs(sources, self.speller.targets(examples))
+        cut = (
+            f"The source was cut at {self._most_read:,} tokens. "
+            "Raise text.max_source_tokens to have the rest read."
+        )
+        warnings = {at: cut for at, tokens in enumerate(whole) if len(tokens) > room}
+        lines = list(range(len(examples)))
+        return [Batch(inputs, len(inputs["labels"]), len(lines), lines=lines, warnings=warnings)]
 
     def encode_inputs(self, inputs: Sequence[Any]) -> list[Batch]:
         return self.encode_for_evaluation([{"source": text, "target": ""} for text in inputs])

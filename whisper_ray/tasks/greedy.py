@@ -1,0 +1,66 @@
+"""Greedy decoding that drops each row as it ends. It gives the tokens that `generate` gives.
+
+`generate` carries finished rows along, so one row that loops makes its whole batch pay for
+hundreds of tokens. A base model on a language that it hardly knows loops in nearly every batch.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig, PreTrainedModel
+
+_NEUTRAL = {
+    "num_beams": 1,
+    "return_timestamps": False,
+    "repetition_penalty": 1.0,
+    "no_repeat_ngram_size": 0,
+    "min_length": 0,
+    "min_new_tokens": None,
+    "bad_words_ids": None,
+    "sequence_bias": None,
+    "forced_bos_token_id": None,
+    "exponential_decay_length_penalty": None,
+    "no_speech_threshold": None,
+}
+
+
+def is_greedy(generation: GenerationConfig) -> bool:
+    return all(getattr(generation, name, None) in (None, value) for name, value in _NEUTRAL.items())
+
+
+def decode_greedily(
+    model: PreTrainedModel,
+    encoded: Tensor,
+    mask: Tensor | None,
+    prompts: Tensor,
+    is_over: Callable[[int, list[int]], bool],
+) -> list[list[int]]:
+    """`is_over` is asked after each token, with a row's number and all that it has written."""
+    generation = model.generation_config
+    never = prompts.new_tensor(generation.suppress_tokens or [])
+    not_first = prompts.new_tensor(generation.begin_suppress_tokens or [])
+    written: list[list[int]] = [[] for _ in prompts]
+    rows, tokens, cache = list(range(len(prompts))), prompts, None
+    while True:
+        output = model(
+            encoder_outputs=(encoded,),
+            attention_mask=mask,
+            decoder_input_ids=tokens,
+            cache=cache,
+            use_cache=True,
+        )
+        logits = output.logits[:, -1].index_fill_(1, never, -torch.inf)
+        if cache is None:
+            logits.index_fill_(1, not_first, -torch.inf)
+        tokens, cache = logits.argmax(-1, keepdim=True), output.cache
+        for row, (token,) in zip(rows, tokens.tolist(), strict=True):
+            written[row].append(token)
+        going = [at for at, row in enumerate(rows) if not is_over(row, written[row])]
+        if not going:
+            return written
+        if len(going) < len(rows):
+            kept = prompts.new_tensor(going)
+            cache.batch_select_indices(kept)
+            rows, tokens, encoded = [rows[at] for at in going], tokens[kept], encoded[kept]
+            mask = None if mask is None else mask[kept]
