@@ -10,6 +10,7 @@ from transformers import WhisperFeatureExtractor
 
 from tests.support import demo_clips, write_tone
 from whisper_ray import audio, locations
+from whisper_ray.audio import reader
 from whisper_ray.errors import RunError
 from whisper_ray.mel import log_mel
 
@@ -92,9 +93,9 @@ def test_a_part_is_reached_by_seeking_and_is_in_its_place(tmp_path, monkeypatch,
     sweep = 0.5 * np.sin(2 * np.pi * (100 * time + time**2))
     (tmp_path / "a").write_bytes(encode(sweep, container, codec, 48_000, 32_000))
     whole, start = audio.load(str(tmp_path / "a")), 100 * 16_000 + 77
-    decoded, resample = [], audio._at_16_khz
-    monkeypatch.setattr(audio, "_at_16_khz", lambda b, c: decoded.extend(b) or resample(b, c))
-    part = audio.load_part(str(tmp_path / "a"), start, 16_000)
+    decoded, resample = [], reader.at_16_khz
+    monkeypatch.setattr(reader, "at_16_khz", lambda b: decoded.extend(b) or resample(b))
+    part = audio.read_part(str(tmp_path / "a"), audio.ORDINARY, start, 16_000).intact()
     assert np.corrcoef(part, whole[start : start + 16_000])[0, 1] > 0.6  # within half a millisecond
     assert sum(len(block.channels) for block in decoded) < 3 * 48_000
 

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import lru_cache
 from threading import Lock
 from typing import Any, Generic, TypeVar
 
@@ -14,7 +15,6 @@ from whisper_ray.data.readers.columnar import contents_of
 from whisper_ray.locations import locate, read_range, with_retries
 from whisper_ray.task import Example
 
-_LENGTH_TOLERANCE = SAMPLE_RATE // 10  # decoders differ by a frame or two of padding
 _FEWEST_BLOCKS = 3
 
 Block = tuple[str, int, str]  # a Parquet file, one of its row groups, and the column
@@ -22,19 +22,43 @@ T = TypeVar("T")
 
 
 def load_sound(clip: Example) -> Waveform:
-    if clip.get("start") is not None or clip.get("channel") is not None:
-        sound = audio.load_part(
-            clip["audio"], clip.get("start") or 0, clip["length"], clip.get("channel")
-        )
-    else:
-        sound = audio.decode(_content(clip))
-    # Part of a sentence under its whole transcript would teach the model to invent.
-    if not len(sound) or abs(len(sound) - clip["length"]) > _LENGTH_TOLERANCE:
+    """Part of a sentence under its whole transcript would teach the model to invent."""
+    sound = _read(clip).intact()
+    if not len(sound) or abs(len(sound) - clip["length"]) > audio.LENGTH_TOLERANCE:
         raise audio.UndecodableError(
             f"it decodes to {len(sound) / SAMPLE_RATE:.1f} s, "
             f"where its header gave {clip['length'] / SAMPLE_RATE:.1f} s"
         )
     return sound[: clip["length"]]
+
+
+def recover_sound(clip: Example) -> audio.Decoded:
+    """For a clip with no transcript: all that can be decoded, and what cannot."""
+    sound, losses = _read(clip)
+    if not len(sound):
+        raise audio.UndecodableError(audio.describe(losses) or "it holds no sound")
+    is_as_measured = len(sound) <= clip["length"] + audio.LENGTH_TOLERANCE
+    return audio.Decoded(sound[: clip["length"]] if is_as_measured else sound, losses)
+
+
+def columns_of(measures: audio.Measures) -> Example:
+    """What an index keeps of a file. `losses` is for whoever makes the index to remove."""
+    columns = {"length": measures.length, "digest": measures.digest, "losses": measures.losses}
+    return columns if measures.layout == audio.ORDINARY else columns | {"irregular": True}
+
+
+def _read(clip: Example) -> audio.Decoded:
+    if clip.get("start") is None and clip.get("channel") is None:
+        return audio.read_bytes(_content(clip))
+    path, start = clip["audio"], clip.get("start") or 0
+    layout = _layout_of(path, clip["digest"]) if clip.get("irregular") else audio.ORDINARY
+    return audio.read_part(path, layout, start, clip["length"], clip.get("channel"))
+
+
+@lru_cache(2**10)
+def _layout_of(path: str, digest: int) -> audio.Layout:
+    """Once for all of a recording's segments. The digest is there to tell a changed file."""
+    return audio.measure(path).layout
 
 
 def _content(clip: Example) -> bytes:

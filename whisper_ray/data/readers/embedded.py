@@ -10,6 +10,7 @@ from whisper_ray.data.index import Record, Reject
 from whisper_ray.data.readers.clips import as_clips, clip_columns
 from whisper_ray.data.readers.finder import with_audio
 from whisper_ray.data.readers.table import read_objects
+from whisper_ray.data.sound import columns_of
 from whisper_ray.locations import Location
 
 Embedded = tuple[int, dict[str, Any], dict[str, Any] | Reject]
@@ -21,7 +22,7 @@ def measured(
 ) -> dict[str, Any] | Reject:
     """Now, while the bytes are at hand."""
     try:
-        return where | audio.measure_bytes(content)._asdict()
+        return where | columns_of(audio.measure_bytes(content))
     except audio.UndecodableError as error:
         return Reject(line, "undecodable", f"{name} cannot be decoded ({error})")
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import soxr
@@ -25,8 +24,7 @@ _SOUND, _MASKS = 0, 1  # separate streams of random numbers
 @dataclass(frozen=True)
 class Augmenter:
     settings: AugmentConfig
-    noises: list[tuple[str, int]]
-    """Recordings, with their lengths."""
+    noises: list[tuple[str, audio.Measures]]
 
     @classmethod
     def of(cls, settings: AugmentConfig) -> "Augmenter":
@@ -37,17 +35,17 @@ class Augmenter:
             raise UserError("augment.noise_folder needs augment.noise, as in augment.noise=0.5.")
         for path in (str(folder / name) for name in recordings_in(folder)):
             try:
-                noises.append((path, audio.count_samples(path, is_long=True)))
+                noises.append((path, audio.measure(path)))
             except audio.UndecodableError as error:
                 raise UserError(f"{path} cannot be decoded ({error}). Remove it.") from None
-        if not any(length for _, length in noises):
+        if not any(noise.length for _, noise in noises):
             raise UserError(f"augment.noise_folder={folder} holds no audio. Check the path.")
-        return cls(settings, [noise for noise in noises if noise[1]])
+        return cls(settings, [(path, noise) for path, noise in noises if noise.length])
 
-    @cached_property
+    @property
     def digest(self) -> str:
         """Of the noise recordings' content, in order."""
-        return fingerprint_of(*(audio.digest_of(path) for path, _ in self.noises))
+        return fingerprint_of(*(noise.digest for _, noise in self.noises))
 
     def draw(
         self, clips: list[Example], longest: int, random: np.random.RandomState
@@ -82,9 +80,9 @@ class Augmenter:
 
     def _noise(self, length: int, random: np.random.RandomState) -> np.ndarray:
         if self.noises:
-            path, samples = self.noises[random.randint(len(self.noises))]
-            start = random.randint(max(samples - length, 0) + 1)
-            return np.resize(audio.load_part(path, start, length), length)
+            path, noise = self.noises[random.randint(len(self.noises))]
+            start = random.randint(max(noise.length - length, 0) + 1)
+            return np.resize(audio.read_part(path, noise.layout, start, length).sound, length)
         size = 2 ** length.bit_length()  # an FFT of any other size can be far slower
         spectrum = np.fft.rfft(random.standard_normal(size))
         hertz = np.maximum(np.fft.rfftfreq(size, 1 / SAMPLE_RATE), 50)

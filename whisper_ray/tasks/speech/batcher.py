@@ -9,7 +9,7 @@ import numpy as np
 
 from whisper_ray import audio
 from whisper_ray.audio import Waveform
-from whisper_ray.data.sound import load_sound
+from whisper_ray.data.sound import load_sound, recover_sound
 from whisper_ray.mel import HOP_SAMPLES, log_mel
 from whisper_ray.task import Batch, Example, Skip
 from whisper_ray.tasks.batching import teacher_forcing
@@ -80,15 +80,28 @@ class Batcher:
         try:
             return self.augmenter.apply(load_sound(clip.get("as_recorded") or clip), clip)
         except audio.UndecodableError as error:
-            reason = f"it cannot be decoded ({error})"
-            skipped.append(Skip(clip["line"], clip["id"], reason, clip.get("file") or ""))
+            skipped.append(_skip(clip, error))
             return None
+
+    def _recover(self, clip: Example, skipped: list[Skip]) -> tuple[Waveform | None, str]:
+        """With a warning, if any of its sound is lost."""
+        if not clip.get("recover"):
+            return self._load(clip, skipped), ""
+        try:
+            sound, losses = recover_sound(clip)
+        except audio.UndecodableError as error:
+            skipped.append(_skip(clip, error))
+            return None, ""
+        return sound, f"Words may be missing: {audio.describe(losses)}." if losses else ""
 
     def for_evaluation(self, clips: list[Example]) -> list[Batch]:
         """As at inference: each clip alone in a full window, and a longer recording whole."""
         skipped: list[Skip] = []
-        sounds = [self._load(clip, skipped) for clip in clips]
-        batches = self.for_sounds(clips, sounds)
+        read = [self._recover(clip, skipped) for clip in clips]
+        batches = self.for_sounds(clips, [sound for sound, _ in read])
+        for batch in batches:
+            warnings = enumerate(read[at][1] for at in batch.lines)
+            batch.warnings.update((row, text) for row, text in warnings if text)
         return batches + ([Batch({}, tokens=0, examples=0, skipped=skipped)] if skipped else [])
 
     def for_sounds(self, clips: list[Example], sounds: Sequence[Waveform | None]) -> list[Batch]:
@@ -132,3 +145,7 @@ class Batcher:
         if len(set(positions)) > 1:
             inputs["audible"] = np.arange(max(positions)) < np.array(positions)[:, None]
         return inputs
+
+
+def _skip(clip: Example, error: audio.UndecodableError) -> Skip:
+    return Skip(clip["line"], clip["id"], f"it cannot be decoded ({error})", clip.get("file") or "")

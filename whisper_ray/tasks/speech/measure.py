@@ -12,6 +12,7 @@ from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Index, Record, Reject, build_index
 from whisper_ray.data.readers.speech import read_speech
+from whisper_ray.data.sound import columns_of
 from whisper_ray.data.stored import remembered
 from whisper_ray.locations import Location
 from whisper_ray.task import Example, OnRows, Split
@@ -71,7 +72,7 @@ class Ruler:
     def _measure_clip(self, measure: Measure, clip: Example, tokens: list[int]) -> Example | Reject:
         name, clip = clip["id"], clip | {"tokens": len(tokens)}
         if self.split == "input":
-            clip |= {"target": "", "tokens": 0}
+            clip |= {"target": "", "tokens": 0, "recover": True}
         elif not clip["target"]:
             return _reject(clip, "no_text", f"{name} has no transcript")
         elif self.vocabulary and not all(map(self.vocabulary.is_text, tokens)):
@@ -84,9 +85,18 @@ class Ruler:
         if "length" not in clip:  # audio inside a table was measured as it was read
             if isinstance(measures := measure(clip["audio"]), str):
                 return _reject(clip, "undecodable", f"{name} cannot be decoded ({measures})")
-            clip |= measures._asdict()
-        samples = clip["length"]
-        return _within(clip, samples) if samples else _reject(clip, "empty", f"{name} is empty")
+            clip |= columns_of(measures)
+        losses = clip.pop("losses")
+        if not clip["length"]:
+            return _reject(clip, "empty", f"{name} is empty")
+        record = _within(clip, clip["length"])
+        if self.split == "input" or isinstance(record, Reject):
+            return record
+        # A segment of a recording that only ends early, or has a gap, is judged when it is read.
+        if any(loss.is_bad_frame or "start" not in record for loss in losses):
+            detail = f"{name} cannot be decoded ({audio.describe(losses)})"
+            return _reject(clip, "undecodable", detail, "Copy it again, or remove its row.")
+        return record
 
     def _check_fit(self, clip: Example) -> Reject | None:
         name, capacity = clip["id"], self.capacity
