@@ -11,6 +11,7 @@ import whisper_ray
 from tests.support import WHISPER, save, task_for
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
+from whisper_ray.locations import copy_file, locate
 
 TABLES = ("decoder_start_token_id", "eos_token_id", "no_timestamps_token_id", "prev_sot_token_id")
 TABLES += ("lang_to_id", "task_to_id", "is_multilingual", "max_initial_timestamp_index")
@@ -53,6 +54,19 @@ def test_a_trainers_checkpoint_takes_the_tokenizer_above_it(mt5, tmp_path):
     assert content(tmp_path / "out") == before
     with pytest.raises(UserError, match=f"as in model={checkpoint}"):
         task_for(tmp_path / "out")
+
+
+def test_on_a_bucket_only_the_models_files_are_fetched(mt5, s3, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path))
+    for file in mt5.iterdir():
+        above = file.name.startswith("token")
+        copy_file(file, locate(s3.uri(f"trainer/{'' if above else 'checkpoint-5/'}{file.name}")))
+    model = ModelFiles.find(s3.uri("trainer/checkpoint-5")).with_base()
+    assert model.digest() == ModelFiles.find(str(mt5)).digest()
+    copy_file(mt5 / "config.json", locate(s3.uri("trainer/checkpoint-5/trainer_state.json")))
+    assert (model.folder_with_weights() / "tokenizer.json").is_file()
+    assert len(list(tmp_path.rglob("*.bin"))) == 1
+    assert not list(tmp_path.rglob("trainer_state.json"))
 
 
 def test_a_checkpoint_without_a_tokenizer_takes_its_bases_if_that_suits(whisper, stock, tmp_path):
@@ -134,6 +148,7 @@ def test_every_shard_of_the_weights_must_be_there(whisper, tmp_path):
         ("config.json", b"[]", "not a JSON object"),
         ("model.safetensors", (2**24 + 1).to_bytes(8, "little"), "header is over 16 MiB"),
         ("pytorch_model.bin", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        ("pytorch_model.bin", b"PK\x03\x04" + bytes(99), "cut short"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

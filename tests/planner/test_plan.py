@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 import whisper_ray
-from tests.support import DEMO, sentence_pairs, write_rows
+from tests.support import DEMO, WHISPER, sentence_pairs, write_rows
 from whisper_ray import memory
 from whisper_ray.cli import app
 from whisper_ray.config import HardwareConfig, load_config
@@ -55,6 +55,15 @@ def test_mt5_xl_is_planned_from_its_config_alone_with_its_own_head(tmp_path):
     fixed = whisper_ray.plan(*words, *all_at_once, model=tmp_path, task="retrieval")
     assert not fixed["fits"] and fixed["device_parts_gib"]["activations"] > 80
     assert "train.micro_batch_size to auto" in fixed["remedies"][0]
+
+
+def test_a_bucket_adds_its_buffers_and_a_temporary_model():
+    tiny = partial(large_on_a_t4, f"model={WHISPER}", "checkpoint.background=false")
+    disk, bucket = tiny("output=runs/a"), tiny("output=s3://bucket/a")
+    resuming = 0.25 + 2 * 4 * 51_865 * 384 / 2**30  # a block, and the embeddings twice
+    assert disk["host_parts_gib"]["saving"] < bucket["host_parts_gib"]["saving"]
+    assert bucket["host_parts_gib"]["saving"] == round(resuming, 2)
+    assert (disk["temporary_disk_gib"], bucket["temporary_disk_gib"]) == (0, 0.14)
 
 
 def test_plan_exits_zero_when_nothing_fits():

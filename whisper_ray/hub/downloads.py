@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from whisper_ray.errors import RunError, UserError
+from whisper_ray.hub.limits import require_size
+from whisper_ray.hub.names import SMALL_FILES, WEIGHTS
 from whisper_ray.locations import RemotePath, copy_missing, with_retries
 from whisper_ray.redaction import redact
 
 BUSY_DELAYS_S = (1.0, 2.0, 5.0, 15.0, 30.0)
-_MODEL_SUFFIXES = (".json", ".txt", ".model", ".safetensors", ".bin")
+_MODEL_FILES = (*SMALL_FILES, *WEIGHTS[0], *WEIGHTS[1], "adapter_*")
 
 T = TypeVar("T")
 
@@ -74,9 +76,15 @@ def copy_here(folder: RemotePath, patterns: Sequence[str]) -> Path:
     from huggingface_hub import cached_assets_path
 
     listed = with_retries(folder.listing, folder)
-    files = [f for f in listed if f.is_file and f.base_name.endswith(_MODEL_SUFFIXES)]
+    files = [f for f in listed if f.is_file and _matches(f.base_name, _MODEL_FILES)]
+    for file in (f for f in files if f.base_name in SMALL_FILES):
+        require_size(folder / file.base_name, file.size)
     state = repr((str(folder), sorted((f.base_name, f.size, f.mtime_ns) for f in files)))
     copy = cached_assets_path("whisper-ray", "models", sha256(state.encode()).hexdigest()[:16])
-    wanted = (f.base_name for f in files if any(fnmatch(f.base_name, p) for p in patterns))
+    wanted = (f.base_name for f in files if _matches(f.base_name, patterns))
     copy_missing(folder, wanted, copy)
     return copy
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatch(name, pattern) for pattern in patterns)

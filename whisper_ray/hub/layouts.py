@@ -34,7 +34,8 @@ def _candidates(folder: Location) -> Iterator[Location]:
     yield from (folder / "model", folder)
     if (main := folder / "refs/main").is_file():  # the Hub's cache
         yield folder / "snapshots" / main.read_bytes().decode().strip()
-    if len(snapshots := list(folder.glob("snapshots/*"))) == 1:
+    snapshots: list[Location] = [*folder.glob("snapshots/*")]
+    if len(snapshots) == 1:
         yield snapshots[0]
 
 

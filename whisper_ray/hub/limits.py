@@ -1,11 +1,13 @@
 """Refuses a model's files that are too large, too deep or damaged, before a library parses them."""
 
 import json
+import zipfile
 from pathlib import Path
 from typing import Any
 
 from whisper_ray.errors import UserError
 from whisper_ray.hub.names import VOCABULARIES
+from whisper_ray.locations import Location
 
 MOST_HEADER_BYTES = 16 * 2**20
 MOST_DEPTH = 100
@@ -14,15 +16,19 @@ _USUAL_MOST_MIB = 16
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def require_size(path: Path) -> None:
+def require_size(path: Location, size: int) -> None:
     most = _MOST_MIB.get(path.name, _USUAL_MOST_MIB)
-    if path.stat().st_size > most * 2**20:
+    if size > most * 2**20:
         raise UserError(f"{path} is over {most} MiB, which is the limit for that file. Restore it.")
+
+
+def require_readable(path: Path) -> None:
+    require_size(path, path.stat().st_size)
     _start_of(path)
 
 
 def read_object(path: Path) -> dict[str, Any]:
-    require_size(path)
+    require_readable(path)
     try:
         value = json.loads(path.read_bytes())
     except RecursionError:
@@ -47,7 +53,10 @@ def _too_deep(path: Path) -> UserError:
 def require_weights(files: list[Path]) -> None:
     """They are one file, or all the shards that their index lists."""
     for path in files:
-        length = int.from_bytes(_start_of(path)[:8], "little")
+        start = _start_of(path)
+        if path.suffix == ".bin" and start.startswith(b"PK") and not zipfile.is_zipfile(path):
+            raise UserError(f"The weights in {path} are cut short. Copy them again.")
+        length = int.from_bytes(start[:8], "little")
         if path.suffix == ".safetensors" and length > MOST_HEADER_BYTES:
             raise UserError(
                 f"The weights in {path} are damaged: their header is over "

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-SMALL_FILES = ("*.json", "*.txt", "*.model")
 WEIGHTS = (  # in the order in which transformers looks for them
     ("model.safetensors", "model-*-of-*.safetensors"),
     ("pytorch_model.bin", "pytorch_model-*-of-*.bin"),
@@ -19,6 +18,13 @@ TOKENIZER = (
     "normalizer.json",
 )
 SETTINGS = ("config.json", "generation_config.json", "preprocessor_config.json", "whisper_ray.json")
+SMALL_FILES = (
+    *SETTINGS,
+    *TOKENIZER,
+    *WEIGHT_INDEXES,
+    "adapter_config.json",
+    "processor_config.json",
+)
 
 
 def files_in(folder: Path, patterns: Iterable[str]) -> list[Path]:

@@ -10,7 +10,7 @@ import xxhash
 
 from whisper_ray.errors import UserError
 from whisper_ray.hub import old_whisper
-from whisper_ray.hub.limits import read_object, require_size
+from whisper_ray.hub.limits import read_object, require_readable
 from whisper_ray.hub.names import WEIGHT_INDEXES, files_in, weights_in
 from whisper_ray.locations import cache_folder, stamp_of
 
@@ -53,7 +53,7 @@ def _is_old(stamped: _Stamped) -> bool:
 
 def _documents(stamped: _Stamped) -> old_whisper.Documents:
     for path, _ in stamped:
-        require_size(path)
+        require_readable(path)
     return {path.name: read_object(path) for path, _ in stamped if path.suffix == ".json"}
 
 

@@ -55,7 +55,8 @@ class TrainingDirector:
         if not checkpoint and self._damaged and folder.has_model():
             raise UserError(
                 f"output={folder.path} holds a model, and no whole checkpoint to extend it from.\n"
-                f"Choose another output. With model={folder.model}, that run starts from it."
+                "Set overwrite=true to start again, or choose another output. With "
+                f"model={folder.model}, a run in another output starts from its weights."
             )
         self.job = replace(self.job, resume_from=checkpoint)
         return f"after update {checkpoint.step:,}" if checkpoint else "from the start"
