@@ -6,6 +6,7 @@ import logging
 import os
 import random
 import signal
+import subprocess
 import sys
 import threading
 import warnings
@@ -57,6 +58,17 @@ def test_training_and_predicting_change_nothing(mt5, tmp_path, monkeypatch):
     assert settings() == before
     whisper_ray.predict({"data.input": table, "eval.max_tokens": 2}, model=run)
     assert settings() == before
+
+
+def test_a_fresh_program_keeps_its_limit_on_cells_and_can_check_twice(tmp_path):
+    (tmp_path / "a.csv").write_text(f"source,target\n{'word ' * 30_000},b\n")
+    code = (
+        "import csv, sys, whisper_ray; limit = csv.field_size_limit();"
+        "rows = [whisper_ray.check(sys.argv[1], 'data.cache=false')['rows'] for _ in 'ab'];"
+        "print(rows, csv.field_size_limit() == limit)"
+    )
+    command = [sys.executable, "-c", code, f"data.train={tmp_path / 'a.csv'}"]
+    assert subprocess.check_output(command, text=True) == "[1, 1] True\n"
 
 
 def test_a_ray_that_fails_to_start_changes_nothing(monkeypatch):

@@ -1,5 +1,6 @@
 """A verb runs in its caller's process, and leaves that process's settings as it found them."""
 
+import csv
 import faulthandler
 import logging
 import os
@@ -91,6 +92,8 @@ def borrowed() -> Iterator[None]:
             _undo.enter_context(warnings.catch_warnings())
             for keep in (_keep_environment, _keep_signals, _keep_loggers, _keep_settings):
                 keep()
+            # The readers limit a row themselves, and need more than the usual 128 KiB for a cell.
+            _undo.callback(csv.field_size_limit, csv.field_size_limit(2**31 - 1))
         _verbs += 1
     try:
         yield

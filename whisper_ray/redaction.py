@@ -70,7 +70,7 @@ def learn_secrets(*addresses: str) -> None:
     """
     named = [value for name, value in os.environ.items() if _ADDRESS_NAME.search(name)]
     values = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
-    known = {}
+    known: dict[str, str] = {}
     for address in (*addresses, *named):
         if login := bare_login(address) or address[_login_in(address)]:
             password = login[:-1].split(":", 1)[-1]

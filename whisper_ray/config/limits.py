@@ -60,7 +60,7 @@ def require_small(value: Any, what: object) -> None:
         is_text = isinstance(item, str | bytes)
         total.add(_Size(1, len(item) if is_text else 0, level - 1))
         total.require_within_limits(what)
-        if isinstance(item, Collection) and not is_text and getattr(item, "ndim", 1):
+        if isinstance(item, Collection) and not is_text and getattr(item, "shape", None) != ():
             for part in chain(item, item.values()) if isinstance(item, Mapping) else item:
                 measure(part, level + 1)
 
