@@ -76,6 +76,8 @@ def build(root):
         run(whisper_ray.predict, f"{job}-predicted", settings)
         run(whisper_ray.predict, f"{job}-half-predicted", settings, stop_at_batch=2)
         run(whisper_ray.export, f"{job}-exported", model, key="export.to")
+    unlimited = {"model": outputs / "lora-finished", "data.input": table("two", pairs[:2])}
+    run(whisper_ray.predict, "cut-short", unlimited | {"eval.batch_size": 1}, stop_at_batch=2)
     run(whisper_ray.check, "checked", speech, key="check.to")
     (root / "built.json").write_text(json.dumps(built, default=str))
 

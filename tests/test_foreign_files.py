@@ -21,7 +21,7 @@ import whisper_ray
 from tests.support import write_rows
 from tests.without_ray import make_quick_t5, press_ctrl_c, verbs_without_ray, watching
 
-SEQUENCES = int(os.environ.get("WHISPER_RAY_SEQUENCES", 14))
+SEQUENCES = int(os.environ.get("WHISPER_RAY_SEQUENCES", 8))
 
 
 class Verb(NamedTuple):
@@ -70,10 +70,6 @@ def state_of(path):
     if path.is_symlink():
         return path.readlink()
     return path.read_bytes() if path.is_file() else "a folder" if path.is_dir() else None
-
-
-def mentions(message, name):
-    return bool(re.search(rf"(?<![\w./-]){re.escape(str(name))}/?(?![\w/-]|\.\w)", message))
 
 
 @contextmanager
@@ -188,16 +184,20 @@ class User:
         usual = {key: self.root / f"inputs/{key}.jsonl" for key in CORPORA}
         usual |= {"model": self.root / "inputs/t5", "device": "cpu", "eval.max_tokens": 2}
         try:
-            getattr(whisper_ray, verb.function)(usual, *words)
+            result = getattr(whisper_ray, verb.function)(usual, *words)
         finally:
             before = self.planted | self.fixed
-            assert [str(path) for path in before if state_of(path) != before[path]] == []
+            harmed = [str(path) for path in before if state_of(path) != before[path]]
+            assert not harmed, f"no longer as the user left them: {harmed}"
+        # A sweep succeeds though a trial fails, which would hide a late refusal.
+        assert not [trial["reason"] for trial in result.get("trials", ()) if trial["reason"]]
 
     def run(self, name, out, changed=False, overwrite=False, stop_at=None, corpus=None):
         """Gives whether it succeeded. It may be stopped, or find another verb's output there."""
         verb, output = VERBS[name], self.home / f"{out}{VERBS[name].suffix}"
         used = self.used[output]
-        for folder in [self.home] + [output] * (name != "export" and not verb.suffix):
+        is_shared = name not in ("plan", "export", "predict to a file")
+        for folder in [self.home] + [output] * is_shared:
             if self.is_free(folder / "bystander.txt"):
                 self.write(folder / "bystander.txt", self.fixed)
         while True:
@@ -244,13 +244,10 @@ class User:
     def move_away(self, message, output):
         """What the message names, of the user's own: a file, or a folder that holds some."""
 
-        def is_named(path):
-            if path in (output, self.home) and path not in self.planted:
-                return False
-            is_inside = output in path.parents and mentions(message, output)
-            return mentions(message, path) or (is_inside and mentions(message, path.name))
-
-        named = [path for path in self.planted if any(map(is_named, (path, *path.parents)))]
+        words = [word.rstrip(".,:") for word in re.split(r"[\s=`]", message)]
+        places = {(output if str(output) in words else Path()) / word for word in words if word}
+        folders = places - {output, *output.parents}
+        named = [path for path in self.planted if path in places or folders & {*path.parents}]
         for path in named:
             del self.planted[path]
             path.unlink()

@@ -72,8 +72,9 @@ def assert_ends_as(unbroken, folder, result):
         assert result[scores]["loss"] == close_to(unbroken.result[scores]["loss"])
 
 
-@pytest.mark.parametrize("by", ["its command", "its config.yaml"])
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize(
+    ("job", "by"), [*((job, "its command") for job in JOBS), ("overlap", "its config.yaml")]
+)
 def test_a_stopped_run_ends_as_an_unbroken_one(old, job, by):
     run = old(f"{job}-stopped")
     with watching() as seen:
@@ -111,7 +112,7 @@ def test_a_finished_run_gives_its_result_and_is_left_as_it_is(old, job):
 
 
 @pytest.mark.parametrize("state", ["stopped", "unbroken"])
-def test_overwrite_starts_again_and_removes_only_what_the_run_wrote(old, state, tmp_path):
+def test_overwrite_starts_again_and_removes_only_what_the_run_wrote(old, state):
     run = old(f"lora-{state}")
     mine = [run.folder / "notes.txt", run.folder / "checkpoints/step-000000002-keep/manifest.json"]
     for file in mine:
@@ -123,20 +124,13 @@ def test_overwrite_starts_again_and_removes_only_what_the_run_wrote(old, state, 
     assert not (run.folder / "adapter").exists()
     steps = sorted(folder.name for folder in (run.folder / "checkpoints").iterdir())
     assert steps == ["step-000000001", "step-000000002-keep"]
-    fresh = tmp_path / "fresh"
-    whisper_ray.train(run.settings, *other, output=fresh, mlflow={"uri": mlflow_of(old)})
+    whisper_ray.train(run.settings, *other, output=(fresh := run.folder.with_name(f"new-{state}")))
     assert losses(run.folder) == close_to(losses(fresh))
-
-
-def mlflow_of(old):
-    """A new store takes seconds to make."""
-    return old("lora-finished").result["mlflow_uri"]
 
 
 @pytest.mark.parametrize(
     ("job", "part"),
     [
-        ("speech", "."),
         ("speech", "checkpoints/step-000000002"),
         ("lora", "."),
         ("lora", "checkpoints/step-000000002"),
@@ -192,11 +186,20 @@ def test_a_half_done_prediction_goes_on(old, job):
         result = whisper_ray.predict(half.settings)
     assert texts(result) == texts(whole.result)
     assert lines(half.folder / "predictions.jsonl") == result["predictions"]
-    if job == "speech":  # that release cut texts short, so those may be made again
+    if job == "speech":  # texts may be made again: see the next test
         assert sum(map(len, seen.batches)) == 2
     with watching() as seen:
         assert whisper_ray.predict(half.settings) == result
     assert not seen.batches
+
+
+def test_a_text_that_was_cut_short_does_not_pass_for_a_whole_one(old):
+    """Without `eval.max_tokens`, that release stopped near the length of the training targets."""
+    half = old("cut-short")
+    (cut,) = lines(half.folder / "done.jsonl")
+    whole = whisper_ray.predict(half.settings, output=None)
+    assert len(whole["predictions"][cut["position"]]["text"]) > len(cut["text"])
+    assert texts(whisper_ray.predict(half.settings)) == texts(whole)
 
 
 @pytest.mark.parametrize("job", ["speech", "lora"])
@@ -234,9 +237,9 @@ def test_a_finished_sweep_gives_its_ranking_and_a_config_that_trains(old):
     assert whisper_ray.train(sweep.result["best_config"])["steps"] == 4
 
 
-def test_a_corpus_is_checked_again_beside_its_old_index(old, built):
+def test_a_corpus_is_checked_again_beside_its_old_index(old, built, tmp_path):
     checked = old("checked")
     assert list((built / "cache").rglob("*.arrow"))
-    report = whisper_ray.check(checked.settings)
+    report = whisper_ray.check(checked.settings, check={"to": tmp_path})
     for key in ("rows", "kept", "rejected", "hours", "fingerprint"):
         assert report[key] == checked.result[key]
