@@ -44,6 +44,7 @@ PAST = {
     "1,000,000 lines": {"train.csv": 'path,text\na,"' + "\n" * 1_000_001},
     "500,000 values": {"README.md": f"---\n{ALIASES}---\n"},
     "32 levels": {"README.md": f"---\na: {'[' * 32}{']' * 32}\n---\n"},
+    "over 32 levels": {"README.md": f"---\na: {'[' * 2000}{']' * 2000}\n---\n"},
     "64 deep": {"a/" * 65 + "a.wav": ""},
     "32,768 bytes": {"0.tar": with_a_long_header()},
     "row group of 4.0 GiB": {"train.parquet": parquet(pa.table({"text": REPEATED}))},

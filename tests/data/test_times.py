@@ -33,6 +33,8 @@ def scaled(rate):
     ("header", "times"),
     [
         ("start_ms\tend_ms", scaled(1000)),
+        ("start_ms\tend_ms", lambda a, b: f"{a:.3f}\t{b:.3f}"),  # points between thousands
+        ("start_ms\tend_ms", lambda a, b: f"{a * 1000:.3f}\t{b * 1000:_.0f}".replace("_", " ")),
         ("startTime\tendTime", scaled(1)),
         ("Start (s)\tEnd (s)", scaled(1)),
         ("Begin Time - msec\tEnd Time - msec", scaled(1000)),

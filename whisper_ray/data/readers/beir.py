@@ -79,7 +79,7 @@ def _relevant_pairs(
             yield record._replace(file=str(qrels))
             continue
         line, query, document = record["line"], record["query"], record["document"]
-        if not re.fullmatch(r"-?\d+(\.\d*)?", record["score"]):
+        if not re.fullmatch(r"-?\d+(\.\d*)?([eE][-+]?\d+)?", record["score"]):
             yield Reject(line, "malformed", "the score is not a number", file=str(qrels))
         elif float(record["score"]) <= 0:
             continue  # a judgement that the document does not answer: no example, and no fault

@@ -24,7 +24,9 @@ def read_card(readme: Location) -> Any:
     try:
         _refuse_excess(readme, card)
         return yaml.load(card, yaml.CBaseLoader) if end else None
-    except yaml.YAMLError:
+    except yaml.YAMLError as error:
+        if "nesting depth" in str(error):  # libyaml looks ahead, and meets its own limit first
+            raise _past(readme, f"{DEEPEST} levels deep") from None
         return None
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -107,8 +108,9 @@ def _as_clip(table: Location, record: Example) -> Record:
             'Put quotes round the whole cell and double those inside it: """hi"" she said".'
         )
     up, down = record.pop("up_votes"), record.pop("down_votes") or "0"
-    if counts := re.fullmatch(r"(\d{1,9})(?:\.0)? (\d{1,9})(?:\.0)?", f"{up} {down}"):
-        record["votes"] = int(counts[1]) - int(counts[2])
+    if up:
+        with suppress(ValueError, OverflowError):  # then the row has no votes
+            record["votes"] = max(min(int(float(up) - float(down)), 10**9), -(10**9))
     return record
 
 

@@ -136,10 +136,16 @@ class _Array:
         return is_there
 
     def _read_on(self) -> bool:
-        if piece := next(self._pieces, ""):
+        """Doubles what is at hand, so that a long item is not parsed again for every piece."""
+        rest, added = self._text[self._at :], ""
+        for piece in self._pieces:
+            added += piece
+            if len(added) >= len(rest) or len(rest) + len(added) > LONGEST_LINE + 16:
+                break
+        if added:
             self._lines_before += self._text.count("\n", 0, self._at)
-            self._text, self._at = self._text[self._at :] + piece, 0
-        return bool(piece)
+            self._text, self._at = rest + added, 0
+        return bool(added)
 
     def _line(self, at: int) -> str:
         line = 1 + self._lines_before + self._text.count("\n", 0, at)

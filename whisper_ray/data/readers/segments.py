@@ -50,7 +50,9 @@ def with_times(table: Location, records: Iterable[Record], data: DataConfig) -> 
 
 
 def _as_clip(record: Example, start: str, end: str, duration: str, has_starts: bool) -> Record:
-    if has_starts and not start and (end or duration):
+    if not start and not has_starts:
+        return record
+    if not start and (end or duration):
         return as_segment(record | {"must_be_whole": True}, 0, end, duration)
     if not has_starts and seconds(start) == 0:  # where all start at 0, they may all be whole files
         record["may_be_whole"] = True

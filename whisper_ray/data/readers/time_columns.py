@@ -43,6 +43,8 @@ _TIME = re.compile(
 )
 _HINT = re.compile(r"start|begin|onset|offset|time|(?<![a-z])(end|stop|in|out|from|to)(?![a-z])")
 _COMMON_WORDS = re.compile(r"from|to|length|segment|range|beg|ending|beginning|finish|stop")
+_GROUPED = re.compile(r"0|[1-9]\d{0,2}([.,]\d{3})*")
+_SPACED = re.compile(r"\d{1,3}([\s'’]\d{3})+")
 _DATE = re.compile(r"\d{4}-\d\d-|\d\d?/\d\d?/|1\d{9}")
 _RATE = re.compile(r"(?:.*\.)?(?:sampl(?:e|ing)_?rate|sr)")
 _VALUE = re.compile(r"(?:PT)?(-?[\d.,:]{1,30}(?:e[-+]?\d\d?)?) ?(ms|s|secs?)?", re.I | re.ASCII)
@@ -94,7 +96,13 @@ def _halves(cell: Any) -> tuple[Any, Any] | None:
 
 
 def _is_number(cell: Any) -> bool:
-    return not isinstance(cell, list | dict) and bool(_VALUE.fullmatch(str(cell).strip()))
+    return not isinstance(cell, list | dict) and bool(
+        _VALUE.fullmatch(_unspaced(str(cell).strip()))
+    )
+
+
+def _unspaced(text: str) -> str:
+    return re.sub(r"\D", "", text) if _SPACED.fullmatch(text) else text
 
 
 def _text(cell: Any) -> str:
@@ -109,8 +117,9 @@ class TimeColumns:
         self._named = {"start": data.start_column, "end": data.end_column}
         self.are_named = any(self._named.values())
         self._seen: set[str] = set()
+        self._grouped: set[str] = set()  # in whose small units "3.300" is thousands
         self._roles: dict[str, str] = {}  # of the columns that may hold times
-        self._chosen: dict[str, list[str]] = {role: [] for role in _ROLES}
+        self._chosen: dict[str, list[str]] = {}  # by role; a row has any one of the names
 
     def learn(self, rows: Sequence[Cells]) -> None:
         for name in dict.fromkeys(n for cells in rows for n in cells if n not in self._seen):
@@ -118,6 +127,8 @@ class TimeColumns:
                 self._seen.add(name)
                 if (role := self._role_of(name, values)) is not None:
                     self._roles[name] = role
+                    if all(_GROUPED.fullmatch(_text(value)) for value in values):
+                        self._grouped.add(name)
                     self._choose()
 
     def require_those_named(self) -> None:
@@ -146,7 +157,7 @@ class TimeColumns:
 
     @property
     def lack_unit(self) -> bool:
-        names = self._chosen["start"] + self._chosen["both"]
+        names = self._chosen.get("start") or self._chosen.get("both", [])
         return not self._data.units_per_second and any(_read(n).per_second == 0 for n in names)
 
     def span(self, cells: Cells) -> tuple[float, float] | None:
@@ -160,21 +171,22 @@ class TimeColumns:
 
     def of(self, cells: Cells) -> tuple[str, str, str]:
         """A row's start, end and duration, in seconds. Each is empty if the row has none."""
-        if not self._seen.issuperset(cells):
-            self.learn([cells])
-        return self._in_seconds(cells, None)
+        for name, cell in cells.items():
+            if name not in self._seen and cell not in ("", None):
+                self.learn([cells])
+        return self._in_seconds(cells, None) if self._chosen else ("", "", "")
 
     def _in_seconds(self, cells: Cells, rate: float | None) -> tuple[str, str, str]:
         found = {"start": "", "end": "", "duration": ""}
         for role, names in self._chosen.items():
-            name = next((name for name in names if name in cells), None)
-            if name is None or not _text(cell := cells[name]):
-                continue
-            parts = {role: cell}
-            if role == "both":
-                parts = dict(zip(found, _halves(cell) or (cell, cell), strict=False))
-            for part, value in parts.items():
-                found[part] = found[part] or self._scaled(_text(value), name, cells, rate)
+            for name in names:
+                if (cell := cells.get(name)) is None or found.get(role):
+                    continue
+                if role != "both":
+                    found[role] = self._scaled(str(cell).strip(), name, cells, rate)
+                    continue
+                halves = map(_text, _halves(cell) or (cell, cell))
+                found["start"], found["end"] = (self._scaled(t, name, cells, rate) for t in halves)
         return found["start"], found["end"], found["duration"]
 
     def _scaled(self, text: str, name: str, cells: Cells, rate: float | None) -> str:
@@ -183,7 +195,7 @@ class TimeColumns:
             per_second = self._data.units_per_second
         if per_second is None and text[-1:].isdigit():
             return text
-        if not (value := _VALUE.fullmatch(text)):
+        if not (value := _VALUE.fullmatch(text) or _VALUE.fullmatch(_unspaced(text))):
             return text
         if value[2] or ":" in text:
             per_second = 1000 if (value[2] or "").lower() == "ms" else 1
@@ -191,9 +203,11 @@ class TimeColumns:
             per_second = rate or self._rate(name, cells)
         if per_second in (None, 1):
             return value[1]
-        grouped = re.fullmatch(r"\d{1,3}(,\d{3})+", value[1])  # such units come whole
+        number = value[1].replace(",", ".")
+        if name in self._grouped and (per_second or 1) >= 1000 and _GROUPED.fullmatch(number):
+            number = number.replace(".", "")
         try:
-            return repr(float(value[1].replace(",", "" if grouped else ".")) / (per_second or 1))
+            return repr(float(number) / (per_second or 1))
         except ValueError:
             return text
 
@@ -242,14 +256,13 @@ class TimeColumns:
         def stated(role: str) -> list[str]:
             return [n for n in self._roles if heading(n) == heading(self._named[role] or "")]
 
-        chosen = self._chosen = {role: [] for role in _ROLES}
         # Beside an onset, an offset is an end.
         onsets = [name for name in having("start") if "onset" in name.lower()]
         onsets *= not (plain("end") or plain("duration"))
         others = having("start") + having("both")
         for start in stated("start") or onsets or plain("start") or others:
             if self._roles[start] == "both":
-                chosen["both"] = [start]
+                self._chosen = {"both": [start]}
                 return
             owner = _owner_and_own(start)[0]
             ends, durations = stated("end"), list[str]()
@@ -265,5 +278,6 @@ class TimeColumns:
                 starts = (
                     plain("start") if start in plain("start") and not stated("start") else [start]
                 )
-                chosen |= {"start": starts, "end": ends, "duration": durations}
+                chosen = {"start": starts, "end": ends, "duration": durations}
+                self._chosen = {role: names for role, names in chosen.items() if names}
                 return

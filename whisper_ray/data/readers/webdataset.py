@@ -95,12 +95,15 @@ def _sample(
 ) -> Embedded:
     cells: dict[str, Any] = {}
     sound: dict[str, Any] | Reject = Reject(line, "missing", f"{key} has no audio next to it")
+    fault = None
     for member in parts:
         kind, is_audio = suffix_of(member.name)[1:], suffix_of(member.name) in audio.SUFFIXES
         if not member.isreg() or member.issparse():
             return line, {}, Reject(line, "unsupported", f"{member.name} is not a plain file")
-        if member.size > (LARGEST_CLIP_BYTES if is_audio else LONGEST_LINE):
-            return line, {}, Reject(line, "too_large", f"{member.name} is {member.size:,} bytes")
+        if member.size > (limit := LARGEST_CLIP_BYTES if is_audio else LONGEST_LINE):
+            detail = f"{member.name} is {member.size:,} bytes, and the limit is {limit:,}"
+            fault = Reject(line, "too_large", detail)
+            continue
         stream.seek(member.offset_data)
         content = stream.read(member.size)
         if is_audio:
@@ -111,8 +114,8 @@ def _sample(
             text = io.TextIOWrapper(io.BytesIO(content), data.encoding or "utf-8-sig").read()
             cells |= parse_json(text) if kind == "json" else {kind: text}
         except TooDeep as error:
-            return line, {}, Reject(line, "too_large", f"{member.name}: {error}")
+            fault = Reject(line, "too_large", f"{member.name}: {error}")
         except (ValueError, TypeError):
             if kind in ("json", "txt"):
                 return line, {}, Reject(line, "malformed", f"{member.name} is not UTF-8 {kind}")
-    return line, cells | {"path": key}, sound
+    return line, cells | {"path": key}, fault or sound
