@@ -11,7 +11,6 @@ from tests.data.test_formats import CLIPS, assert_heard, lines, loose, wav, writ
 from tests.data.test_readers import pairs
 from tests.support import speech_index
 from whisper_ray.config import DataConfig
-from whisper_ray.data.readers.companions import files_read_with
 from whisper_ray.data.readers.folders import walk
 from whisper_ray.data.readers.pairs import read_pairs
 from whisper_ray.data.readers.speech import read_speech
@@ -118,7 +117,14 @@ def test_line_aligned_files_by_their_folder_or_by_either(names, tmp_path):
     for path in (tmp_path, *(tmp_path / name for name in names)):
         assert pairs(path) == PAIRS
         assert whisper_ray.check({"data.train": path})["kept"] == 2
-    assert tmp_path / names[1] in files_read_with(tmp_path / names[0])
+
+
+def test_a_stored_index_notices_a_change_to_the_other_side(mt5, tmp_path):
+    write(tmp_path, {"train.src": "a\n", "train.tgt": "b\n"})
+    settings = {"model": mt5, "data.train": tmp_path / "train.src"}
+    assert whisper_ray.check(settings)["first"] == "'a' -> 'b'"
+    write(tmp_path, {"train.tgt": "c\n"})
+    assert whisper_ray.check(settings)["first"] == "'a' -> 'c'"
 
 
 def test_the_direction_of_two_languages_is_given_or_asked_for(tmp_path):

@@ -117,8 +117,9 @@ class _Table:
                 continue
             keys, gathered = keys_among(tuple(row))
             record = self._record(line, {role: row[key] for role, key in keys.items()})
-            for role, names in gathered.items() if isinstance(record, dict) else ():
-                record[role] = {name: row[name] for name in names}
+            if gathered and isinstance(record, dict):
+                for role, names in gathered.items():
+                    record[role] = {name: row[name] for name in names}
             yield record
 
     def from_cells(self, rows: Iterator[tuple[int, list[str]]]) -> Iterator[Record]:
@@ -167,8 +168,9 @@ class _Table:
             record = self._record(
                 line, {role: cells[at] for role, at in places.items() if at < count}
             )
-            for role, names in gathered.items() if isinstance(record, dict) else ():
-                record[role] = {name: cells[spare[name]] for name in names if spare[name] < count}
+            if gathered and isinstance(record, dict):
+                for role, names in gathered.items():
+                    record[role] = {n: cells[spare[n]] for n in names if spare[n] < count}
             yield record
 
     def is_header(self, cells: list[str]) -> bool:

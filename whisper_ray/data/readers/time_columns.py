@@ -45,6 +45,7 @@ _HINT = re.compile(r"start|begin|onset|offset|time|(?<![a-z])(end|stop|in|out|fr
 _COMMON_WORDS = re.compile(r"from|to|length|segment|range|beg|ending|beginning|finish|stop")
 _GROUPED = re.compile(r"0|[1-9]\d{0,2}([.,]\d{3})*")
 _SPACED = re.compile(r"\d{1,3}([\s'’]\d{3})+")
+_MOST_COLUMNS = 100  # of those that look like times, the first so many are weighed
 _DATE = re.compile(r"\d{4}-\d\d-|\d\d?/\d\d?/|1\d{9}")
 _RATE = re.compile(r"(?:.*\.)?(?:sampl(?:e|ing)_?rate|sr)")
 _VALUE = re.compile(r"(?:PT)?(-?[\d.,:]{1,30}(?:e[-+]?\d\d?)?) ?(ms|s|secs?)?", re.I | re.ASCII)
@@ -125,7 +126,8 @@ class TimeColumns:
         for name in dict.fromkeys(n for cells in rows for n in cells if n not in self._seen):
             if values := [cells[name] for cells in rows if _text(cells.get(name))]:
                 self._seen.add(name)
-                if (role := self._role_of(name, values)) is not None:
+                role = self._role_of(name, values)
+                if role is not None and len(self._roles) < _MOST_COLUMNS:
                     self._roles[name] = role
                     if all(_GROUPED.fullmatch(_text(value)) for value in values):
                         self._grouped.add(name)
@@ -224,60 +226,55 @@ class TimeColumns:
 
     def _role_of(self, name: str, values: list[Any]) -> str | None:
         """None if the column holds no times, and empty if it holds some of an unknown kind."""
-        are_pairs = any(map(_halves, values))
+        lists = [value for value in values if isinstance(value, list)]
+        are_pairs = any(map(_halves, values)) and all(len(each) == 2 for each in lists)
         for role, stated in self._named.items():
             if stated and heading(stated) == heading(name):
                 return "both" if are_pairs and role == "start" else role
         if role := next((role for role, names in _PLAIN.items() if heading(name) in names), ""):
             return role
         role, are_numbers = _read(name).role, any(map(_is_number, values))
-        if role == "both" and are_pairs:
+        if (role == "both" and are_pairs) or (role in _PLAIN and are_numbers):
             return role
-        if role in _PLAIN and are_numbers:
-            is_bare_length = name.lower().endswith("length")  # perhaps in words
-            return None if is_bare_length else role
+        if _RATE.fullmatch(heading(name)):
+            return None
         has_digits = any(re.search(r"\d", _text(value)[:200]) for value in values)
         is_named = role and not _COMMON_WORDS.fullmatch(name.lower())
-        is_rate = _RATE.fullmatch(heading(name))
-        is_list = any(isinstance(value, list) for value in values)
-        return (
-            ""
-            if (are_numbers or are_pairs or is_list or (is_named and has_digits)) and not is_rate
-            else None
-        )
+        return "" if are_numbers or are_pairs or lists or (is_named and has_digits) else None
 
     def _choose(self) -> None:
-        def having(role: str) -> list[str]:
-            return [name for name, its in self._roles.items() if its == role]
-
-        def plain(role: str) -> list[str]:
-            return [n for usual in _PLAIN[role] for n in having(role) if heading(n) == usual]
-
-        def stated(role: str) -> list[str]:
-            return [n for n in self._roles if heading(n) == heading(self._named[role] or "")]
-
-        # Beside an onset, an offset is an end.
-        onsets = [name for name in having("start") if "onset" in name.lower()]
-        onsets *= not (plain("end") or plain("duration"))
-        others = having("start") + having("both")
-        for start in stated("start") or onsets or plain("start") or others:
+        """The first start that has an end or a duration, or is sure enough to need neither."""
+        stated, plain = self._stated("start"), self._plain("start")
+        has_plain_end = self._plain("end") or self._plain("duration")
+        onsets = [n for n in self._having("start") if "onset" in n.lower() and not has_plain_end]
+        for start in stated or onsets or plain or self._having("start") + self._having("both"):
             if self._roles[start] == "both":
                 self._chosen = {"both": [start]}
                 return
-            owner = _owner_and_own(start)[0]
-            ends, durations = stated("end"), list[str]()
-            if not ends and start in plain("start"):
-                ends, durations = plain("end"), plain("duration")
-            if not ends and not durations:
-                ends = [name for name in having("end") if _owner_and_own(name)[0] == owner]
-                if start in onsets:
-                    ends = [n for n in having("start") if "offset" in n.lower()] or ends
-                durations = [n for n in having("duration") if _owner_and_own(n)[0] in (owner, "")]
-                durations = [] if ends else sorted(durations, key=lambda n: "." not in n)
-            if ends or durations or start in plain("start") + stated("start"):
-                starts = (
-                    plain("start") if start in plain("start") and not stated("start") else [start]
-                )
-                chosen = {"start": starts, "end": ends, "duration": durations}
-                self._chosen = {role: names for role, names in chosen.items() if names}
+            if (ends := self._ends_of(start)) or start in stated + plain:
+                self._chosen = {"start": plain if start in plain and not stated else [start]} | ends
                 return
+
+    def _ends_of(self, start: str) -> dict[str, list[str]]:
+        if stated := self._stated("end"):
+            return {"end": stated}
+        plain = {role: names for role in ("end", "duration") if (names := self._plain(role))}
+        if plain and start in self._plain("start"):
+            return plain
+        owner = _owner_and_own(start)[0]
+        ends = [name for name in self._having("end") if _owner_and_own(name)[0] == owner]
+        if "onset" in start.lower():  # beside an onset, an offset is an end
+            ends = [name for name in self._having("start") if "offset" in name.lower()] or ends
+        if ends:
+            return {"end": ends}
+        durations = [n for n in self._having("duration") if _owner_and_own(n)[0] in (owner, "")]
+        return {"duration": sorted(durations, key=lambda n: "." not in n)} if durations else {}
+
+    def _having(self, role: str) -> list[str]:
+        return [name for name, its in self._roles.items() if its == role]
+
+    def _plain(self, role: str) -> list[str]:
+        return [n for usual in _PLAIN[role] for n in self._having(role) if heading(n) == usual]
+
+    def _stated(self, role: str) -> list[str]:
+        return [name for name in self._roles if heading(name) == heading(self._named[role] or "")]
