@@ -11,6 +11,7 @@ import xxhash
 from whisper_ray.audio.blocks import SAMPLE_RATE, Loss, UndecodableError, Waveform, describe, joined
 from whisper_ray.audio.containers import Part, parts_of
 from whisper_ray.audio.ffmpeg import Position
+from whisper_ray.audio.files import InMemory
 from whisper_ray.audio.reader import LENGTH_TOLERANCE, Decoded, Reader
 from whisper_ray.locations import CHUNK_BYTES, locate, seekable, with_retries
 
@@ -73,7 +74,7 @@ def measure(path: str) -> Measures:
 
 
 def measure_bytes(content: bytes) -> Measures:
-    return _measure(io.BytesIO(content), _digest([content]))
+    return _measure(InMemory(content), _digest([content]))
 
 
 def count_samples(path: str, is_long: bool = False) -> int:
@@ -104,12 +105,13 @@ def decode(content: bytes) -> Waveform:
 
 
 def load_part(path: str, start: int, length: int, channel: int | None = None) -> Waveform:
+    """For many parts of one file, `measure` it once and call `read_part`."""
     return read_part(path, measure(path).layout, start, length, channel).intact()
 
 
 def read_bytes(content: bytes) -> Decoded:
     """All that can be decoded. Silence stands for what is lost, so later times are right."""
-    file, read, start = io.BytesIO(content), list[tuple[int, Decoded]](), 0
+    file, read, start = InMemory(content), list[tuple[int, Decoded]](), 0
     for part in parts_of(file):
         reader = _reader(file, len(content), Span(part, start)).settled()
         read.append((start, decoded := reader.read(0, None, None)))

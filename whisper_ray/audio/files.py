@@ -35,6 +35,15 @@ def read_at(file: BinaryIO, at: int, count: int) -> bytes:
     return file.read(count) if file.seek(at) == at else b""
 
 
+class InMemory(io.BytesIO):
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """A damaged header can point anywhere, and a decoder would print the error."""
+        try:
+            return super().seek(offset, whence)
+        except (ValueError, OverflowError):
+            return self.tell()
+
+
 class ByteRange(io.RawIOBase):
     """Some of a file's bytes, as a file."""
 
