@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import task_for
+import whisper_ray
+from tests.support import demo_clips, task_for, write_rows
 from whisper_ray.metrics import generation_tallies, scores_of, transcription_scores
+from whisper_ray.tasks.speech.network import WhisperNetwork
 
 
 def nfd(text):
@@ -102,6 +104,22 @@ def test_what_a_reader_calls_identical_scores_zero(score, language, reference, h
 def test_real_differences_count(score, language, reference, hypothesis):
     scores = score(language, reference, hypothesis)
     assert scores["wer"] > 0 and scores["cer"] > 0
+
+
+def test_each_row_of_an_evaluation_follows_its_own_language(whisper, tmp_path, monkeypatch):
+    said = {"tr": ("KIZ", "kız"), "en": ("I VISIT IĞDIR", "i visit iğdir"), "de": ("so", "so")}
+    clips = zip(demo_clips(3), said.items(), strict=True)
+    rows = [clip | {"language": code, "text": text} for clip, (code, (text, _)) in clips]
+
+    def predict(network, model, batch):
+        code_of = {token: code for code, token in network.vocabulary.languages.items()}
+        return [said[code_of[token]][1] for token, _ in batch.inputs["prompts"].tolist()], 0.0
+
+    monkeypatch.setattr(WhisperNetwork, "predict", predict)
+    table = write_rows(tmp_path / "a.jsonl", rows)
+    result = whisper_ray.evaluate(model=whisper, data={"eval": table}, output=tmp_path / "out")
+    assert result["metrics"]["cer"] == 0 < result["metrics"]["cer_raw"]
+    assert [group["metrics"]["wer"] for group in result["by"]["language"]] == [0, 0, 0]
 
 
 def test_without_a_language_the_letters_decide():

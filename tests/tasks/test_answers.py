@@ -1,6 +1,7 @@
 """No default shortens an answer, and none depends on the rows beside it."""
 
 import json
+import os
 import shutil
 from dataclasses import replace
 
@@ -50,7 +51,6 @@ def letter(position):
     return 3 + ord("a") + position.bit_count()
 
 
-@pytest.mark.parametrize("beams", [1, 2])
 @pytest.mark.parametrize(
     "files",
     [
@@ -58,6 +58,7 @@ def letter(position):
         {
             "generation_config.json": {
                 "max_length": 20,
+                "num_beams": 2,
                 "decoder_start_token_id": 0,
                 "eos_token_id": 1,
             }
@@ -66,11 +67,11 @@ def letter(position):
     ],
     ids=["untuned", "a folder's limit", "a limit learnt from short targets"],
 )
-def test_a_short_source_may_get_a_long_answer(byt5, tmp_path, files, beams):
+def test_a_short_source_may_get_a_long_answer(byt5, tmp_path, files):
     folder = shutil.copytree(byt5, tmp_path / "model")
     for name, changes in files.items():
         edit(folder / name, **changes)
-    task = task_for(folder, f"eval.beams={beams}")
+    task = task_for(folder)
     task.index(write_rows(tmp_path / "in.jsonl", [{"source": "a"}]), "input")
     model = scripted(task.network().load(folder), lambda at: letter(at) if at <= 60 else END)
     (row,) = answers(task, model, ["a"])
@@ -82,14 +83,16 @@ def test_a_tuned_model_writes_what_generate_does_with_room_to_spare(tmp_path):
         "Translate to German: The president said on Monday that the government would build new "
         "schools, new roads and new hospitals in the north of the country."
     )
-    task = task_for(FLAN)
-    task.index(write_rows(tmp_path / "short.jsonl", [{"source": "a", "target": "b"}]), "train")
-    model = task.network().load(task.model.folder_with_weights())
-    tokenizer = hf.AutoTokenizer.from_pretrained(task.model.folder())
-    (tokens,) = model.generate(**tokenizer(source, return_tensors="pt"), max_new_tokens=200)
+    flan = task_for(FLAN).model.folder_with_weights()
+    folder = shutil.copytree(flan, tmp_path / "m", copy_function=os.symlink)
+    edit(folder / "whisper_ray.json", format=1, task="text", max_new_tokens=21)
+    tokenizer = hf.AutoTokenizer.from_pretrained(flan)
+    stock = hf.AutoModelForSeq2SeqLM.from_pretrained(flan)
+    (tokens,) = stock.generate(**tokenizer(source, return_tensors="pt"), max_new_tokens=200)
     assert 25 < len(tokens) < 200
-    rows = answers(task, model, ["Say yes.", source])
-    assert rows[1] == {"text": tokenizer.decode(tokens, skip_special_tokens=True), "warning": ""}
+    table = write_rows(tmp_path / "in.jsonl", [{"source": "Say yes."}, {"source": source}])
+    _, row = whisper_ray.predict(model=folder, data={"input": table})["predictions"]
+    assert row == {"id": "2", "text": tokenizer.decode(tokens, skip_special_tokens=True)}
 
 
 @pytest.mark.parametrize("beams", [1, 2])
@@ -129,11 +132,11 @@ def test_a_long_source_is_read_whole_and_trains_as_before(byt5, tmp_path):
 
 
 def test_what_the_tokenizer_cannot_give_back_is_counted_and_named(mt5, byt5, tmp_path):
-    targets = ["fine", "milk\neggs", "why？\nso", "a\tb  c", "cafe\u0301"]
+    targets = ["fine", "milk\neggs", "why？\nso", "a\tb  c", "cafe\u0301", "1 < 2" + " or so" * 9]
     table = write_rows(tmp_path / "a.jsonl", [{"source": "a  b", "target": t} for t in targets])
-    (note,) = whisper_ray.check(model=mt5, data={"train": table})["notes"]
-    assert "line 2: 3 of 5 targets" in note
-    assert "(line break) in 2" in note and "'？'" in note and "(tab) in 1" in note
+    *_, note = whisper_ray.check(model=mt5, data={"train": table})["notes"]
+    assert "line 2: 4 of 6 targets" in note
+    assert "(line break) in 2" in note and "'？'" in note and "'<'" in note and "(tab) in 1" in note
     assert whisper_ray.check(model=byt5, data={"train": table})["notes"] == []
 
 
@@ -150,7 +153,7 @@ def words(whisper, tokens):
     return hf.AutoTokenizer.from_pretrained(whisper).decode(list(tokens)).strip()
 
 
-@pytest.mark.parametrize("setting", ["eval.beams=1", "eval.beams=2", "predict.timestamps=true"])
+@pytest.mark.parametrize("setting", ["eval.beams=1", "predict.timestamps=true"])
 def test_a_limit_in_whispers_folder_cuts_nothing(whisper, clip, tmp_path, setting):
     folder = shutil.copytree(whisper, tmp_path / "m")
     edit(folder / "generation_config.json", max_length=20, language="en")

@@ -21,7 +21,7 @@ class LostCharacters:
 
     def count(self, examples: list[Example], texts: list[str], decoded: list[str]) -> None:
         for example, text, back in zip(examples, texts, decoded, strict=True):
-            if text != back and (lost := self._lost(text, back)):
+            if text != back and (lost := self._lost(text, back.replace("<unk>", ""))):
                 self.rows, self.first_line = self.rows + 1, self.first_line or example["line"]
                 self.characters.update(lost)
 
