@@ -15,7 +15,8 @@ from rapidfuzz.distance import Levenshtein
 
 from whisper_ray import audio
 from whisper_ray.config import load_config
-from whisper_ray.metrics import normalise, transcription_scores
+from whisper_ray.metrics import transcription_scores
+from whisper_ray.metrics.normalisers import normalise
 from whisper_ray.tasks import create_task
 
 BATCH = 8

@@ -16,11 +16,12 @@ from whisper_ray.config import DataConfig, load_config
 from whisper_ray.data.feed import in_process
 from whisper_ray.hub import ModelFiles
 from whisper_ray.storage import RunFolder
+from whisper_ray.storage.run_folder import checkpoint_folder
 from whisper_ray.tasks import create_task
 from whisper_ray.tasks.speech.measure import Ruler
 from whisper_ray.tasks.speech.windows import Capacity
 from whisper_ray.training import bare, loop
-from whisper_ray.training.checkpoint import Checkpoint, checkpoint_folder
+from whisper_ray.training.checkpoint import Checkpoint
 from whisper_ray.training.events import ShardWritten
 from whisper_ray.training.export import save_model
 from whisper_ray.training.workforce import Workforce

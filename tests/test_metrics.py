@@ -1,13 +1,8 @@
 import pytest
 import sacrebleu
 
-from whisper_ray.metrics import (
-    generation_tallies,
-    normalise,
-    ranking_tallies,
-    scores_of,
-    transcription_scores,
-)
+from whisper_ray.metrics import generation_tallies, ranking_tallies, scores_of, transcription_scores
+from whisper_ray.metrics.normalisers import normalise
 
 
 def generation_scores(references, hypotheses):

@@ -5,10 +5,10 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from whisper_ray.errors import UserError
+from whisper_ray.storage.run_folder import checkpoint_folder
 from whisper_ray.training.checkpoint import (
     Checkpoint,
     Shard,
-    checkpoint_folder,
     claim_checkpoint,
     latest_checkpoint,
     shard_name,

@@ -102,5 +102,4 @@ def _conclude(
         result["against"] = {"model": config.eval.against, "metrics": theirs}
         result["against"] |= other.summary() | {"differences": analysis.differences_from(other)}
     page = partial(of_evaluation, config, analysis, other, result)
-    with output.growing(_REPORT) as file:
-        return result | {"report": write_report(file, page, terminal.warn)}
+    return result | {"report": write_report(output, _REPORT, page, terminal.warn)}

@@ -24,7 +24,7 @@ from whisper_ray.redaction import redact, without_secrets
 from whisper_ray.reporting import words
 from whisper_ray.reporting.analysis import Analysis
 from whisper_ray.reporting.chart import chart
-from whisper_ray.storage import RunFolder, read_json_lines, write_text
+from whisper_ray.storage import OwnedFolder, RunFolder, read_json_lines
 from whisper_ray.task import Example, Task
 from whisper_ray.tasks.speech.windows import window_fill
 from whisper_ray.terminal import duration
@@ -43,16 +43,17 @@ _PHASES = {
 
 
 def write_report(
-    file: Location, make: Callable[[], Page], warn: Callable[[str], None]
+    folder: OwnedFolder, name: str, make: Callable[[], Page], warn: Callable[[str], None]
 ) -> str | None:
     import jinja2
 
+    file = folder.path / name
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     templates = jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     try:
-        write_text(file, templates.get_template("report.html.j2").render(make(), show=show_score))
+        folder.write(name, templates.get_template("report.html.j2").render(make(), show=show_score))
     except Exception as error:  # the model and its scores are safe, and matter more
         warn(f"{file} could not be written ({type(error).__name__}: {error}).")
         return None

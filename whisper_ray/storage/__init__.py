@@ -9,7 +9,6 @@ from whisper_ray.storage.json_files import (
     to_json,
     write_json,
     write_json_lines,
-    write_text,
 )
 from whisper_ray.storage.ownership import OwnedFolder, require_apart
 from whisper_ray.storage.run_folder import RUN_FORMAT, RunFolder
@@ -27,5 +26,4 @@ __all__ = [
     "to_json",
     "write_json",
     "write_json_lines",
-    "write_text",
 ]

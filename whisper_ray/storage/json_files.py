@@ -68,10 +68,6 @@ def write_json_lines(path: Location, rows: Iterable[Any]) -> None:
     with_retries(lambda: replace_whole(path, json_lines(rows).encode()), path, "written")
 
 
-def write_text(path: Location, text: str) -> None:
-    with_retries(lambda: replace_whole(path, text.encode()), path, "written")
-
-
 class Journal:
     """A JSON Lines file that grows. An object cannot, so it is written whole by `flush`."""
 

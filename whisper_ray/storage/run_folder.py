@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from whisper_ray.config.limits import read_yaml
 from whisper_ray.errors import UserError, require_format
 from whisper_ray.locations import Location, children, remove_if_empty
 from whisper_ray.storage.json_files import json_document, read_json
@@ -124,7 +125,7 @@ class RunFolder:
     def read_config(self) -> dict[str, Any]:
         """The settings that the run went by, even if its user has since edited `config.yaml`."""
         stored = (self.read_record() or {}).get("config")
-        return dict(stored or yaml.safe_load(self.config.read_bytes()))
+        return dict(stored or read_yaml(self.config.read_bytes(), self.config, typed=True))
 
     def own_names(self) -> list[str]:
         self._adopt_unrecorded()

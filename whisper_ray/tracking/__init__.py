@@ -1,6 +1,5 @@
 """Records runs in MLflow, from a thread. A store that is slow or down never holds up a run."""
 
-from whisper_ray.redaction import without_secrets
 from whisper_ray.tracking.address import require_own_store, tracking_uri
 from whisper_ray.tracking.store import Address, StoredRun
 from whisper_ray.tracking.tracker import Tracker
@@ -11,5 +10,4 @@ __all__ = [
     "Tracker",
     "require_own_store",
     "tracking_uri",
-    "without_secrets",
 ]

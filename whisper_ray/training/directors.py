@@ -6,8 +6,9 @@ from pathlib import Path
 
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.locations import Location, with_retries
+from whisper_ray.storage.run_folder import checkpoint_folder
 from whisper_ray.terminal import Terminal
-from whisper_ray.training.checkpoint import checkpoint_folder, latest_checkpoint
+from whisper_ray.training.checkpoint import latest_checkpoint
 from whisper_ray.training.events import Event, FoundDamage, ShardWritten
 from whisper_ray.training.job import Job, TrainingJob
 from whisper_ray.training.recorder import Recorder

@@ -6,7 +6,8 @@ from functools import partial
 
 from torch import Tensor
 
-from whisper_ray.training.checkpoint import checkpoint_folder, committed_checkpoint
+from whisper_ray.storage.run_folder import checkpoint_folder
+from whisper_ray.training.checkpoint import committed_checkpoint
 from whisper_ray.training.engine import Engine, Read
 from whisper_ray.training.events import Damaged, Phase, Report, Saved, begin
 from whisper_ray.training.examiner import Examiner

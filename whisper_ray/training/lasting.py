@@ -8,7 +8,7 @@ from pathlib import Path
 from whisper_ray.config import Config
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location, locate
-from whisper_ray.tracking.address import sqlite_file, tracking_uri
+from whisper_ray.tracking.address import require_own_store, sqlite_file, tracking_uri
 
 
 def lasting(key: str, name: str) -> Location:
@@ -23,7 +23,8 @@ def lasting(key: str, name: str) -> Location:
 def lasting_output(config: Config, warn: Callable[[str], None]) -> Location:
     assert config.output is not None
     output = lasting("output", config.output)
-    if _vanishes(sqlite_file(tracking_uri(config, output))):
+    require_own_store(uri := tracking_uri(config, output))
+    if _vanishes(sqlite_file(uri)):
         warn(
             "MLflow's store is inside the job's working folder, and will be deleted with it. "
             "To keep that record as well as the output's own, set mlflow.uri."

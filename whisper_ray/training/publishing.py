@@ -6,10 +6,11 @@ from typing import Any
 from whisper_ray.config import Config, flatten
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location, local_copy
+from whisper_ray.redaction import without_secrets
 from whisper_ray.reporting.page import without_audio
 from whisper_ray.storage import RunFolder, json_document, read_json, read_json_lines, to_json
 from whisper_ray.storage.run_folder import as_yaml
-from whisper_ray.tracking import Address, StoredRun, Tracker, tracking_uri, without_secrets
+from whisper_ray.tracking import Address, StoredRun, Tracker, tracking_uri
 
 PATIENCE_S = 30.0
 _UPLOAD_PATIENCE_S = 1800.0

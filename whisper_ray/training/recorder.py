@@ -17,13 +17,13 @@ from whisper_ray.data.index import Reject
 from whisper_ray.errors import UserError, WhisperRayError, counted
 from whisper_ray.locations import with_retries
 from whisper_ray.provenance import provenance
+from whisper_ray.redaction import without_secrets
 from whisper_ray.reporting.page import of_run, write_report
-from whisper_ray.storage.run_folder import as_yaml, remove_checkpoint
+from whisper_ray.storage.run_folder import as_yaml, checkpoint_folder, remove_checkpoint
 from whisper_ray.task import Skip
 from whisper_ray.terminal import Terminal
-from whisper_ray.tracking import without_secrets
 from whisper_ray.training import outcome, publishing
-from whisper_ray.training.checkpoint import Checkpoint, checkpoint_folder
+from whisper_ray.training.checkpoint import Checkpoint
 from whisper_ray.training.corpora import Material
 from whisper_ray.training.events import Event, Saved, Scored, ShardWritten, Skipped, Stepped
 from whisper_ray.training.identity import PASS_SETTINGS, changes_in, identify
@@ -281,6 +281,6 @@ class Recorder:
         if not self._sweep:
             self._terminal.begin("Writing the report")
             page = partial(of_run, job.config, job.task, self._corpora, self._folder, result)
-            with self._folder.files.growing(self._folder.report.name) as file:
-                result["report"] = write_report(file, page, self._terminal.warn)
+            files, name = self._folder.files, self._folder.report.name
+            result["report"] = write_report(files, name, page, self._terminal.warn)
         self._folder.files.write(self._folder.result.name, storage.json_document(result))

@@ -9,12 +9,8 @@ from torch import Tensor
 
 from whisper_ray.errors import RunError
 from whisper_ray.locations import Location, with_retries, write_whole
-from whisper_ray.training.checkpoint import (
-    Shard,
-    checkpoint_folder,
-    claim_checkpoint,
-    shard_name,
-)
+from whisper_ray.storage.run_folder import checkpoint_folder
+from whisper_ray.training.checkpoint import Shard, claim_checkpoint, shard_name
 from whisper_ray.training.engine import Engine
 from whisper_ray.training.events import Report, ShardWritten, Spent
 from whisper_ray.training.job import TrainingJob

@@ -12,11 +12,11 @@ from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import Location, copy_file, local_copy, locate
 from whisper_ray.storage import RunFolder, read_json
 from whisper_ray.storage.export_folder import open_export
+from whisper_ray.storage.run_folder import checkpoint_folder
 from whisper_ray.tasks import create_task
 from whisper_ray.terminal import Terminal
 from whisper_ray.training.checkpoint import (
     Checkpoint,
-    checkpoint_folder,
     checkpoint_to_resume,
     committed_folders,
     verified_checkpoint,

@@ -8,6 +8,7 @@ from itertools import product
 from typing import Any
 
 from whisper_ray.config import Config, flatten, load_config
+from whisper_ray.config.sources import settings_of
 from whisper_ray.errors import UserError, counted
 from whisper_ray.metrics import show_score
 from whisper_ray.planner.hardware import Hardware
@@ -39,7 +40,7 @@ class Foreman:
         settings, space = config.tune, workshop.space
         wanted = settings.trials or (space.size if settings.search == "grid" else _USUAL_TRIALS)
         self.budget = int(min(wanted, space.size))
-        usual = flatten(workshop.usual.model_dump())
+        usual = settings_of(workshop.usual)
         metrics = workshop.metric, workshop.rung_metric
         self._sampler = Sampler(space, settings.search, config.train.seed, usual, *metrics)
         self._started = time.monotonic() - ledger.seconds

@@ -56,9 +56,8 @@ class Ledger:
         if not (stored := SweepFolder(folder).read_record()):
             return cls(folder, identity)
         trials = [Trial(**_known(Trial, trial)) for trial in stored["trials"]]
-        return cls(
-            **_known(cls, stored) | {"folder": folder, "identity": identity, "trials": trials}
-        )
+        ours: dict[str, Any] = {"folder": folder, "identity": identity, "trials": trials}
+        return cls(**_known(cls, stored) | ours)
 
     def write(self) -> None:
         stored = {key: value for key, value in asdict(self).items() if key != "folder"}

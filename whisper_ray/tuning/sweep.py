@@ -9,12 +9,13 @@ from whisper_ray import storage
 from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.errors import Interrupted, UserError
 from whisper_ray.provenance import provenance
+from whisper_ray.redaction import without_secrets
 from whisper_ray.reporting.page import of_run, write_report
 from whisper_ray.storage import RunFolder, require_apart
 from whisper_ray.storage.run_folder import as_yaml
 from whisper_ray.storage.sweep_folder import SweepFolder, clear_output
 from whisper_ray.terminal import Terminal
-from whisper_ray.tracking import Address, StoredRun, Tracker, tracking_uri, without_secrets
+from whisper_ray.tracking import Address, StoredRun, Tracker, tracking_uri
 from whisper_ray.training import publishing
 from whisper_ray.training.chatter import logged_to
 from whisper_ray.training.cluster import connected
@@ -46,7 +47,7 @@ def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
     begun = None if config.overwrite else (sweep.read_record() or {}).get("identity")
     config = as_begun(config, begun)
     workshop = Workshop(config, terminal, begun)
-    for material in (workshop.material, *workshop.searched_materials().values()):
+    for material in workshop.materials():
         require_apart(material.inputs(), sweep.outputs() + run.outputs() * config.overwrite)
     identity = _identity(workshop)
     if begun and (changes := changes_in(begun, identity, workshop.material)):
@@ -134,7 +135,8 @@ def _run_trials(foreman: Foreman, tags: dict[str, Any], terminal: Terminal) -> N
         connected() as cluster,
         stop_requests() as asked_to_stop,
     ):
-        require_reach(cluster, device, material.task, material.corpora.values(), folder, terminal)
+        for each in workshop.materials():
+            require_reach(cluster, device, each.task, each.corpora.values(), folder, terminal)
         terminal.begin("Trials", foreman.budget)
         Tuner(foreman, cluster, share, tags, terminal, asked_to_stop).run()
         if asked_to_stop():
@@ -175,9 +177,8 @@ def _conclude(foreman: Foreman, parent: Tracker, terminal: Terminal) -> dict[str
     for name, content in files.items():
         owned.write(name, content)
         parent.request(partial(StoredRun.add_file, name=name, content=content))
-    with owned.growing("report.html") as report:
-        page = partial(_page, foreman, winner, result)
-        result["report"] = write_report(report, page, terminal.warn)
+    report, page = ledger.folder / "report.html", partial(_page, foreman, winner, result)
+    result["report"] = write_report(owned, report.name, page, terminal.warn)
     publishing.send_report(parent, report, foreman.config)
     count, found = len(ledger.trials), result["best_settings"] | {"trial": winner.name}
     parent.request(lambda run: run.add_table(f"ranking-{count}.json", ranking.rows(result)))

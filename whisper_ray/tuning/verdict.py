@@ -6,8 +6,9 @@ from typing import Any
 from whisper_ray.config import Config, load_config
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.metrics import cost, show_score
+from whisper_ray.redaction import without_secrets
 from whisper_ray.storage.sweep_folder import SWEEP_FORMAT
-from whisper_ray.tracking import tracking_uri, without_secrets
+from whisper_ray.tracking import tracking_uri
 from whisper_ray.tuning.ledger import Ledger, Trial
 from whisper_ray.tuning.space import Interval, Settings
 from whisper_ray.tuning.workshop import Workshop

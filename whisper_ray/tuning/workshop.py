@@ -25,6 +25,7 @@ _READING = ("model", "data.", "text.")  # settings under which a corpus reads di
 _SCORING = (*_READING, "eval.", "retrieval.", "train.precision")
 _SIZING = ("model", "lora.rank", "train.freeze_encoder")
 _CPUS_A_WORKER = 4
+_MOST_EVALUATIONS = 10_000
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,9 @@ class Workshop:
             for value in values
         }
 
+    def materials(self) -> list[Material]:
+        return list(self.searched_materials().values()) or [self.material]
+
     def baseline_key(self, settings: Settings) -> str:
         """Trials with the same key share the base model's scores."""
         return _key(settings, _SCORING)
@@ -98,10 +102,13 @@ class Workshop:
         total, meetings = self._examples(config, size), self._meetings(size)
         usual = Schedule(size, base.train.batch_size, 0)
         every = base.eval.every
-        asked = [
-            *(base.eval.at or ()),
-            *(range(every, step_reaching(usual, total), every) if every else ()),
-        ]
+        regular = range(every, step_reaching(usual, total), every) if every else range(0)
+        if len(regular) > _MOST_EVALUATIONS:
+            raise UserError(
+                f"eval.every={every} makes {len(regular):,} evaluations of each trial, and the "
+                f"limit is {_MOST_EVALUATIONS:,}. Raise it."
+            )
+        asked = [*(base.eval.at or ()), *regular]
         points = {*self.rungs, *(meetings.at_or_after(examples_after(usual, s)) for s in asked)}
         schedule = Schedule(size, config.train.batch_size, 0)
         steps = step_reaching(schedule, total)
