@@ -41,10 +41,12 @@ def _invocation(*sources: ConfigSource) -> Iterator[tuple[Config, Terminal]]:
     learn_secrets()
     with redacted_errors(), process.borrowed():
         from whisper_ray.config import load_config
+        from whisper_ray.hub import forget_commits
         from whisper_ray.terminal import Terminal
 
         config = load_config(*sources)
         learn_secrets(config.mlflow.uri or "")
+        forget_commits()
         with Terminal() as terminal:
             yield config, terminal
 

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import yaml
-
 from whisper_ray.errors import UserError
 from whisper_ray.hub.limits import read_object
 from whisper_ray.locations import Location, locate
 from whisper_ray.redaction import redact
+from whisper_ray.storage import RunFolder
 
 
 def model_folder(name: str, folder: Location) -> Location:
@@ -55,7 +54,7 @@ def origin_of(name: str, folder: Path) -> str | None:
     if run := _run_of(locate(name)):
         if (run / "model/config.json").is_file():
             return str(run)
-        return str(yaml.safe_load((run / "config.yaml").read_bytes())["model"])
+        return str(RunFolder(run).read_config()["model"])
     return None
 
 

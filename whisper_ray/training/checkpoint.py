@@ -106,7 +106,7 @@ def committed_checkpoint(folder: Location) -> Checkpoint | None:
     deadline = time.monotonic() + _COMMIT_WAIT_S
     while folder.exists() and not (folder / MANIFEST).exists() and time.monotonic() < deadline:
         time.sleep(0.1)
-    return verified_checkpoint(folder)
+    return verified_checkpoint(folder, read_shards=False)
 
 
 def verified_checkpoint(folder: Location, read_shards: bool = True) -> Checkpoint | None:

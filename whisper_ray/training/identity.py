@@ -9,6 +9,7 @@ from whisper_ray.data.schedule import SCHEDULE_VERSION
 from whisper_ray.errors import UserError, counted
 from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import locate
+from whisper_ray.tasks import find_model
 from whisper_ray.tasks.speech.augment import Augmenter, recordings_in
 from whisper_ray.terminal import Terminal
 from whisper_ray.training.corpora import Material
@@ -90,7 +91,8 @@ def as_begun(config: Config, stored: Identity | None) -> Config:
 def load_material(config: Config, terminal: Terminal, stored: Identity | None) -> Material:
     """As the first start read it, if there was one."""
     by_path = stored is not None and stored.get(_OVERLAP, "path") == "path"
-    return Material.load(pinned(config, stored), terminal, by_path)
+    find_model(config := pinned(config, stored)).require_whole()
+    return Material.load(config, terminal, by_path)
 
 
 def changes_in(stored: Identity, now: Identity, material: Material) -> list[str]:

@@ -65,20 +65,17 @@ class Recorder:
 
     def __enter__(self) -> "Recorder":
         config, folder = self._job.config, self._folder
-        run: dict[str, Any] = {
-            "identity": identify(config, self._material),
-            "steps": self._job.steps,
-        }
-        earlier = folder.read_record() or {}
-        is_same = earlier.get("steps") == run["steps"] and not changes_in(
-            earlier["identity"], run["identity"], self._material
+        identity, earlier = identify(config, self._material), folder.read_record() or {}
+        is_same = earlier.get("steps") == self._job.steps and not changes_in(
+            earlier["identity"], identity, self._material
         )
         self._continues = bool(self._job.resume_from or is_same)
-        self._record: dict[str, Any] = {"mlflow_key": uuid.uuid4().hex}
-        self._record |= (earlier if self._continues else {}) | run
-        # Before the record that they would seem to belong to.
-        outdated = () if self._continues else (folder.metrics, folder.baseline, folder.predictions)
-        folder.files.remove(*(file.name for file in (folder.result, folder.report, *outdated)))
+        self._record: dict[str, Any] = {"mlflow_key": uuid.uuid4().hex, "steps": self._job.steps}
+        self._record |= (earlier if self._continues else {}) | {"identity": identity}
+        self._has_moved_on = False
+        if not self._continues:  # before the record that they would seem to belong to
+            outdated = (folder.result, folder.report, folder.metrics, folder.baseline)
+            folder.files.remove(*(file.name for file in (*outdated, folder.predictions)))
         folder.files.remove_leftovers()
         tags = self._sweep.tags if self._sweep else provenance()
         corpora = {f"data.{k}.fingerprint": v.fingerprint for k, v in self._corpora.items() if v}
@@ -189,6 +186,11 @@ class Recorder:
 
     def __call__(self, event: Event) -> None:
         self._progress(event)
+        if isinstance(event, Stepped | Saved) and not self._has_moved_on:
+            # Only now: until its checkpoint has proved sound, a finished run stays finished.
+            self._has_moved_on = True
+            self._folder.files.remove(self._folder.result.name, self._folder.report.name)
+            self._update_record(steps=self._job.steps)
         match event:
             case Stepped(step):
                 values = {k: v for k, v in asdict(event).items() if k != "step" and v is not None}

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from whisper_ray.config import Config, load_config
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
+from whisper_ray.hub.layouts import origin_of
 from whisper_ray.locations import Location, copy_file, local_copy, locate
-from whisper_ray.storage import RunFolder, read_json
+from whisper_ray.storage import RunFolder
 from whisper_ray.storage.export_folder import open_export
 from whisper_ray.storage.run_folder import checkpoint_folder
 from whisper_ray.tasks import create_task
@@ -121,7 +122,7 @@ def _adapter(name: str, path: Location) -> Location | None:
     folder = path if path.exists() else ModelFiles.find(name).folder()
     if (folder / "config.json").is_file() or not (folder / "adapter_config.json").is_file():
         return None
-    return folder if path.exists() else ModelFiles(name).fetch(["adapter_*", "*.json"])
+    return folder if path.exists() else ModelFiles.find(name).fetch(["adapter_*", "*.json"])
 
 
 def _from_adapter(folder: Location, merged: RunFolder) -> str:
@@ -129,15 +130,13 @@ def _from_adapter(folder: Location, merged: RunFolder) -> str:
 
     from whisper_ray.training import export
 
-    if not (base := read_json(folder / "adapter_config.json").get("base_model_name_or_path")):
-        raise UserError(f"{folder / 'adapter_config.json'} names no base model. Add its name.")
-    config = load_config({"model": base})
-    task = create_task(config)
-    network, weights = task.network(), task.model.folder_with_weights()
     with local_copy(folder) as local:
+        config = load_config({"model": origin_of(str(folder), local)})
+        task = create_task(config)
+        network, weights = task.network(), task.model.folder_with_weights()
         model = peft.PeftModel.from_pretrained(network.load(weights).float(), str(local))
     export.save_model(network, weights, config, model.merge_and_unload().get_parameter, merged)
     for name in export.TASK_FILES:
         if (folder / name).is_file():
             copy_file(folder / name, merged.model / name)
-    return str(base)
+    return task.model.name
