@@ -96,6 +96,9 @@ def make_t5(folder, family="mt5", separate_head=True, tokenizer=None, layers=2):
     published = {"model_type": family, "tie_word_embeddings": not separate_head, **shape}
     (folder / "config.json").write_text(json.dumps(published))
     tokenizer.save_pretrained(folder)
+    ending = {"min_new_tokens": 12, "sequence_bias": [[[1], 100.0]]}  # or it would never stop
+    ids = {"decoder_start_token_id": 0, "eos_token_id": 1, "pad_token_id": 0}
+    hf.GenerationConfig(**ids, **ending).save_pretrained(folder)
     return folder
 
 

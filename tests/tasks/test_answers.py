@@ -43,7 +43,9 @@ def scripted(model, next_token):
 
 @pytest.fixture(scope="module")
 def byt5(tmp_path_factory):
-    return make_t5(tmp_path_factory.mktemp("byt5"), "t5", True, hf.ByT5Tokenizer(), layers=1)
+    folder = make_t5(tmp_path_factory.mktemp("byt5"), "t5", True, hf.ByT5Tokenizer(), layers=1)
+    (folder / "generation_config.json").unlink()
+    return folder
 
 
 def letter(position):

@@ -75,7 +75,7 @@ class TextConfig(Section):
     prefix: str | None = None
     """Put before every source, exactly as written. Unset: the tuned model's own, or none."""
     max_source_tokens: Annotated[int, Field(ge=2, le=10**9)] | None = None
-    """Longer sources are cut, and counted. Unset: the tuned model's own, or 512."""
+    """Longer sources are cut, and counted. Unset: the model's own, or 512 (2,048 in use)."""
     max_target_tokens: int = Field(default=512, ge=2, le=10**9)
     """Longer targets are cut in training, and counted. Scores use the whole target."""
     max_unknown: Share = 0.1
@@ -110,7 +110,7 @@ class EvalConfig(Section):
     patience: Count | None = None
     """Stop after this many evaluations in a row with no gain. Unset: never."""
     max_tokens: Size | None = None
-    """The most tokens generated for an example. Unset: the model's limit, or the targets'."""
+    """The most tokens generated for an example. Unset: until the model ends its answer."""
     batch_size: Size | Auto = "auto"
     """Examples that one worker generates at once. `auto` is 16, or as many as fit."""
     on_host: bool | Auto = "auto"

@@ -63,6 +63,7 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
             if kind not in (progress.read_record() or {}).get("formats", ()):
                 results.require_free(dict.fromkeys(names))
         if output:
+            progress.forget_cut_rows(task, index)
             progress.write_record(config, task, index)
         work = Work(config, task, index, progress.files, terminal)
         work.finish(can_resume=bool(output))

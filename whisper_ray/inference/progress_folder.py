@@ -11,6 +11,7 @@ from whisper_ray.errors import UserError, require_format
 from whisper_ray.locations import Location
 from whisper_ray.storage import OwnedFolder
 from whisper_ray.task import Task
+from whisper_ray.tasks.text.task import TextTask
 
 PREDICTION_FORMAT = 1
 RECORD, DONE, REJECTED, LOG = "predict.json", "done.jsonl", "rejected.jsonl", "predict.log"
@@ -58,6 +59,23 @@ class ProgressFolder:
                 "To go on with them, restore that. To start again, set overwrite=true, or choose "
                 "another output."
             )
+
+    def forget_cut_rows(self, task: Task, index: Index) -> None:
+        """Release 0.1 cut sources and answers in silence. Rows near its limits are made again."""
+        stored = self.read_record() or {}
+        if "model" not in stored or not isinstance(task, TextTask):
+            return
+        rows, sources = storage.read_json_lines(self.path / DONE), index.column("length")
+        limit = min(task.saved.max_new_tokens or sources.max() + 16, task.speller.limits["target"])
+        answers = task.speller.tokenizer.encode([row["text"] for row in rows])
+        is_limited = stored["settings"][1] is not None  # by eval.max_tokens
+        whole = (
+            row
+            for row, tokens in zip(rows, answers, strict=True)
+            if sources[row["position"]] < task.saved.max_source_tokens
+            and (is_limited or "ranking" in row or 2 * len(tokens) < limit)
+        )
+        self.files.write(DONE, storage.json_lines(whole))
 
     def write_record(self, config: Config, task: Task, index: Index) -> None:
         formats = {*(self.read_record() or {}).get("formats", ()), config.predict.format}
