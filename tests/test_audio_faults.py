@@ -186,8 +186,8 @@ def test_a_tag_in_an_old_encoding_does_not_stop_the_sound():
 def test_opus_whose_timestamps_skip_a_pause_keeps_its_times():
     with av.open(file := io.BytesIO(), "w", "ogg") as output:
         stream = output.add_stream("libopus", 48_000, layout="mono")
-        for second, hertz in ((0, 211), (3, 307)):
-            samples = np.float32(note(hertz, 48_000)[None])
+        for second, hertz, count in ((0, 211, 72_000), (3, 307, 96_000)):
+            samples = np.float32(note(hertz, 48_000)[None, :count])
             frame = av.AudioFrame.from_ndarray(samples, "flt", "mono")
             frame.sample_rate, frame.pts = 48_000, second * 48_000
             output.mux(stream.encode(frame))

@@ -204,12 +204,9 @@ class Decoder:
     def _as_floats(self, frame: Any) -> Iterator[Waveform]:
         import av
 
-        count = frame.layout.nb_channels
-        is_planar = count < 8  # PyAV miscounts the planes of more
         if (kind := (frame.format.name, frame.layout.name, frame.rate)) not in self._converters:
-            self._converters = {kind: av.AudioResampler(format="fltp" if is_planar else "flt")}
-        for each in self._converters[kind].resample(frame):
-            yield each.to_ndarray().T if is_planar else each.to_ndarray().reshape(-1, count)
+            self._converters = {kind: av.AudioResampler(format="fltp")}
+        return (each.to_ndarray().T for each in self._converters[kind].resample(frame))
 
 
 def _main_track(container: Any) -> Any:
