@@ -36,7 +36,7 @@ def read_cells(
         if len(cells) > MOST_COLUMNS:
             raise too_wide(f"{path}, line {line}")
         is_excel_hint = line == 1 and delimiter.join(cells) == f"sep={delimiter}"
-        if any(cell.strip() for cell in cells) and not is_excel_hint:
+        if any(map(str.strip, cells)) and not is_excel_hint:
             yield line, cells
 
 

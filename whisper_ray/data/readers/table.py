@@ -156,7 +156,7 @@ class _Table:
         for line, cells in chain(start[first_row:], rows):
             if cells == header:
                 continue  # tables that were joined repeat their header
-            if any(cell.strip() for cell in cells[width:]):
+            if (count := len(cells)) > width and any(map(str.strip, cells[width:])):
                 yield Reject(
                     line,
                     "malformed",
@@ -164,7 +164,6 @@ class _Table:
                     "Put quotes round a text that holds the delimiter.",
                 )
                 continue
-            count = len(cells)
             record = self._record(
                 line, {role: cells[at] for role, at in places.items() if at < count}
             )
