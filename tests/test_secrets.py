@@ -12,6 +12,7 @@ from tests.support import sentence_pairs, training_without_ray, write_rows
 from whisper_ray import checking
 from whisper_ray.cli import app
 from whisper_ray.config import load_config
+from whisper_ray.errors import UserError
 from whisper_ray.training.chatter import logged_to
 
 ADDRESSES = [
@@ -172,3 +173,12 @@ def test_a_run_stores_the_users_texts_and_not_the_stores_password(mt5, tmp_path,
     assert "hunter2" not in str(result)
     for name in ("predictions.jsonl", "report.html"):
         assert text in (tmp_path / "run" / name).read_text()
+
+
+def test_a_row_that_names_a_signed_address_is_rejected_without_it(tmp_path):
+    row = {"path": "https://host/a.wav?X-Amz-Signature=0123secret", "text": "Aft."}
+    table = write_rows(tmp_path / "train.jsonl", [row])
+    with pytest.raises(UserError, match=r"line 1: https://host/a\.wav comes with") as refusal:
+        whisper_ray.check({"data.train": table, "check.to": tmp_path})
+    stored = (tmp_path / "rejects.jsonl").read_text()
+    assert "0123secret" not in f"{refusal.value} {refusal.value.report} {stored}"

@@ -14,6 +14,7 @@ from whisper_ray.data.index import Note, Record, Reject
 from whisper_ray.data.readers.folders import DEEPEST, suffix_of, walk
 from whisper_ray.data.readers.spelling import Spellings, composed
 from whisper_ray.locations import Location, RemotePath, locate
+from whisper_ray.redaction import holds_secret, without_secrets
 from whisper_ray.task import Example
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
@@ -53,6 +54,9 @@ class Finder:
         )
         if not name:
             return Reject(line, "missing", "the row names no audio file", file=file)
+        if holds_secret(name):
+            detail = f"{without_secrets(name)[:200]} comes with a password or a signature"
+            return Reject(line, "unsupported", detail, "Put credentials in the environment.", file)
         if len(name) > _LONGEST_PATH or name.count("/") + name.count("\\") > 2 * DEEPEST:
             detail = f"{name[:60]}... is too long for the path of a file"
             return Reject(line, "missing", detail, file=file)

@@ -24,7 +24,7 @@ _MARKS = (
 _WRITTEN = {
     "model", "adapter", "checkpoints", "trials", "best", "run.json", "sweep.json", "result.json",
     "config.yaml", "best.yaml", "metrics.jsonl", "predictions.jsonl", "baseline.jsonl",
-    "rejected.jsonl", "report.html", "ranking.txt", "curves.png", "ray.log",
+    "rejected.jsonl", "report.html", "ranking.txt", "curves.png", "ray.log", "trained.npy",
 }
 # fmt: on
 _RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")

@@ -138,7 +138,8 @@ def _within(clip: Example, samples: int) -> Example | Reject:
             "outside",
             f"{clip['id']} runs from {start / SAMPLE_RATE:.2f} to {end / SAMPLE_RATE:.2f} s, and "
             f"its recording lasts {samples / SAMPLE_RATE:.2f} s",
-            "Times are in seconds. If the files are cut already, remove the column of starts.",
+            "Times are in seconds, unless data.units_per_second says otherwise. If the files are "
+            "cut already, set data.whole_files=true.",
         )
     if clip.pop("must_be_whole", False) and end < samples - _OVERRUN:
         return _reject(clip, "malformed", f"{clip['id']} is part of a recording, and has no start")
