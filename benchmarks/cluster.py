@@ -23,10 +23,10 @@ from benchmarks import record
 from tests.s3 import CREDENTIALS, S3Server
 from whisper_ray.config import load_config
 from whisper_ray.locations import copy_file, locate
+from whisper_ray.runs.events import Stepped
 from whisper_ray.storage import RunFolder, read_json, read_json_lines, write_json_lines
 from whisper_ray.tasks import create_task
 from whisper_ray.training import bare
-from whisper_ray.training.events import Stepped
 
 ROOT, HEAD, API = Path(__file__).parents[1], "10.77.0.1", "http://127.0.0.1:8265"
 RAY = f"{sys.executable} -m ray.scripts.scripts"

@@ -25,9 +25,9 @@ from tests.s3 import CREDENTIALS, S3Server
 from tests.support import largest_gap, make_t5, saved_weights, sentence_pairs, write_rows
 from whisper_ray.config import load_config
 from whisper_ray.locations import local_copy
+from whisper_ray.runs.events import Stepped
 from whisper_ray.storage import read_json_lines
 from whisper_ray.training import bare
-from whisper_ray.training.events import Stepped
 
 ROWS, BATCH, EVERY = 96, 8, 4
 TRAINER, DATA_TASK = "ray::RayTrainWorker", "ray::MapBatches"

@@ -20,14 +20,14 @@ from benchmarks.stock_score import character_errors
 from tests.support import tensors
 from whisper_ray import audio
 from whisper_ray.config import load_config
-from whisper_ray.data.feed import EvaluationFeed, in_process
+from whisper_ray.job.feeds import EvaluationFeed, in_process
+from whisper_ray.job.jobs import evaluation_feed
+from whisper_ray.runs.events import Scored
 from whisper_ray.storage import write_json_lines
 from whisper_ray.tasks import create_task
 from whisper_ray.training import bare
 from whisper_ray.training.allocator import reuse_freed_memory
 from whisper_ray.training.evaluation import Evaluator
-from whisper_ray.training.events import Scored
-from whisper_ray.training.job import evaluation_feed
 
 LONG_SAMPLES = 30 * audio.SAMPLE_RATE
 COLUMNS = ("short CER", "held to 100", "long CER", "short loss", "packed loss")

@@ -14,7 +14,7 @@ from typing import Any
 
 from benchmarks.command import Command
 from benchmarks.measure import print_table
-from whisper_ray import memory
+from whisper_ray.planner import host_memory
 from whisper_ray.storage import read_json_lines
 
 JOB = {
@@ -30,7 +30,7 @@ FIXED = {"train.micro_batch_size": 32, "train.gradient_checkpointing": False}
 @contextmanager
 def limited(gib: float) -> Iterator[None]:
     """This process and its children."""
-    ours = next(group for group in memory.cgroups() if group.exists())
+    ours = next(group for group in host_memory.cgroups() if group.exists())
     (group := ours / f"cap-{os.getpid()}").mkdir()
     try:
         limit = next(group.glob("memory.max"), group / "memory.limit_in_bytes")
@@ -46,7 +46,7 @@ def limited(gib: float) -> Iterator[None]:
 def attempt(settings: dict[str, Any], gib: float | None) -> tuple[str, list[float]]:
     """How it ended, and its losses."""
     with tempfile.TemporaryDirectory() as folder, limited(gib) if gib else nullcontext():
-        kills = memory.kills()
+        kills = host_memory.kills()
         run = Command(JOB | settings | {"output": f"{folder}/run"})
         result = run.end()
         losses = [line["loss"] for line in read_json_lines(run.folder.metrics)]

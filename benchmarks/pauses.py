@@ -19,11 +19,11 @@ from benchmarks.measure import print_table
 from tests.s3 import CREDENTIALS, S3Server
 from tests.support import DEMO, make_t5, sentence_pairs, write_rows
 from whisper_ray.config import load_config
-from whisper_ray.data.feed import in_process
+from whisper_ray.job.feeds import in_process
+from whisper_ray.runs.events import Event, Spent, Stepped
 from whisper_ray.storage import read_json_lines
 from whisper_ray.training import bare, loop
 from whisper_ray.training.allocator import reuse_freed_memory
-from whisper_ray.training.events import Event, Spent, Stepped
 
 BYTES_A_SECOND = 50e6
 
@@ -56,7 +56,7 @@ def one_save(output: str, background: bool) -> list[str]:
     job = bare.prepare(
         load_config(settings, {"checkpoint": {"every": 2, "background": background}})
     )
-    world, seconds = bare.alone(), []
+    context, seconds = bare.alone(), []
 
     def report(event: Event) -> None:
         if isinstance(event, Stepped | Spent):
@@ -65,7 +65,7 @@ def one_save(output: str, background: bool) -> list[str]:
             raise StopIteration
 
     with suppress(StopIteration):
-        loop.run(job, world, in_process, report)
+        loop.run(job, context, in_process, report)
     return [
         f"`checkpoint.background={str(background).lower()}`",
         *(f"{s:.1f} s" for s in seconds[1:]),

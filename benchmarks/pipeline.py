@@ -21,15 +21,15 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.measure import print_table
 from whisper_ray import audio
+from whisper_ray.cluster.nodes import connected
 from whisper_ray.config import load_config
-from whisper_ray.data.feed import TrainingFeed
 from whisper_ray.data.index import Index
-from whisper_ray.data.schedule import Schedule
-from whisper_ray.data.stream import RayStreams
+from whisper_ray.data.schedule import Schedule, ScheduleSpec
+from whisper_ray.job.feeds import TrainingFeed
 from whisper_ray.planner.layout import pass_limits
 from whisper_ray.storage import write_json_lines
+from whisper_ray.streaming.stream import RayStreams
 from whisper_ray.tasks import create_task
-from whisper_ray.training.cluster import connected
 
 _RATE = 48_000
 
@@ -64,7 +64,7 @@ def measure(args: argparse.Namespace, scratch: Path) -> None:
     index = task.index(args.train.absolute(), "train")
     if args.encode:
         index = task.index(as_released(index, scratch), "train")
-    schedule = Schedule.of(index, args.batch_size, seed=0)
+    schedule = Schedule.of(index, ScheduleSpec(args.batch_size, seed=0))
     feed, epoch = TrainingFeed(task, index, schedule, pass_limits(config)), schedule.steps_per_epoch
     seconds, cores, files = index.hours * 3600, len(os.sched_getaffinity(0)), index.column("audio")
     print(f"{len(index):,} clips at {sorted({soundfile.info(f).samplerate for f in files})} Hz")

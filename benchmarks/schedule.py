@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.measure import print_table
 from whisper_ray.config import load_config
-from whisper_ray.data.schedule import Schedule, deal, padded_tokens
+from whisper_ray.data.schedule import Schedule, ScheduleSpec, deal, padded_tokens
 from whisper_ray.planner.layout import pass_limits
 from whisper_ray.tasks import create_task
 
@@ -30,7 +30,7 @@ def measure(args: argparse.Namespace) -> Iterator[list[str]]:
     table = index.table.take(np.arange(ROWS) % len(index))
     index = replace(index, table=table.set_column(0, "line", [np.arange(ROWS)]))
     for ranks in args.trainers:
-        schedule = Schedule.of(index, CLIPS_EACH * ranks, seed=0)
+        schedule = Schedule.of(index, ScheduleSpec(CLIPS_EACH * ranks, seed=0))
         limits = pass_limits(load_config(config, {"train.batch_size": schedule.batch_size}))
         schedule.examples(1)  # the epoch's order is drawn once
         planning, decoding, idle = [], [], []

@@ -12,19 +12,19 @@ import torch
 import transformers as hf
 
 import whisper_ray
+from whisper_ray.checkpoints.manifest import Checkpoint
+from whisper_ray.checkpoints.saved_model import save_model
 from whisper_ray.config import DataConfig, load_config
-from whisper_ray.data.feed import in_process
 from whisper_ray.hub import ModelFiles
+from whisper_ray.job.feeds import in_process
+from whisper_ray.launch.launcher import Launcher
+from whisper_ray.runs.events import ShardWritten
 from whisper_ray.storage import RunFolder
 from whisper_ray.storage.run_folder import checkpoint_folder
 from whisper_ray.tasks import create_task
-from whisper_ray.tasks.speech.measure import Ruler
+from whisper_ray.tasks.speech.indexer import ClipIndexer
 from whisper_ray.tasks.speech.windows import Capacity
 from whisper_ray.training import bare, loop
-from whisper_ray.training.checkpoint import Checkpoint
-from whisper_ray.training.events import ShardWritten
-from whisper_ray.training.export import save_model
-from whisper_ray.training.workforce import Workforce
 
 WHISPER, FLAN = "openai/whisper-tiny", "google/flan-t5-small"
 DEMO = Path(whisper_ray.__file__).parent / "demo_corpus"
@@ -35,7 +35,7 @@ def task_for(model, *sources):
 
 
 def speech_index(path, **data):
-    return Ruler("train", Capacity(), vocabulary=None).index(path, DataConfig(**data), None)
+    return ClipIndexer("train", Capacity(), vocabulary=None).index(path, DataConfig(**data), None)
 
 
 def demo_clips(count, split="train"):
@@ -152,9 +152,9 @@ def checkpoint_at(step, job, events):
 def training_without_ray(monkeypatch):
     """The driver and the loop are real, and share this process."""
 
-    def run_here(workforce, director):
-        loop.run(director.next_job(None), bare.alone(), in_process, director)
+    def run_here(launcher, supervisor):
+        loop.run(supervisor.next_job(None), bare.alone(), in_process, supervisor)
 
-    monkeypatch.setattr(Workforce, "start_early", lambda *_: None)
-    monkeypatch.setattr(Workforce, "run", run_here)
+    monkeypatch.setattr(Launcher, "start_early", lambda *_: None)
+    monkeypatch.setattr(Launcher, "run", run_here)
     monkeypatch.setenv("RAY_ADDRESS", "local")

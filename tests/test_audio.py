@@ -11,8 +11,8 @@ from transformers import WhisperFeatureExtractor
 from tests.support import demo_clips, write_tone
 from whisper_ray import audio, locations
 from whisper_ray.audio import reader
+from whisper_ray.audio.mel import log_mel
 from whisper_ray.errors import RunError
-from whisper_ray.mel import log_mel
 
 
 def encode(sound, container, codec, rate, bit_rate=64_000, **options):

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from tests.support import DEMO, demo_clips, sentence_pairs, write_rows
 from whisper_ray.cli import app
 from whisper_ray.data.readers import custom
-from whisper_ray.training.lock import locked
+from whisper_ray.runs.lock import locked
 
 
 def run(*words):

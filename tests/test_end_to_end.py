@@ -30,18 +30,20 @@ from tests.support import (
     write_tone,
 )
 from tests.training.reference import parity_settings, train_plainly
-from whisper_ray import audio, memory, private
+from whisper_ray import audio, private
+from whisper_ray.cluster.nodes import start_private_ray
 from whisper_ray.config import load_config
-from whisper_ray.data import parcel, stream
 from whisper_ray.data.schedule import Schedule
 from whisper_ray.inference import running
+from whisper_ray.launch import worker_group
 from whisper_ray.locations import local_copy, locate
+from whisper_ray.planner import host_memory
+from whisper_ray.reporting.terminal import Terminal
+from whisper_ray.runs.events import ShardWritten, Stepped
+from whisper_ray.runs.recorder import Recorder
 from whisper_ray.storage import RunFolder, read_json, read_json_lines, write_json_lines
-from whisper_ray.terminal import Terminal
-from whisper_ray.training import bare, crew
-from whisper_ray.training.cluster import start_private_ray
-from whisper_ray.training.events import ShardWritten, Stepped
-from whisper_ray.training.recorder import Recorder
+from whisper_ray.streaming import shared_tables, stream
+from whisper_ray.training import bare
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -98,12 +100,12 @@ def test_a_run_on_s3_outlives_a_stall_a_kill_and_a_sigterm(mt5, s3, tmp_path, mo
     def freeze():
         assert trainer().nice() == psutil.Process().nice()
         trainer().suspend()
-        monkeypatch.setattr(crew, "_PATIENCE_S", 2)
+        monkeypatch.setattr(worker_group, "_PATIENCE_S", 2)
 
     def kill_once_stalled(_, message):
         warnings.append(message)
         if "No progress" in message:
-            monkeypatch.setattr(crew, "_PATIENCE_S", 600)
+            monkeypatch.setattr(worker_group, "_PATIENCE_S", 600)
             trainer().kill()
 
     monkeypatch.setattr(Terminal, "warn", kill_once_stalled)
@@ -231,7 +233,7 @@ def test_retrieval_is_learnt_extended_and_evaluated_from_its_folder(mt5, tmp_pat
     first = whisper_ray.train(settings, "train.epochs=20")
     with monkeypatch.context() as patch:  # as the kernel would, for want of memory
         on_checkpoints(
-            patch, lambda: (patch.setattr(memory, "kills", lambda: 10**6), trainer().kill())
+            patch, lambda: (patch.setattr(host_memory, "kills", lambda: 10**6), trainer().kill())
         )
         result = whisper_ray.train(settings, "train.epochs=80", "checkpoint.every=10")
     (restart,) = result["restarts"]
@@ -249,7 +251,7 @@ def test_retrieval_is_learnt_extended_and_evaluated_from_its_folder(mt5, tmp_pat
     # Something else holds both CPUs, until the wait has been explained.
     hog, warnings = placement_group([{"CPU": 2}]), []
     hog.wait(60)
-    monkeypatch.setattr(crew, "_PATIENCE_S", 1)
+    monkeypatch.setattr(worker_group, "_PATIENCE_S", 1)
 
     def free_once_explained(_, message):
         warnings.append(message)
@@ -322,11 +324,11 @@ def test_a_stream_is_ordered_bounded_and_parallel_with_large_items(tmp_path, mon
 def test_a_table_that_is_passed_on_is_stored_once(tmp_path, folder, files):
     table = pa.table({"n": range(100_000)})
     sent = {"index": table, "again": table, "part": table.slice(5, 2)}
-    first = parcel.put(sent, folder and tmp_path / folder)
-    job = parcel.get(first)
+    first = shared_tables.put(sent, folder and tmp_path / folder)
+    job = shared_tables.get(first)
     assert job == sent
-    second = parcel.put([job["index"]])
-    assert parcel.get(second) == [table]
+    second = shared_tables.put([job["index"]])
+    assert shared_tables.get(second) == [table]
     (place,), (same,) = (ray.get(each)[1].values() for each in (first, second))
     assert (place, len(list(tmp_path.iterdir()))) == (same, files)
 

@@ -15,8 +15,8 @@ from whisper_ray import locations
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import copy_file, locate
+from whisper_ray.runs import lock
 from whisper_ray.storage import write_json
-from whisper_ray.training import lock
 
 
 def upload(folder, uri):

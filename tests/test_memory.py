@@ -1,6 +1,6 @@
 import pytest
 
-from whisper_ray import memory
+from whisper_ray.planner import host_memory
 
 MIB = 2**20
 
@@ -31,6 +31,6 @@ def test_a_limit_above_us_counts_with_what_is_in_use(
     (pod / limit).write_text(f"{100 * MIB}\n")
     (pod / used).write_text(f"{70 * MIB}\n")
     (pod / "memory.stat").write_text(f"anon 1\n{cache} {20 * MIB}\n")
-    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
-    assert (memory.available_bytes(), memory.kills()) == (50 * MIB, 3)
+    monkeypatch.setattr(host_memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(host_memory, "_MEMBERSHIP", tmp_path / "membership")
+    assert (host_memory.available_bytes(), host_memory.kills()) == (50 * MIB, 3)

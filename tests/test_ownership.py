@@ -100,7 +100,7 @@ def test_a_run_goes_on_and_starts_again_around_the_users_files(train, tmp_path):
 
 def test_the_cache_prunes_only_its_own_indexes(tmp_path, monkeypatch):
     monkeypatch.setenv("WHISPER_RAY_CACHE", str(tmp_path))
-    monkeypatch.setattr("whisper_ray.data.stored._KEPT", 2)
+    monkeypatch.setattr("whisper_ray.data.index_cache._KEPT", 2)
     (folder := tmp_path / "indexes").mkdir()
     for number in range(40):
         (folder / f"{number:016x}.arrow").write_text("mine")
@@ -211,5 +211,13 @@ def test_only_the_owner_removes_or_replaces_files():
         calls = (n.func for n in ast.walk(ast.parse(file.read_text())) if isinstance(n, ast.Call))
         if destructive & {getattr(call, "attr", getattr(call, "id", "")) for call in calls}:
             found.add(file.stem)
-    scratch = {"parcel", "stored", "lock", "reach", "export", "adam", "json_files"}
+    scratch = {
+        "shared_tables",
+        "index_cache",
+        "lock",
+        "reachability",
+        "saved_model",
+        "adam",
+        "json_files",
+    }
     assert found - scratch == {"ownership", "locations"}

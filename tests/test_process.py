@@ -21,8 +21,8 @@ from ray._private import ray_constants
 
 import whisper_ray
 from tests.support import sentence_pairs, training_without_ray, write_rows
-from whisper_ray import checking
-from whisper_ray.training import cluster
+from whisper_ray.cluster import nodes
+from whisper_ray.commands import check
 
 
 def settings():
@@ -83,7 +83,7 @@ def test_a_ray_that_fails_to_start_changes_nothing(monkeypatch):
     monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
     monkeypatch.setattr("ray.init", start)
     monkeypatch.setattr("ray.is_initialized", lambda: False)
-    monkeypatch.setattr(checking, "check", lambda *_: cluster.connected().__enter__())
+    monkeypatch.setattr(check, "check", lambda *_: nodes.connected().__enter__())
     before = settings()
     with pytest.raises(OSError, match="no room"):
         whisper_ray.check()
@@ -102,7 +102,7 @@ def test_the_last_of_two_verbs_at_once_puts_the_settings_back(monkeypatch):
         first.join()
         return os.environ.get("SET_BY_A_VERB")
 
-    monkeypatch.setattr(checking, "check", work)
+    monkeypatch.setattr(check, "check", work)
     before = settings()
     (first := threading.Thread(target=whisper_ray.check, args=["model=first"])).start()
     assert began.wait(60)

@@ -9,11 +9,11 @@ from typer.testing import CliRunner
 
 import whisper_ray
 from tests.support import sentence_pairs, training_without_ray, write_rows
-from whisper_ray import checking
 from whisper_ray.cli import app
+from whisper_ray.cluster.logs import logged_to
+from whisper_ray.commands import check
 from whisper_ray.config import load_config
 from whisper_ray.errors import UserError
-from whisper_ray.training.chatter import logged_to
 
 ADDRESSES = [
     "https://me:hunter2@host/m",
@@ -123,7 +123,7 @@ def test_a_librarys_error_loses_its_secret(monkeypatch, capsys, name, value, quo
         raise kind(quoted) from OSError(quoted)
 
     monkeypatch.setenv(name, value)
-    monkeypatch.setattr(checking, "check", fail)
+    monkeypatch.setattr(check, "check", fail)
     with pytest.raises(whisper_ray.WhisperRayError) as error:
         whisper_ray.check()
     assert error.value.exit_status == (1 if kind is ValueError else 2)
@@ -135,7 +135,7 @@ def test_an_error_with_no_secret_is_left_as_it_is(monkeypatch):
     def fail(config, terminal):
         raise KeyError("a") from OSError("b")
 
-    monkeypatch.setattr(checking, "check", fail)
+    monkeypatch.setattr(check, "check", fail)
     with pytest.raises(KeyError) as error:
         whisper_ray.check()
     assert isinstance(error.value.__cause__, OSError)
@@ -159,7 +159,7 @@ def test_a_long_message_is_redacted(part):
 
 def test_a_run_stores_the_users_texts_and_not_the_stores_password(mt5, tmp_path, monkeypatch):
     training_without_ray(monkeypatch)
-    monkeypatch.setattr("whisper_ray.training.publishing.PATIENCE_S", 0.1)
+    monkeypatch.setattr("whisper_ray.runs.publishing.PATIENCE_S", 0.1)
     monkeypatch.setattr("mlflow.MlflowClient", lambda uri, _: open(uri))  # noqa: PTH123, SIM115
     text = "See https://example.org/?key=C"
     result = whisper_ray.train(

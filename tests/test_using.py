@@ -26,14 +26,14 @@ from tests.support import (
     write_rows,
 )
 from whisper_ray import audio
+from whisper_ray.commands.predict import file_names
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.exporting import stock
 from whisper_ray.hub import ModelFiles
-from whisper_ray.inference.predicting import file_names
+from whisper_ray.job.weights import plain_weights
+from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.storage import RunFolder, read_json_lines
 from whisper_ray.tasks.text.network import T5Network
-from whisper_ray.terminal import Terminal
-from whisper_ray.training.weights import plain_weights
 
 HOSTILE = "<script>alert(1)</script> =cmd"
 

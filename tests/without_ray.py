@@ -24,9 +24,9 @@ from whisper_ray import Interrupted
 
 
 class Names(NamedTuple):
-    run_workers: str = "whisper_ray.training.workforce.Workforce.run"
-    workers_of_a_trial: str = "whisper_ray.tuning.runner.Crew"
-    hear_event: str = "whisper_ray.training.progress.Progress.__call__"
+    run_workers: str = "whisper_ray.launch.launcher.Launcher.run"
+    workers_of_a_trial: str = "whisper_ray.tuning.runner.WorkerGroup"
+    hear_event: str = "whisper_ray.runs.progress.Progress.__call__"
 
 
 PRESENT = Names()
@@ -51,8 +51,8 @@ def verbs_without_ray(monkeypatch, names=PRESENT):
         def __init__(self, cluster, placement, *_):
             self.placement = placement
 
-        def begin(self, director):
-            self.advance = lambda: run_workers(None, director)
+        def begin(self, supervisor):
+            self.advance = lambda: run_workers(None, supervisor)
 
         def abandon(self):
             """It never pauses."""

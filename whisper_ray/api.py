@@ -19,7 +19,7 @@ from whisper_ray.redaction import learn_secrets
 
 if TYPE_CHECKING:
     from whisper_ray.config import Config, ConfigSource
-    from whisper_ray.terminal import Terminal
+    from whisper_ray.reporting.terminal import Terminal
 else:
     ConfigSource = Any  # for callers that resolve the hints
 
@@ -42,7 +42,7 @@ def _invocation(*sources: ConfigSource) -> Iterator[tuple[Config, Terminal]]:
     with redacted_errors(), process.borrowed():
         from whisper_ray.config import load_config
         from whisper_ray.hub import forget_commits
-        from whisper_ray.terminal import Terminal
+        from whisper_ray.reporting.terminal import Terminal
 
         config = load_config(*sources)
         learn_secrets(config.mlflow.uri or "")
@@ -54,25 +54,25 @@ def _invocation(*sources: ConfigSource) -> Iterator[tuple[Config, Terminal]]:
 def check(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Audit the corpora without training: what would be left out, and what looks wrong."""
     with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray import checking
+        from whisper_ray.commands import check
 
-        return checking.check(config, terminal)
+        return check.check(config, terminal)
 
 
 def plan(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Say what a job needs, and how it would run, here or on the `hardware` named."""
     with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray.training import planning
+        from whisper_ray.commands import plan
 
-        return planning.plan(config, terminal)
+        return plan.plan(config, terminal)
 
 
 def train(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Fine-tune `model` on `data.train`, and write the run to `output`."""
     with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray.training import driver
+        from whisper_ray.commands import train
 
-        return driver.train(config, terminal)
+        return train.train(config, terminal)
 
 
 def tune(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
@@ -81,25 +81,25 @@ def tune(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
         from whisper_ray.tuning.space import check_space
 
         check_space(config)
-        from whisper_ray.tuning import sweep
+        from whisper_ray.commands import tune
 
-        return sweep.tune(config, terminal)
+        return tune.tune(config, terminal)
 
 
 def evaluate(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Score `model` on `data.eval`, by real generation."""
     with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray.inference import evaluating
+        from whisper_ray.commands import evaluate
 
-        return evaluating.evaluate(config, terminal)
+        return evaluate.evaluate(config, terminal)
 
 
 def predict(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Run `model` on `data.input`: audio of any length, texts or queries."""
     with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray.inference import predicting
+        from whisper_ray.commands import predict
 
-        return predicting.predict(config, terminal)
+        return predict.predict(config, terminal)
 
 
 def export(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:

@@ -18,9 +18,9 @@ from whisper_ray.config import DataConfig, load_config
 from whisper_ray.data import mix
 from whisper_ray.data.corpora import load_splits
 from whisper_ray.data.index import Index
-from whisper_ray.data.schedule import Schedule
+from whisper_ray.data.index_cache import cached_index
+from whisper_ray.data.schedule import Schedule, ScheduleSpec
 from whisper_ray.data.splits import first_alike, shared, split_off
-from whisper_ray.data.stored import remembered
 from whisper_ray.errors import UserError
 from whisper_ray.storage import read_json_lines
 from whisper_ray.tasks import WithoutModel
@@ -126,7 +126,9 @@ def test_weights_are_shares_and_no_row_comes_twice_before_all_came_once(corpora)
     sizes, weights = zip(*corpora, strict=True)
     table = pa.table({"corpus": np.repeat(range(len(sizes)), sizes)})
     index = Index(Path(), table, [], "", weights=weights)
-    rows = np.concatenate([epoch(Schedule.of(index, 7, seed=1), number) for number in range(5)])
+    rows = np.concatenate(
+        [epoch(Schedule.of(index, ScheduleSpec(7, seed=1)), number) for number in range(5)]
+    )
     counts = np.split(np.bincount(rows, minlength=len(index)), np.cumsum(sizes)[:-1])
     for own, weight in zip(counts, weights, strict=True):
         assert own.max() - own.min() <= 1
@@ -166,7 +168,9 @@ def test_an_index_is_reused_until_anything_in_it_changes(tmp_path):
 
 def test_a_new_index_is_held_in_its_file_and_not_in_memory(tmp_path):
     before = pa.total_allocated_bytes()
-    index = remembered(tmp_path, "train", DataConfig(), "", lambda: text_index([("a" * 2**22, "")]))
+    index = cached_index(
+        tmp_path, "train", DataConfig(), "", lambda: text_index([("a" * 2**22, "")])
+    )
     assert pa.total_allocated_bytes() - before < 2**20 < index.table.nbytes
 
 
@@ -177,7 +181,7 @@ def test_a_full_disk_costs_the_stored_index_and_leaves_no_part_of_it(tmp_path, m
 
     monkeypatch.setenv("WHISPER_RAY_CACHE", str(tmp_path))
     monkeypatch.setattr(pa.ipc, "new_file", write_a_part)
-    assert len(remembered(tmp_path, "train", DataConfig(), "", lambda: text_index([("a", "b")])))
+    assert len(cached_index(tmp_path, "train", DataConfig(), "", lambda: text_index([("a", "b")])))
     assert not any((tmp_path / "indexes").iterdir())
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from whisper_ray.data.schedule import PassLimits, Schedule, deal, padded_tokens
-from whisper_ray.task import Row
+from whisper_ray.data.types import Row
 
 schedules = st.builds(Schedule, st.integers(1, 200), st.integers(1, 40), st.integers(0, 2**32 - 1))
 lengths = st.lists(st.tuples(st.integers(1, 300), st.integers(1, 300)), min_size=1, max_size=40)

@@ -7,10 +7,10 @@ import transformers as hf
 from tests.support import WHISPER, tensors
 from whisper_ray.config import load_config
 from whisper_ray.hub import ModelFiles
-from whisper_ray.planner.anatomy import Anatomy, Arithmetic
-from whisper_ray.task import Shape
+from whisper_ray.planner.model_profile import Arithmetic, ModelProfile
 from whisper_ray.tasks.adapters import adapt
-from whisper_ray.tasks.blueprint import blueprint_for
+from whisper_ray.tasks.cost_model import cost_model_for
+from whisper_ray.tasks.protocols import Shape
 from whisper_ray.tasks.published import PUBLISHED
 
 SHAPES = {
@@ -23,8 +23,8 @@ SHAPES = {
 @pytest.mark.parametrize("family", SHAPES)
 def test_parameters_and_activations_are_those_of_the_whole_model(family, words):
     config, shape = load_config(*words), Shape(3, 40, 24)
-    blueprint = blueprint_for(SHAPES[family], config)
-    objective = blueprint.build(blueprint.depths).train()
+    cost_model = cost_model_for(SHAPES[family], config)
+    objective = cost_model.build(cost_model.depths).train()
     adapt(objective.model, config)
     objective.loss.forward = lambda hidden, *_: hidden.sum()
     weights = {p.untyped_storage().data_ptr() for p in objective.parameters()}
@@ -34,20 +34,20 @@ def test_parameters_and_activations_are_those_of_the_whole_model(family, words):
         saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: None):
-        objective(**tensors(blueprint.blank(shape)))
+        objective(**tensors(cost_model.blank(shape)))
     real = sum(storage.nbytes() for address, storage in saved.items() if address not in weights)
 
-    anatomy = Anatomy(blueprint, config)
-    assert anatomy.parameters == sum(p.numel() for p in objective.parameters())
-    assert anatomy.trained == sum(p.numel() for p in objective.parameters() if p.requires_grad)
-    counted = anatomy.activation_bytes(shape, Arithmetic(4, False), recompute=False)
+    profile = ModelProfile(cost_model, config)
+    assert profile.parameters == sum(p.numel() for p in objective.parameters())
+    assert profile.trained == sum(p.numel() for p in objective.parameters() if p.requires_grad)
+    counted = profile.activation_bytes(shape, Arithmetic(4, False), recompute=False)
     assert real <= counted < 1.2 * real  # it adds the backward pass's temporaries
-    assert anatomy.activation_bytes(shape, Arithmetic(4, False), recompute=True) < counted / 2
+    assert profile.activation_bytes(shape, Arithmetic(4, False), recompute=True) < counted / 2
 
 
 def test_the_published_shapes_are_the_hubs():
     def parameters(shape):
-        return Anatomy(blueprint_for(shape, load_config()), load_config()).parameters
+        return ModelProfile(cost_model_for(shape, load_config()), load_config()).parameters
 
     real = ModelFiles.find(WHISPER).read_json("config.json")
     assert parameters(PUBLISHED[WHISPER]) == parameters(real) == 37_760_640

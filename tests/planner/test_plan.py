@@ -12,14 +12,14 @@ from typer.testing import CliRunner
 
 import whisper_ray
 from tests.support import DEMO, WHISPER, sentence_pairs, write_rows
-from whisper_ray import memory
 from whisper_ray.cli import app
 from whisper_ray.config import HardwareConfig, load_config
 from whisper_ray.errors import UserError
+from whisper_ray.planner import host_memory
 from whisper_ray.planner.hardware import named
 from whisper_ray.planner.plan import plan_evaluation
-from whisper_ray.task import Shape
-from whisper_ray.tasks.blueprint import blueprint_for
+from whisper_ray.tasks.cost_model import cost_model_for
+from whisper_ray.tasks.protocols import Shape
 from whisper_ray.tasks.published import PUBLISHED
 
 large_on_a_t4 = partial(whisper_ray.plan, "model=openai/whisper-large-v2", "hardware.gpu=t4")
@@ -117,8 +117,8 @@ def test_contradictions_are_explained(whisper, words, message):
 def test_train_refuses_a_hopeless_job_before_it_needs_weights(mt5, tmp_path, monkeypatch):
     for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
         (tmp_path / name).write_bytes((mt5 / name).read_bytes())
-    monkeypatch.setattr(memory, "available_bytes", lambda: 2**28)
-    monkeypatch.setattr(memory, "own_bytes", lambda: 0)
+    monkeypatch.setattr(host_memory, "available_bytes", lambda: 2**28)
+    monkeypatch.setattr(host_memory, "own_bytes", lambda: 0)
     table = write_rows(tmp_path / "a.jsonl", sentence_pairs(4))
     with pytest.raises(UserError, match=r"(?s)does not fit.*\(of 0\.2\).*More host RAM"):
         whisper_ray.train(
@@ -144,8 +144,8 @@ def test_the_remedy_of_more_cards_works_as_it_is_worded():
 
 def test_scoring_on_the_host_takes_one_worker_or_is_refused():
     config = load_config()
-    blueprint = blueprint_for(PUBLISHED["google/mt5-xxl"], config)
-    on = partial(plan_evaluation, config, blueprint, Shape(1000, 64, 64))
+    cost_model = cost_model_for(PUBLISHED["google/mt5-xxl"], config)
+    on = partial(plan_evaluation, config, cost_model, Shape(1000, 64, 64))
     chosen = on(named(HardwareConfig(gpu="t4", gpus=4, host_gib=64)))
     assert (chosen.workers, chosen.eval.on_host) == (1, True)
     assert on(named(HardwareConfig(gpu="h100", gpus=4))).workers == 4

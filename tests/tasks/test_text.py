@@ -68,7 +68,7 @@ def test_loss_gradients_and_export_are_stock(
     reloaded = hf.AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "model")
     torch.testing.assert_close(reloaded(**collated).loss, expected)
     assert read_json(tmp_path / "model/config.json")["tie_word_embeddings"] != separate_head
-    assert task_for(tmp_path / "model").speller.prefix == "say: "
+    assert task_for(tmp_path / "model").pair_tokenizer.prefix == "say: "
 
 
 def test_the_length_limit_covers_the_targets_and_is_saved(tmp_path):
@@ -118,7 +118,7 @@ def always(model, token):
 
 def test_sentinels_are_counted_and_never_returned_as_ids(mt5, tmp_path):
     task, index = indexed(mt5, tmp_path, [{"source": "a", "target": "b"}])
-    model = always(task.network().load(mt5), task.speller.tokenizer.token_id("<extra_id_0>"))
+    model = always(task.network().load(mt5), task.pair_tokenizer.tokenizer.token_id("<extra_id_0>"))
     assert (
         "1 of 1 outputs hold a token such as <extra_id_0>"
         in task.remarks(predict(task, index, model))[0]

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from safetensors.torch import load_file
 
-from whisper_ray.training.checkpoint import Shard
-from whisper_ray.training.tensorfile import write_tensors
+from whisper_ray.checkpoints.manifest import Shard
+from whisper_ray.checkpoints.tensor_file import write_tensors
 
 
 def in_shards(checkpoint, count, folder):

@@ -4,16 +4,16 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from whisper_ray.errors import UserError
-from whisper_ray.storage.run_folder import checkpoint_folder
-from whisper_ray.training.checkpoint import (
+from whisper_ray.checkpoints.manifest import (
     Checkpoint,
     Shard,
     claim_checkpoint,
     latest_checkpoint,
     shard_name,
 )
-from whisper_ray.training.tensorfile import TensorFile, write_tensors
+from whisper_ray.checkpoints.tensor_file import TensorFile, write_tensors
+from whisper_ray.errors import UserError
+from whisper_ray.storage.run_folder import checkpoint_folder
 
 SHARD = shard_name(0, 1)
 

@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 import whisper_ray
 from tests.support import task_for
 from whisper_ray import private
+from whisper_ray.cluster import autoscaling, reachability
+from whisper_ray.cluster.nodes import Cluster, Node
+from whisper_ray.cluster.placement import place
+from whisper_ray.commands.outputs import persistent_output
 from whisper_ray.config import load_config
 from whisper_ray.data.index import Index
 from whisper_ray.errors import UserError
-from whisper_ray.terminal import Terminal
-from whisper_ray.training import muster, reach
-from whisper_ray.training.cluster import Cluster, Node
-from whisper_ray.training.lasting import lasting_output
-from whisper_ray.training.outcome import bottleneck
-from whisper_ray.training.placement import place
+from whisper_ray.reporting.terminal import Terminal
+from whisper_ray.runs.outcome import bottleneck
 
 nodes = st.lists(st.builds(Node, st.integers(1, 96), st.integers(0, 8)), min_size=1, max_size=5)
 
@@ -67,13 +67,13 @@ def test_each_node_is_asked_only_for_what_its_role_needs(mt5, tmp_path, monkeypa
     cluster = Cluster([replace(node, name=node.id) for node in (HEAD, GPU, CPU)], is_local=False)
     index = Index(tmp_path, pa.table({"audio": [str(tmp_path / "gone.wav")]}), [], "")
 
-    def from_elsewhere(visit, nodes):
-        visit.mark.unlink()
-        return {node: visit(node.id) for node in nodes}
+    def from_elsewhere(node_check, nodes):
+        node_check.mark.unlink()
+        return {node: node_check(node.id) for node in nodes}
 
-    monkeypatch.setattr(reach, "on_nodes", from_elsewhere)
+    monkeypatch.setattr(reachability, "on_nodes", from_elsewhere)
     with pytest.raises(UserError) as error:
-        reach.require_reach(cluster, "cuda", task_for(mt5), [index], tmp_path, Terminal())
+        reachability.require_reach(cluster, "cuda", task_for(mt5), [index], tmp_path, Terminal())
     assert re.findall("The node (.*?):", str(error.value)) == [
         "gpu cannot share the output",
         "cpu cannot read the data",
@@ -87,7 +87,7 @@ def test_an_output_in_a_jobs_working_folder_is_refused(tmp_path, monkeypatch):
     with pytest.raises(UserError, match="which Ray deletes"):
         whisper_ray.train(output="runs/a")
     warnings = []
-    lasting_output(load_config("output=s3://bucket/run"), warnings.append)
+    persistent_output(load_config("output=s3://bucket/run"), warnings.append)
     assert "set mlflow.uri" in warnings[0]
 
 
@@ -105,13 +105,13 @@ def test_an_autoscaler_is_waited_for_until_it_refuses(monkeypatch, limit, worker
     monkeypatch.setattr("ray.util.remove_placement_group", lambda group: None)
     monkeypatch.setattr(private, "autoscaler_refuses", autoscale)
     for name in ("_POLL_S", "_REFUSED_AFTER_S"):
-        monkeypatch.setattr(muster, name, 0)
+        monkeypatch.setattr(autoscaling, name, 0)
     with (
         pytest.raises(UserError, match=r"needs 3 x GPU\. The cluster has 1")
         if held is None
         else nullcontext()
     ):
-        muster.muster(load_config({"workers": workers}), 1, said.append)
+        autoscaling.request_nodes(load_config({"workers": workers}), 1, said.append)
         assert Cluster.now().gpus == held
     assert said[0] == "Waiting for the autoscaler: 1 x GPU, of which it has 0."
 

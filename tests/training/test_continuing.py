@@ -18,15 +18,15 @@ from tests.support import (
     write_tone,
 )
 from whisper_ray.config import load_config
+from whisper_ray.data.types import Skip
 from whisper_ray.errors import UserError
 from whisper_ray.metrics import Tally
+from whisper_ray.runs import publishing
+from whisper_ray.runs.events import Skipped
+from whisper_ray.runs.recorder import Recorder
 from whisper_ray.storage import RunFolder, read_json_lines
-from whisper_ray.task import Skip
 from whisper_ray.tasks.text.task import TextTask
 from whisper_ray.tracking import StoredRun
-from whisper_ray.training import publishing
-from whisper_ray.training.events import Skipped
-from whisper_ray.training.recorder import Recorder
 from whisper_ray.training.stepper import Stepper
 
 

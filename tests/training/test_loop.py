@@ -9,11 +9,11 @@ from safetensors.torch import load_file
 from tests.support import checkpoint_at, largest_gap, saved_weights
 from tests.training.reference import parity_settings
 from whisper_ray.config import load_config
-from whisper_ray.data.feed import in_process
 from whisper_ray.errors import RunError, UserError
+from whisper_ray.job.feeds import in_process
+from whisper_ray.runs.events import Entered, Phase, Scored, ShardWritten, Stepped
 from whisper_ray.tasks.text.task import TextTask
 from whisper_ray.training import bare, loop
-from whisper_ray.training.events import Entered, Phase, Scored, ShardWritten, Stepped
 
 
 def run(settings, folder, resume_from=None, **more):
@@ -39,7 +39,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(mt5, tmp_path, before, af
 def test_a_stop_saves_the_step_and_a_blocking_save_holds_the_same(mt5, tmp_path):
     settings = parity_settings(mt5, tmp_path) | {"train.dropout": 0.1}
     unbroken, events = run(settings, tmp_path / "a", checkpoint={"every": 2, "background": False})
-    job, world, heard = (
+    job, context, heard = (
         bare.prepare(load_config(settings, {"output": tmp_path / "b"})),
         bare.alone(),
         [],
@@ -47,9 +47,9 @@ def test_a_stop_saves_the_step_and_a_blocking_save_holds_the_same(mt5, tmp_path)
 
     def report(event):
         heard.append(event)
-        world.asked_to_stop = isinstance(event, Stepped) and event.step == 2
+        context.asked_to_stop = isinstance(event, Stepped) and event.step == 2
 
-    loop.run(job, world, in_process, report)
+    loop.run(job, context, in_process, report)
     assert len(losses(heard)) == 2
     assert not job.folder.model.exists()
     assert checkpoint_at(2, job, heard).shards == checkpoint_at(2, unbroken, events).shards

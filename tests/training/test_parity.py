@@ -11,11 +11,11 @@ from tests.support import checkpoint_at, largest_gap, saved_weights
 from tests.training.reference import parity_settings, train_plainly
 from tests.training.restoring import in_shards
 from whisper_ray.config import load_config
-from whisper_ray.data.feed import in_process
+from whisper_ray.job.feeds import in_process
+from whisper_ray.runs.events import Stepped
 from whisper_ray.storage import RunFolder
 from whisper_ray.training import bare, loop
-from whisper_ray.training.events import Stepped
-from whisper_ray.training.world import World
+from whisper_ray.training.distributed import DistributedContext
 
 # Model, stage, accumulation and offload. Each model meets each stage, and each stage both splits.
 LAYOUTS = [
@@ -38,11 +38,11 @@ def run_rank(rank, ranks, folder):
     torch.distributed.init_process_group(
         "gloo", f"file://{folder}/ranks", rank=rank, world_size=ranks
     )
-    world = World(torch.device("cpu"))
+    context = DistributedContext(torch.device("cpu"))
     for job in pickle.loads((folder / "jobs").read_bytes()):
         events = []
-        loop.run(job, world, in_process, events.append)
-        if world.leads:
+        loop.run(job, context, in_process, events.append)
+        if context.is_leader:
             (job.folder.path / "events").write_bytes(pickle.dumps(events))
 
 

@@ -1,6 +1,6 @@
-from whisper_ray.terminal import Terminal
-from whisper_ray.training.events import Began, Scored, Spent, Stepped
-from whisper_ray.training.progress import Progress
+from whisper_ray.reporting.terminal import Terminal
+from whisper_ray.runs.events import Began, Scored, Spent, Stepped
+from whisper_ray.runs.progress import Progress
 
 
 def test_the_eta_counts_the_pauses_that_will_come_again(monkeypatch):

@@ -8,11 +8,11 @@ import pytest
 from tests.training.reference import parity_settings
 from whisper_ray.config import load_config
 from whisper_ray.errors import RunError
-from whisper_ray.task import Shape
+from whisper_ray.job.score_history import ScoreHistory
+from whisper_ray.launch.recovery import Crash, with_less_memory
+from whisper_ray.runs.events import Phase
+from whisper_ray.tasks.protocols import Shape
 from whisper_ray.training import bare
-from whisper_ray.training.events import Phase
-from whisper_ray.training.recovery import Crash, with_less_memory
-from whisper_ray.training.standings import Standings
 
 
 @pytest.mark.parametrize(
@@ -26,10 +26,10 @@ from whisper_ray.training.standings import Standings
     ],
 )
 def test_the_best_evaluation_and_the_end_of_patience(metric, scores, best, stops):
-    standings = Standings(metric, patience=2)
+    history = ScoreHistory(metric, patience=2)
     for step, score in enumerate(scores, 1):
-        standings = standings.with_scores(step, {metric: score})
-    assert (standings.best, standings.out_of_patience) == (best, stops)
+        history = history.with_scores(step, {metric: score})
+    assert (history.best, history.out_of_patience) == (best, stops)
 
 
 @pytest.mark.parametrize(

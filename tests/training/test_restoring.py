@@ -10,16 +10,16 @@ from safetensors.torch import load_file
 from tests.support import checkpoint_at, largest_gap, saved_weights
 from tests.training.reference import parity_settings
 from tests.training.restoring import counting, in_shards
+from whisper_ray.checkpoints.reader import CheckpointReader, weights_in
+from whisper_ray.checkpoints.saved_model import save_model
+from whisper_ray.checkpoints.tensor_file import TensorFile
 from whisper_ray.config import load_config
 from whisper_ray.errors import UserError
+from whisper_ray.launch.supervisor import TrainingSupervisor
 from whisper_ray.locations import locate
+from whisper_ray.runs.events import Damaged, FoundDamage
 from whisper_ray.storage import RunFolder
 from whisper_ray.training import bare
-from whisper_ray.training.directors import TrainingDirector
-from whisper_ray.training.events import Damaged, FoundDamage
-from whisper_ray.training.export import save_model
-from whisper_ray.training.restoring import CheckpointReader, weights_in
-from whisper_ray.training.tensorfile import TensorFile
 
 
 @pytest.fixture(scope="module")
@@ -97,13 +97,13 @@ def test_damage_that_workers_find_sends_the_run_back(run, tmp_path, has_model):
     if has_model:
         (tmp_path / "model").symlink_to(run[0].folder.model)
     job, warnings = replace(run[0], folder=RunFolder(tmp_path), resume_from=newest), []
-    director = TrainingDirector(job, Recorder(), SimpleNamespace(warn=warnings.append))
-    director(FoundDamage())
-    assert director.next_job(None).steps_done == 1
+    supervisor = TrainingSupervisor(job, Recorder(), SimpleNamespace(warn=warnings.append))
+    supervisor(FoundDamage())
+    assert supervisor.next_job(None).steps_done == 1
     assert "step-000000002 is damaged" in warnings[0]
     if has_model:
         with pytest.raises(UserError, match="no whole checkpoint"):
-            director(FoundDamage())
+            supervisor(FoundDamage())
     else:
-        director(FoundDamage())
-        assert director.next_job(None).resume_from is None
+        supervisor(FoundDamage())
+        assert supervisor.next_job(None).resume_from is None

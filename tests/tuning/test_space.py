@@ -11,14 +11,14 @@ from tests.support import sentence_pairs, write_rows
 from whisper_ray.config import flatten, load_config
 from whisper_ray.data.schedule import Schedule
 from whisper_ray.errors import UserError
-from whisper_ray.terminal import Terminal
-from whisper_ray.tuning.ledger import Ledger, Trial
+from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.tuning.ranking import settings_line
-from whisper_ray.tuning.rungs import Meetings, examples_after, step_reaching
+from whisper_ray.tuning.results import best_config
+from whisper_ray.tuning.rungs import CommonUpdateEnds, examples_after, step_reaching
 from whisper_ray.tuning.sampler import Sampler
 from whisper_ray.tuning.space import Interval, Space
-from whisper_ray.tuning.verdict import best_config
-from whisper_ray.tuning.workshop import Workshop
+from whisper_ray.tuning.sweep_state import SweepState, Trial
+from whisper_ray.tuning.trial_planner import TrialPlanner
 
 RATE = "train.learning_rate"
 
@@ -88,13 +88,13 @@ def test_a_bad_space_names_its_key(word, message):
 
 
 def draw_all(space, method, folder, most=100):
-    """Each trial's settings, as they come back from the ledger's JSON."""
-    ledger = Ledger(folder, {})
+    """Each trial's settings, as they come back from `sweep.json`."""
+    state = SweepState(folder, {})
     sampler = Sampler(space, method, 0, flatten(load_config().model_dump()), "chrf", "loss")
-    while len(ledger.trials) < most and (settings := sampler.next(ledger)) is not None:
-        trial = Trial(len(ledger.trials), settings, status="finished", metrics={"chrf": 1.0})
-        ledger.trials.append(Trial(**json.loads(json.dumps(asdict(trial)))))
-    return ledger
+    while len(state.trials) < most and (settings := sampler.next(state)) is not None:
+        trial = Trial(len(state.trials), settings, status="finished", metrics={"chrf": 1.0})
+        state.trials.append(Trial(**json.loads(json.dumps(asdict(trial)))))
+    return state
 
 
 def test_corpora_and_other_lists_are_searched(mt5, tmp_path, monkeypatch):
@@ -107,16 +107,16 @@ def test_corpora_and_other_lists_are_searched(mt5, tmp_path, monkeypatch):
         "tune.space.data.train=[b.jsonl, [a.jsonl, b.jsonl], {path: a.jsonl, split: x}, b.jsonl]",
         "tune.space.data.drop_overlap=[[], text, [text]]",
     )
-    workshop = Workshop(config, Terminal())
-    ledger, found = draw_all(workshop.space, "optuna", tmp_path), []
-    for trial in ledger.trials:
-        best = best_config(config, ledger, workshop, trial.config)
+    planner = TrialPlanner(config, Terminal())
+    state, found = draw_all(planner.space, "optuna", tmp_path), []
+    for trial in state.trials:
+        best = best_config(config, state, planner, trial.config)
         (tmp_path / "best.yaml").write_text(yaml.safe_dump(best))
         data = load_config(tmp_path / "best.yaml").data
         assert all(reading.header is True for _, reading in data.corpora("train"))
-        found.append((len(workshop.material_of(trial.config).training), data.drop_overlap))
+        found.append((len(planner.inputs_of(trial.config).training), data.drop_overlap))
     assert sorted(found) == [(rows, drop) for rows in (4, 6, 10) for drop in ([], ["text"])]
-    lines = [settings_line(trial.config).replace(f"{tmp_path}/", "") for trial in ledger.trials]
+    lines = [settings_line(trial.config).replace(f"{tmp_path}/", "") for trial in state.trials]
     assert "data.train=[a.jsonl, b.jsonl] data.drop_overlap=[text]" in lines
 
 
@@ -142,8 +142,8 @@ def test_a_space_that_is_too_large_is_refused_first(settings, message):
 
 
 def test_a_vast_space_may_be_sampled(tmp_path):
-    ledger = draw_all(space_of(ranges(*WIDE, points=1000)), "random", tmp_path, most=3)
-    assert len({json.dumps(trial.config) for trial in ledger.trials}) == 3
+    state = draw_all(space_of(ranges(*WIDE, points=1000)), "random", tmp_path, most=3)
+    assert len({json.dumps(trial.config) for trial in state.trials}) == 3
 
 
 @given(
@@ -153,9 +153,9 @@ def test_a_vast_space_may_be_sampled(tmp_path):
     reduction=st.integers(2, 5),
 )
 def test_every_batch_size_ends_an_update_on_every_rung(size, batch_sizes, wanted, reduction):
-    meetings = Meetings(size, batch_sizes)
-    total = meetings.at_or_after(wanted)
-    rungs = meetings.rungs(total, reduction)
+    ends = CommonUpdateEnds(size, batch_sizes)
+    total = ends.at_or_after(wanted)
+    rungs = ends.rungs(total, reduction)
     assert wanted <= total and all(0 < rung < total for rung in rungs)
     for schedule in (Schedule(size, batch_size, seed=0) for batch_size in batch_sizes):
         for point in (*rungs, total):

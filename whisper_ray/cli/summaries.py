@@ -9,8 +9,8 @@ from whisper_ray.errors import counted
 from whisper_ray.inference import formats
 from whisper_ray.locations import locate
 from whisper_ray.metrics import show_score
-from whisper_ray.planner import wording
-from whisper_ray.terminal import duration
+from whisper_ray.reporting import plan_text
+from whisper_ray.reporting.terminal import duration
 from whisper_ray.tuning import ranking
 
 _REJECTS_SHOWN, _GROUPS_SHOWN = 10, 6
@@ -99,8 +99,8 @@ def plan(report: dict[str, Any]) -> str:
         lines.append(
             f"At this batch size workers would idle {report['idle_share']:.0%} of the time."
         )
-    lines += filter(None, [wording.time_line(report)])
-    return "\n".join(lines + ["", wording.refusal(report)] * (not report["fits"]))
+    lines += filter(None, [plan_text.time_line(report)])
+    return "\n".join(lines + ["", plan_text.refusal(report)] * (not report["fits"]))
 
 
 def training(result: dict[str, Any]) -> str:

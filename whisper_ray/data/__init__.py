@@ -1,1 +1,1 @@
-"""From a corpus to batches: readers, the index, the schedule and the stream."""
+"""From a corpus to a schedule: readers, the index, splits and the audit."""

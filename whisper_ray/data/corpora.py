@@ -12,9 +12,9 @@ from whisper_ray.data import splits
 from whisper_ray.data.held_out import kept_apart
 from whisper_ray.data.index import Index, fingerprint_of, joined
 from whisper_ray.data.readers.folders import is_pattern
+from whisper_ray.data.types import OnRows, Split
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location, RemotePath, locate
-from whisper_ray.task import OnRows, Split
 
 OnCorpus = Callable[[Location], OnRows]
 
@@ -23,7 +23,7 @@ class Indexer(Protocol):
     """The part of a `Task` that reads corpora."""
 
     @property
-    def name(self) -> str: ...
+    def ranks_documents(self) -> bool: ...
 
     def index(
         self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None
@@ -40,7 +40,7 @@ def load_splits(
         raise UserError("data.eval_share takes the place of data.eval. Unset one of them.")
     if data.eval and data.split:
         raise UserError("data.split would be both splits. Set data.train.split or data.eval.split.")
-    if data.eval_share and task.name == "retrieval":
+    if data.eval_share and task.ranks_documents:
         raise UserError("data.eval_share would hold out documents. Give queries as data.eval.")
     whole = load_split(task, data, "train", on_corpus, by_path)
     given = held_out = load_split(task, data, "eval", on_corpus, by_path) if data.eval else None
@@ -49,8 +49,7 @@ def load_splits(
         training, held_out = splits.split_off(training, data.eval_share, data.split_seed)
     kinds = [("path" if kind == "audio" else kind) for kind in data.drop_overlap or []]
     if held_out and data.drop_overlap != [] and not by_path:
-        is_retrieval = task.name == "retrieval"
-        training, held_out = kept_apart(training, held_out, data.split_seed, is_retrieval)
+        training, held_out = kept_apart(training, held_out, data.split_seed, task.ranks_documents)
     training = splits.without_overlap(training, held_out, kinds)
     if held_out is not None and held_out is not given:
         task.learn(held_out, "eval")

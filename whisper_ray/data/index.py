@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from whisper_ray.audio import SAMPLE_RATE
+from whisper_ray.data.types import Example, OnRows, Skip
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location, locate
 from whisper_ray.redaction import redact
-from whisper_ray.task import Example, OnRows, Skip
 
 _CHUNK_ROWS = 2048  # measured, and so tokenized, at once
 _REJECTS_REPORTED, _NOTES_KEPT = 100, 10

@@ -10,7 +10,7 @@ from whisper_ray import audio
 from whisper_ray.audio import SAMPLE_RATE, Waveform
 from whisper_ray.data.index import Index
 from whisper_ray.data.sound import load_sound
-from whisper_ray.task import Example
+from whisper_ray.data.types import Example
 
 SPAN = np.dtype([("digest", "<i8"), ("start", "<i4"), ("end", "<i4"), ("channel", "<i2")])
 """A stretch of a recording, in samples; or a whole source text. A run stores its own."""

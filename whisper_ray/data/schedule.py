@@ -10,18 +10,23 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from whisper_ray.data.index import Index
 from whisper_ray.data.mix import Mix
-from whisper_ray.task import Row
+from whisper_ray.data.types import Row
 
 SCHEDULE_VERSION = 1
 _ORDER, _LAYOUT = 0, 1  # separate streams of random numbers
 
 R = TypeVar("R", bound=Row)
+
+
+class ScheduleSpec(NamedTuple):
+    batch_size: int
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -35,8 +40,8 @@ class Schedule:
     """Where a plain shuffle will not do."""
 
     @classmethod
-    def of(cls, index: Index, batch_size: int, seed: int) -> "Schedule":
-        return cls(len(index), batch_size, seed, Mix.of(index))
+    def of(cls, index: Index, spec: ScheduleSpec) -> "Schedule":
+        return cls(len(index), *spec, Mix.of(index))
 
     @property
     def steps_per_epoch(self) -> int:

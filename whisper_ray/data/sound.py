@@ -12,8 +12,8 @@ from whisper_ray import audio
 from whisper_ray.audio import SAMPLE_RATE, Waveform
 from whisper_ray.data.mix import WINDOW_BYTES
 from whisper_ray.data.readers.columnar import contents_of
+from whisper_ray.data.types import Example
 from whisper_ray.locations import locate, read_range, with_retries
-from whisper_ray.task import Example
 
 _FEWEST_BLOCKS = 3
 

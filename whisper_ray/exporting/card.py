@@ -9,13 +9,13 @@ import yaml
 from whisper_ray.config import flatten
 from whisper_ray.config.schema import ExportConfig
 from whisper_ray.errors import counted
+from whisper_ray.job.weights import Weights, config_of
 from whisper_ray.metrics import show_score
 from whisper_ray.redaction import without_secrets
+from whisper_ray.runs.outcome import scores_at
 from whisper_ray.storage import read_json, read_json_lines
-from whisper_ray.task import Task
+from whisper_ray.tasks.protocols import Task
 from whisper_ray.tasks.speech.task import SpeechTask
-from whisper_ray.training.outcome import scores_at
-from whisper_ray.training.weights import Weights, config_of
 
 # fmt: off
 _SETTINGS = (

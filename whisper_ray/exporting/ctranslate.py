@@ -13,7 +13,7 @@ from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.errors import UserError
 from whisper_ray.exporting import stock
 from whisper_ray.exporting.probe import Probe
-from whisper_ray.task import Task
+from whisper_ray.tasks.protocols import Task
 
 # Without them faster-whisper assumes 80 mel bins, and fetches whisper-tiny's tokenizer.
 _GO_ALONG = (

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from whisper_ray import audio
-from whisper_ray.task import Task
+from whisper_ray.tasks.protocols import Task
 
 _SOUND = Path(__file__).parents[1] / "demo_corpus/clips/eval-001.opus"
 _TEXT = "The boat was built of oak in 1887, and it still sails."

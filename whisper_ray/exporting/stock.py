@@ -12,7 +12,7 @@ from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.exporting.probe import Probe
 from whisper_ray.storage import read_json, write_json
-from whisper_ray.task import Task
+from whisper_ray.tasks.protocols import Task
 
 
 def require(task: Task, quantization: str) -> None:

@@ -1,1 +1,1 @@
-"""The verbs that use a model as it is: `evaluate` and `predict`."""
+"""Runs a model as it is, in this process or on Ray, for `evaluate` and `predict`."""

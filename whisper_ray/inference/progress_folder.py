@@ -6,11 +6,11 @@ from typing import Any
 from whisper_ray import storage
 from whisper_ray.config import Config, load_config
 from whisper_ray.data.index import Index
-from whisper_ray.data.stored import times_of_audio
+from whisper_ray.data.index_cache import times_of_audio
 from whisper_ray.errors import UserError, require_format
 from whisper_ray.locations import Location
 from whisper_ray.storage import OwnedFolder
-from whisper_ray.task import Task
+from whisper_ray.tasks.protocols import Task
 from whisper_ray.tasks.text.task import TextTask
 
 PREDICTION_FORMAT = 1
@@ -66,8 +66,10 @@ class ProgressFolder:
         if "model" not in stored or not isinstance(task, TextTask):
             return
         rows, sources = storage.read_json_lines(self.path / DONE), index.column("length")
-        limit = min(task.saved.max_new_tokens or sources.max() + 16, task.speller.limits["target"])
-        answers = task.speller.tokenizer.encode([row["text"] for row in rows])
+        limit = min(
+            task.saved.max_new_tokens or sources.max() + 16, task.pair_tokenizer.limits["target"]
+        )
+        answers = task.pair_tokenizer.tokenizer.encode([row["text"] for row in rows])
         is_limited = stored["settings"][1] is not None  # by eval.max_tokens
         whole = (
             row

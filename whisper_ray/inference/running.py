@@ -4,30 +4,30 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from whisper_ray import process
+from whisper_ray.cluster.hardware import measure_hardware
+from whisper_ray.cluster.nodes import running_ray
+from whisper_ray.commands.plan import cost_model_of, fetch
 from whisper_ray.config import Config
-from whisper_ray.data.feed import in_a_thread
 from whisper_ray.data.index import Index
 from whisper_ray.errors import RunError
+from whisper_ray.job.feeds import in_a_thread
+from whisper_ray.job.jobs import Job
+from whisper_ray.launch.recovery import Crash
 from whisper_ray.locations import Location
 from whisper_ray.planner.hardware import this_machine
 from whisper_ray.planner.plan import plan_evaluation
 from whisper_ray.planner.workload import longest_in
-from whisper_ray.task import Task
-from whisper_ray.terminal import Terminal
+from whisper_ray.reporting.terminal import Terminal
+from whisper_ray.runs.events import Event
+from whisper_ray.tasks.protocols import Task
 from whisper_ray.training.allocator import release_freed_memory, reuse_freed_memory
-from whisper_ray.training.cluster import running_ray
-from whisper_ray.training.events import Event
-from whisper_ray.training.job import Job
-from whisper_ray.training.planning import blueprint_of, fetch
-from whisper_ray.training.recovery import Crash
-from whisper_ray.training.survey import survey
 
 _MOST_ROWS_WITHOUT_RAY = 1000  # beyond that, decoding beside the model repays Ray's start
 _OUT_OF_MEMORY = "Memory ran out. Lower eval.batch_size, or set eval.on_host=true."
 
 
 @dataclass
-class Director:
+class Supervisor:
     job: Job
     listener: Callable[[Event], None]
     what_is_left: Callable[[], Job] | None = None
@@ -46,34 +46,38 @@ class Director:
 
 def planned(config: Config, task: Task, index: Index, terminal: Terminal) -> Config:
     terminal.begin("Planning")
-    blueprint = blueprint_of(task, config.model_copy(update={"task": task.name}))
+    cost_model = cost_model_of(task, config.model_copy(update={"task": task.name}))
     is_one = len(index) == 1
-    hardware = this_machine(config.device != "cpu") if is_one else survey(config, terminal.say)
+    hardware = (
+        this_machine(config.device != "cpu") if is_one else measure_hardware(config, terminal.say)
+    )
     fetch(task, hardware, terminal)
-    return plan_evaluation(config, blueprint, longest_in(task, index, blueprint.longest), hardware)
+    return plan_evaluation(
+        config, cost_model, longest_in(task, index, cost_model.longest), hardware
+    )
 
 
-def run(director: Director, rows: int, log: Location, terminal: Terminal) -> None:
+def run(supervisor: Supervisor, rows: int, log: Location, terminal: Terminal) -> None:
     """`rows` are those that the job was planned for."""
-    job = director.job
+    job = supervisor.job
     is_small = job.config.workers == 1 and rows <= _MOST_ROWS_WITHOUT_RAY
     if rows > 1 and (running_ray() or not is_small):
-        from whisper_ray.training.workforce import Workforce
+        from whisper_ray.launch.launcher import Launcher
 
-        return Workforce(log, terminal).run(director)
+        return Launcher(log, terminal).run(supervisor)
     terminal.begin("Loading the model")
     import torch
 
-    from whisper_ray.training.chatter import logged_to
+    from whisper_ray.cluster.logs import logged_to
+    from whisper_ray.training.distributed import DistributedContext
     from whisper_ray.training.evaluation import use_model
-    from whisper_ray.training.world import World
 
-    world = World(torch.device(job.config.device), alone=True)
+    context = DistributedContext(torch.device(job.config.device), alone=True)
     if job.config.device == "cpu" and process.is_ours:  # the allocator has no way back
         reuse_freed_memory()
     try:
         with logged_to(log, "transformers"):
-            return use_model(job, world, in_a_thread, director)
+            return use_model(job, context, in_a_thread, supervisor)
     except torch.OutOfMemoryError as error:
         raise RunError(_OUT_OF_MEMORY) from error
     finally:

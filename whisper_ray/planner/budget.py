@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from whisper_ray.config import Config
-from whisper_ray.planner.anatomy import Anatomy, Arithmetic
 from whisper_ray.planner.hardware import GIB, Hardware
 from whisper_ray.planner.layout import BUCKET_ELEMENTS, GROUP_ELEMENTS, LIVE_ELEMENTS, Layout
+from whisper_ray.planner.model_profile import Arithmetic, ModelProfile
 from whisper_ray.planner.workload import Workload
-from whisper_ray.task import Shape
 from whisper_ray.tasks.loss import CHUNK_LOGITS
+from whisper_ray.tasks.protocols import Shape
 
 # Measured by benchmarks/memory.py: what the processes hold before any tensor.
 _RAY_AND_DRIVER = 1.2 * GIB
@@ -49,8 +49,8 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Accountant:
-    anatomy: Anatomy
+class MemoryEstimator:
+    profile: ModelProfile
     workload: Workload
     hardware: Hardware
     config: Config
@@ -58,7 +58,7 @@ class Accountant:
     def budget(self, layout: Layout) -> Budget:
         on_gpu = self.hardware.card is not None
         heaviest, activations = self._heaviest_pass(layout)
-        logits = self.anatomy.logit_bytes(heaviest, layout.itemsize)
+        logits = self.profile.logit_bytes(heaviest, layout.itemsize)
         state, offloaded = self._state(layout)
         stepping, evaluation = self._step(layout), self._evaluation(layout)
         on_host = evaluation * layout.eval_on_host * on_gpu
@@ -90,20 +90,20 @@ class Accountant:
     def _heaviest_pass(self, layout: Layout) -> tuple[Shape, int]:
         arithmetic = Arithmetic(layout.itemsize, layout.precision != "fp32" and not layout.stage)
         shapes = sorted(layout.fill(row) for row in self.workload.extremes)
-        costs = [self.anatomy.activation_bytes(s, arithmetic, layout.recompute) for s in shapes]
+        costs = [self.profile.activation_bytes(s, arithmetic, layout.recompute) for s in shapes]
         return shapes[costs.index(max(costs))], max(costs)
 
     def _state(self, layout: Layout) -> tuple[Parts, float]:
         """What a worker holds all the time: on its device, and offloaded to the host."""
-        anatomy, size, stage = self.anatomy, layout.itemsize, layout.stage
-        shard = anatomy.trained / layout.workers
-        weights = size * anatomy.parameters / (layout.workers if stage == 3 else 1)
-        gradients = size * (shard if stage >= 2 else anatomy.trained)
-        optimizer = 12 * shard if stage else 8 * anatomy.trained  # moments, and ZeRO's masters
+        profile, size, stage = self.profile, layout.itemsize, layout.stage
+        shard = profile.trained / layout.workers
+        weights = size * profile.parameters / (layout.workers if stage == 3 else 1)
+        gradients = size * (shard if stage >= 2 else profile.trained)
+        optimizer = 12 * shard if stage else 8 * profile.trained  # moments, and ZeRO's masters
         overlapped = 2 if stage >= 2 and self.hardware.card else 1
-        buffers = size * overlapped * min(BUCKET_ELEMENTS, anatomy.trained) * (stage >= 2)
+        buffers = size * overlapped * min(BUCKET_ELEMENTS, profile.trained) * (stage >= 2)
         if stage == 3:
-            buffers += size * min(LIVE_ELEMENTS + anatomy.largest, anatomy.parameters)
+            buffers += size * min(LIVE_ELEMENTS + profile.largest, profile.parameters)
         offloaded = 0.0
         if layout.offload == "none":
             gradients *= 1 + (stage == 2)  # it keeps the earlier passes' sum beside this pass's
@@ -112,8 +112,8 @@ class Accountant:
             # and 2 also stage the new weights on their way back, and one tensor on each side.
             offloaded = optimizer + (4 + size) * shard
             if stage < 3:
-                offloaded += size * (shard + anatomy.largest_trained)
-                buffers += size * anatomy.largest_trained
+                offloaded += size * (shard + profile.largest_trained)
+                buffers += size * profile.largest_trained
             optimizer, gradients = 0, gradients * (stage == 1)
         if layout.offload == "all":
             offloaded, weights = offloaded + weights, 0
@@ -122,19 +122,19 @@ class Accountant:
 
     def _step(self, layout: Layout) -> float:
         """What the reduction of gradients and the optimizer's step take for a moment."""
-        trained, size = self.anatomy.trained, layout.itemsize
+        trained, size = self.profile.trained, layout.itemsize
         if not layout.stage:
             return 4 * min(trained, _ZERO0_BUCKET_ELEMENTS) * (layout.workers > 1)
-        group = min(trained, max(GROUP_ELEMENTS, self.anatomy.largest_trained))
+        group = min(trained, max(GROUP_ELEMENTS, self.profile.largest_trained))
         reducing = size * (trained / layout.workers + min(BUCKET_ELEMENTS, trained))
         stepping = reducing * (layout.stage == 1) + (4 + size) * group / layout.workers
         # With offload, stages 1 and 2 copy each gradient and take its norm in fp64.
-        measuring = (size + 8) * self.anatomy.largest_trained
+        measuring = (size + 8) * self.profile.largest_trained
         return max(stepping, measuring * (layout.offload != "none" and layout.stage < 3))
 
     def _gathering(self, layout: Layout) -> float:
         """A rank that gathers a tensor holds it twice for a moment, in fp32."""
-        return 8 * self.anatomy.largest_trained * bool(layout.stage)
+        return 8 * self.profile.largest_trained * bool(layout.stage)
 
     def _evaluation(self, layout: Layout) -> float:
         if (longest := self.workload.evaluated) is None:
@@ -142,26 +142,26 @@ class Accountant:
         in_place = layout.stage < 3 and not layout.eval_on_host
         size = 2 if layout.eval_on_host or layout.precision != "fp32" else 4
         # Autocast's copy of the weights is as large as a gathered one.
-        copy = size * self.anatomy.parameters * (not in_place or size < layout.itemsize)
+        copy = size * self.profile.parameters * (not in_place or size < layout.itemsize)
         shape = longest._replace(rows=min(layout.eval_rows, longest.rows))
         on_cpu = layout.eval_on_host or self.hardware.card is None
-        generation = self.anatomy.blueprint.generation_bytes(shape, size, on_cpu)
+        generation = self.profile.cost_model.generation_bytes(shape, size, on_cpu)
         return copy + max(generation, 4 * CHUNK_LOGITS, self._gathering(layout) * (not in_place))
 
     def _saving(self, layout: Layout) -> float:
         """A copy of the state behind which training goes on, or else one tensor at a time."""
         on_cpu = self.hardware.card is None
         if not (layout.background and self.config.checkpoint.keep):
-            return 4 * self.anatomy.largest * (not on_cpu)
+            return 4 * self.profile.largest * (not on_cpu)
         # Stage 0 has no gradients between updates, and a disk takes the copy before it has again.
         reused = on_cpu and not layout.stage and not self._on_bucket
-        return (12 - 4 * reused) * self.anatomy.trained / layout.workers
+        return (12 - 4 * reused) * self.profile.trained / layout.workers
 
     def _restoring(self) -> float:
         """What is fetched of a checkpoint, and one tensor both in parts and whole."""
         if not (self._on_bucket and self.config.checkpoint.keep):
             return 0
-        return min(RESTORE_BYTES, 12 * self.anatomy.trained) + 8 * self.anatomy.largest_trained
+        return min(RESTORE_BYTES, 12 * self.profile.trained) + 8 * self.profile.largest_trained
 
     @property
     def _on_bucket(self) -> bool:
@@ -169,12 +169,12 @@ class Accountant:
 
     def temporary_disk(self) -> float:
         """On each node, a bucket's `model/` passes through the temporary folder."""
-        return 4 * self.anatomy.parameters * self._on_bucket
+        return 4 * self.profile.parameters * self._on_bucket
 
     def disk(self) -> Parts:
         """A new checkpoint is whole before the oldest goes, and the best may be older still."""
-        config, anatomy = self.config, self.anatomy
+        config, profile = self.config, self.profile
         best = bool(config.eval.between_updates and config.eval.keep_best)
         count = config.checkpoint.keep and config.checkpoint.keep + 1 + best
-        one = 12 * anatomy.trained * bool(count)
-        return {"checkpoint": one, "checkpoints": count * one, "model": 4 * anatomy.parameters}
+        one = 12 * profile.trained * bool(count)
+        return {"checkpoint": one, "checkpoints": count * one, "model": 4 * profile.parameters}

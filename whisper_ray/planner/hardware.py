@@ -9,9 +9,9 @@ import sys
 import time
 from dataclasses import asdict, dataclass
 
-from whisper_ray import memory
 from whisper_ray.config import HardwareConfig
 from whisper_ray.errors import RunError, UserError, did_you_mean
+from whisper_ray.planner import host_memory
 
 GIB = 2**30
 _CONTEXT_BYTES = 0.5 * GIB  # CUDA's own, which is gone before the first tensor
@@ -109,7 +109,7 @@ def this_machine(with_gpus: bool) -> Hardware:
 
     gpus = torch.cuda.device_count() if with_gpus else 0
     cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    host_bytes = memory.available_bytes() + memory.own_bytes()
+    host_bytes = host_memory.available_bytes() + host_memory.own_bytes()
     if gpus:
         return Hardware(_ask_another_process(), gpus, host_bytes, cpus)
     has_bf16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))

@@ -5,7 +5,7 @@ from typing import Any
 
 from whisper_ray.config import Config
 from whisper_ray.data.schedule import PassLimits
-from whisper_ray.task import Shape
+from whisper_ray.tasks.protocols import Shape
 
 # What the engine tells DeepSpeed, whose defaults take gigabytes whatever the model.
 BUCKET_ELEMENTS = 50_000_000  # reduced, or gathered, at once

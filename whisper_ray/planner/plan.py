@@ -9,15 +9,15 @@ from typing import Any
 
 from whisper_ray.config import Config, load_config
 from whisper_ray.errors import UserError
-from whisper_ray.planner.anatomy import Anatomy
-from whisper_ray.planner.budget import Accountant, Budget, Parts
+from whisper_ray.planner.budget import Budget, MemoryEstimator, Parts
 from whisper_ray.planner.hardware import GIB, Hardware, measure_cpu
 from whisper_ray.planner.layout import EVAL_ROWS, Layout, pass_limits
+from whisper_ray.planner.model_profile import ModelProfile
 from whisper_ray.planner.remedies import remedies
 from whisper_ray.planner.search import choose_precision, choose_workers, fastest
 from whisper_ray.planner.workload import Workload
-from whisper_ray.task import Shape
-from whisper_ray.tasks.blueprint import Blueprint
+from whisper_ray.tasks.cost_model import CostModel
+from whisper_ray.tasks.protocols import Shape
 
 _SHARE_OF_PEAK_SPEED = 0.6  # that a whole update reaches, against one large product
 _PROCESS_BYTES, _CPUS_AN_EVALUATOR = GIB, 4
@@ -27,7 +27,7 @@ _AMPLE = 0.5  # of the memory: plans have been out by an eighth at most
 
 @dataclass(frozen=True)
 class Plan:
-    accountant: Accountant
+    estimator: MemoryEstimator
     layout: Layout
     budget: Budget
 
@@ -35,49 +35,49 @@ class Plan:
     def make(
         cls,
         config: Config,
-        blueprint: Blueprint,
+        cost_model: CostModel,
         workload: Workload,
         hardware: Hardware,
         preferring: dict[str, Any] | None = None,
     ) -> "Plan":
         """`preferring` are settings to keep if they fit, and call for no more offload."""
-        accountant = Accountant(Anatomy(blueprint, config), workload, hardware, config)
-        free = cls(accountant, *fastest(accountant))
+        estimator = MemoryEstimator(ModelProfile(cost_model, config), workload, hardware, config)
+        free = cls(estimator, *fastest(estimator))
         if preferring:
-            accountant = replace(accountant, config=load_config(config, preferring))
-            kept = cls(accountant, *fastest(accountant))
+            estimator = replace(estimator, config=load_config(config, preferring))
+            kept = cls(estimator, *fastest(estimator))
             if kept.fits and kept.layout.offload in ("none", free.layout.offload):
                 return kept
         return free
 
     @property
     def fits(self) -> bool:
-        return self.budget.overflow(self.accountant.hardware) <= 1
+        return self.budget.overflow(self.estimator.hardware) <= 1
 
     @property
     def has_room_to_spare(self) -> bool:
         """On a CPU, where a trial pass takes seconds and the plan's errors have been measured."""
-        hardware = self.accountant.hardware
+        hardware = self.estimator.hardware
         return not hardware.card and self.budget.overflow(hardware) < _AMPLE
 
     @cached_property
     def config(self) -> Config:
         """With every `auto` decided."""
-        config = self.accountant.config
+        config = self.estimator.config
         fewest = {"train.accumulation": 1} if config.train.accumulation == "auto" else {}
         return load_config(config, self.layout.settings(), fewest)
 
     def report(self, steps: int | None) -> dict[str, Any]:
-        layout, budget, accountant = self.layout, self.budget, self.accountant
-        anatomy, hardware, workload = accountant.anatomy, accountant.hardware, accountant.workload
-        limits, disk = pass_limits(self.config), accountant.disk()
+        layout, budget, estimator = self.layout, self.budget, self.estimator
+        profile, hardware, workload = estimator.profile, estimator.hardware, estimator.workload
+        limits, disk = pass_limits(self.config), estimator.disk()
         on_device = hardware.card.free_bytes if hardware.card else hardware.host_bytes
         seconds = self._seconds_an_update()
         return {
             "fits": self.fits,
             "hardware": hardware.describe(),
-            "parameters": anatomy.parameters,
-            "trained_parameters": anatomy.trained,
+            "parameters": profile.parameters,
+            "trained_parameters": profile.trained,
             "device": layout.device,
             "workers": layout.workers,
             "precision": layout.precision,
@@ -98,41 +98,41 @@ class Plan:
             "host_parts_gib": _parts(budget.host),
             "disk_gib": _gib(disk["checkpoints"] + disk["model"]),
             "disk_parts_gib": _parts(disk),
-            "temporary_disk_gib": _gib(accountant.temporary_disk()),
+            "temporary_disk_gib": _gib(estimator.temporary_disk()),
             "steps": steps,
             "seconds_per_update": seconds,
             "seconds": seconds and steps and seconds * steps,
             "bf16_is_faster": hardware.cpu_has_bf16 and layout.precision == "fp32",
             "settings": layout.settings(),
-            "remedies": [] if self.fits else list(remedies(accountant, layout)),
+            "remedies": [] if self.fits else list(remedies(estimator, layout)),
         }
 
     def _seconds_an_update(self) -> float | None:
         """An estimate, and only for this machine's CPU, whose speed can be measured here."""
-        accountant, layout = self.accountant, self.layout
-        hardware = accountant.hardware
+        estimator, layout = self.estimator, self.layout
+        hardware = estimator.hardware
         if hardware.card or hardware.is_named or hardware.machines > 1:
             return None
         operations = fmean(
-            sum(accountant.anatomy.operations(shape, layout.recompute) for shape in update)
-            for update in accountant.workload.passes(layout.workers, pass_limits(self.config))
+            sum(estimator.profile.operations(shape, layout.recompute) for shape in update)
+            for update in estimator.workload.passes(layout.workers, pass_limits(self.config))
         )
         speed = hardware.operations_a_second or measure_cpu()
         return round(operations / (_SHARE_OF_PEAK_SPEED * speed), 2)
 
 
 def plan_evaluation(
-    config: Config, blueprint: Blueprint, longest: Shape, hardware: Hardware
+    config: Config, cost_model: CostModel, longest: Shape, hardware: Hardware
 ) -> Config:
     """The config for scoring alone: on the device if a copy of the model fits there."""
-    precision = choose_precision(config, hardware, blueprint.allows_fp16)
+    precision = choose_precision(config, hardware, cost_model.allows_fp16)
     settings, card, size = config.eval, hardware.card, 4 if precision == "fp32" else 2
-    parameters = Anatomy(blueprint, load_config()).parameters
+    parameters = ModelProfile(cost_model, load_config()).parameters
 
     def needs(rows: int, on_host: bool) -> float:
         """Of one worker. On the host, its copy is in bf16."""
         itemsize, shape = 2 if on_host else size, longest._replace(rows=rows)
-        generation = blueprint.generation_bytes(shape, itemsize, on_host or not card)
+        generation = cost_model.generation_bytes(shape, itemsize, on_host or not card)
         return _EVALUATION_MARGIN * (itemsize * parameters + generation)
 
     hosts = (False, True) if settings.on_host == "auto" else (settings.on_host,)

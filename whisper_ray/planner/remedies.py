@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from whisper_ray.config import flatten, load_config
-from whisper_ray.planner.anatomy import Anatomy
-from whisper_ray.planner.budget import Accountant
+from whisper_ray.planner.budget import MemoryEstimator
 from whisper_ray.planner.hardware import GIB
 from whisper_ray.planner.layout import Layout
+from whisper_ray.planner.model_profile import ModelProfile
 from whisper_ray.planner.search import fastest, layouts
 
 _LORA_RANK = 32
@@ -17,49 +17,49 @@ _MOST_CARDS = 16
 _NOT_FREED = ("device", "workers", "train.precision")
 
 
-def remedies(accountant: Accountant, nearest: Layout) -> Iterator[str]:
-    config, hardware = accountant.config, accountant.hardware
+def remedies(estimator: MemoryEstimator, nearest: Layout) -> Iterator[str]:
+    config, hardware = estimator.config, estimator.hardware
     settings = flatten(config.model_dump())
     fixed = [k for k in nearest.settings() if settings[k] != "auto" and k not in _NOT_FREED]
-    if fixed and _fits(_with(accountant, dict.fromkeys(fixed, "auto"))):
+    if fixed and _fits(_with(estimator, dict.fromkeys(fixed, "auto"))):
         yield f"Leave {', '.join(fixed)} to auto."
-    if nearest.workers > 1 and _fits(_with(accountant, {"workers": 1})):
+    if nearest.workers > 1 and _fits(_with(estimator, {"workers": 1})):
         yield "One worker: workers=1."
-    elif nearest.workers < hardware.gpus and _fits(_with(accountant, {"workers": hardware.gpus})):
+    elif nearest.workers < hardware.gpus and _fits(_with(estimator, {"workers": hardware.gpus})):
         yield f"Shard over every card, though some will idle: workers={hardware.gpus}."
     if not config.lora.rank:
-        lora = _with(accountant, {"lora.rank": _LORA_RANK})
-        if _fits(replace(lora, anatomy=Anatomy(accountant.anatomy.blueprint, lora.config))):
+        lora = _with(estimator, {"lora.rank": _LORA_RANK})
+        if _fits(replace(lora, profile=ModelProfile(estimator.profile.cost_model, lora.config))):
             yield f"Train LoRA adapters in place of every weight: lora.rank={_LORA_RANK}."
-    if gib := _least_host_gib(accountant):
+    if gib := _least_host_gib(estimator):
         yield f"More host RAM: {gib} GiB{'' if hardware.is_named else ' free'}."
     if hardware.card:
-        yield from _more_cards(accountant)
+        yield from _more_cards(estimator)
 
 
-def _least_host_gib(accountant: Accountant) -> int | None:
-    unlimited = replace(accountant.hardware, host_bytes=math.inf)
-    budgets = map(accountant.budget, layouts(accountant))
+def _least_host_gib(estimator: MemoryEstimator) -> int | None:
+    unlimited = replace(estimator.hardware, host_bytes=math.inf)
+    budgets = map(estimator.budget, layouts(estimator))
     needs = [budget.host_bytes for budget in budgets if budget.overflow(unlimited) <= 1]
     return math.ceil(min(needs) / GIB) if needs else None
 
 
-def _more_cards(accountant: Accountant) -> Iterator[str]:
+def _more_cards(estimator: MemoryEstimator) -> Iterator[str]:
     """The fewest that need no offload."""
-    cards = accountant.hardware.gpus
+    cards = estimator.hardware.gpus
     while (cards := 2 * cards) <= _MOST_CARDS:
-        more = _with(accountant, {"workers": cards, "zero.offload": "none"})
+        more = _with(estimator, {"workers": cards, "zero.offload": "none"})
         more = replace(more, hardware=replace(more.hardware, gpus=cards))
         if gib := _least_host_gib(more):
-            pinned = accountant.config.zero.offload not in ("auto", "none")
+            pinned = estimator.config.zero.offload not in ("auto", "none")
             words = f"workers={cards}" + " zero.offload=none" * pinned
             yield f"More cards: {cards} of them with {words}, and {gib} GiB of host RAM."
             return
 
 
-def _with(accountant: Accountant, settings: dict[str, Any]) -> Accountant:
-    return replace(accountant, config=load_config(accountant.config, settings))
+def _with(estimator: MemoryEstimator, settings: dict[str, Any]) -> MemoryEstimator:
+    return replace(estimator, config=load_config(estimator.config, settings))
 
 
-def _fits(accountant: Accountant) -> bool:
-    return fastest(accountant)[1].overflow(accountant.hardware) <= 1
+def _fits(estimator: MemoryEstimator) -> bool:
+    return fastest(estimator)[1].overflow(estimator.hardware) <= 1

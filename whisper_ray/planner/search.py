@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from whisper_ray.config import Config
 from whisper_ray.errors import UserError
-from whisper_ray.planner.budget import Accountant, Budget
+from whisper_ray.planner.budget import Budget, MemoryEstimator
 from whisper_ray.planner.hardware import Hardware
 from whisper_ray.planner.layout import EVAL_ROWS, OVERHEAD_TOKENS, PASS_TOKENS, Layout
 from whisper_ray.planner.workload import Workload
@@ -23,15 +23,15 @@ _OFFLOAD_STAGES = {"none": (0, 1, 2, 3), "optimizer": (1, 2, 3), "all": (3,)}
 T = TypeVar("T")
 
 
-def fastest(accountant: Accountant) -> tuple[Layout, Budget]:
+def fastest(estimator: MemoryEstimator) -> tuple[Layout, Budget]:
     """If none fits, the one that comes nearest."""
-    tried, choices = [], list(layouts(accountant))
+    tried, choices = [], list(layouts(estimator))
     useful = choices[0].workers
     for layout in sorted(choices, key=lambda c: _slowness(c) * _IDLE_CARDS ** (c.workers > useful)):
-        tried.append((layout, budget := accountant.budget(layout)))
-        if budget.overflow(accountant.hardware) <= 1:
+        tried.append((layout, budget := estimator.budget(layout)))
+        if budget.overflow(estimator.hardware) <= 1:
             return layout, budget
-    return min(tried, key=lambda pair: round(pair[1].overflow(accountant.hardware), 2))
+    return min(tried, key=lambda pair: round(pair[1].overflow(estimator.hardware), 2))
 
 
 def _slowness(layout: Layout) -> float:
@@ -46,17 +46,17 @@ def _slowness(layout: Layout) -> float:
     )
 
 
-def layouts(accountant: Accountant) -> Iterator[Layout]:
-    config, hardware, workload = accountant.config, accountant.hardware, accountant.workload
+def layouts(estimator: MemoryEstimator) -> Iterator[Layout]:
+    config, hardware, workload = estimator.config, estimator.hardware, estimator.workload
     useful = choose_workers(config, hardware, workload.usual_rows)
     for workers in sorted({useful, choose_workers(config, hardware, hardware.gpus)}):
-        yield from _layouts_of(workers, accountant)
+        yield from _layouts_of(workers, estimator)
 
 
-def _layouts_of(workers: int, accountant: Accountant) -> Iterator[Layout]:
-    config, hardware, workload = accountant.config, accountant.hardware, accountant.workload
+def _layouts_of(workers: int, estimator: MemoryEstimator) -> Iterator[Layout]:
+    config, hardware, workload = estimator.config, estimator.hardware, estimator.workload
     device = "cuda" if hardware.card else "cpu"
-    precision = choose_precision(config, hardware, accountant.anatomy.blueprint.allows_fp16)
+    precision = choose_precision(config, hardware, estimator.profile.cost_model.allows_fp16)
     for sharding, recompute, passes, eval_rows, on_host, background in product(
         _shardings(config, device, workers),
         _either(config.train.gradient_checkpointing, (False, True)),

@@ -6,8 +6,9 @@ from statistics import fmean, median_high
 
 from whisper_ray.config import Config
 from whisper_ray.data.index import Index
-from whisper_ray.data.schedule import PassLimits, Schedule, deal, padded_tokens
-from whisper_ray.task import Row, Shape, Task
+from whisper_ray.data.schedule import PassLimits, Schedule, ScheduleSpec, deal, padded_tokens
+from whisper_ray.data.types import Row
+from whisper_ray.tasks.protocols import Shape, Task
 
 _SAMPLED_EXAMPLES = 2048
 _LONGEST_ID = 32  # tokens, where no corpus says
@@ -37,7 +38,7 @@ class Workload:
     def of(
         cls, task: Task, training: Index, held_out: Index | None, limit: Shape, config: Config
     ) -> "Workload":
-        schedule = Schedule.of(training, config.train.batch_size, config.train.seed)
+        schedule = Schedule.of(training, ScheduleSpec(config.train.batch_size, config.train.seed))
         count = min(schedule.steps_per_epoch, math.ceil(_SAMPLED_EXAMPLES / schedule.batch_size))
         updates = [
             task.arrange(training.examples(schedule.examples(step)), schedule.random(step))

@@ -11,7 +11,7 @@ from whisper_ray.data.index import Index
 from whisper_ray.metrics import LOWER_IS_BETTER, Tally
 from whisper_ray.metrics.normalisers import words_of
 from whisper_ray.reporting import words
-from whisper_ray.task import Task
+from whisper_ray.tasks.protocols import Task
 
 _RESAMPLES = 1000
 _FEWEST_ROWS = 10  # for a verdict

@@ -17,6 +17,7 @@ from whisper_ray.config import Config
 from whisper_ray.data import audit
 from whisper_ray.data.index import Index
 from whisper_ray.data.sound import load_sound
+from whisper_ray.data.types import Example
 from whisper_ray.errors import counted
 from whisper_ray.locations import Location, locate
 from whisper_ray.metrics import show_score
@@ -24,10 +25,10 @@ from whisper_ray.redaction import redact, without_secrets
 from whisper_ray.reporting import words
 from whisper_ray.reporting.analysis import Analysis
 from whisper_ray.reporting.chart import chart
+from whisper_ray.reporting.terminal import duration
 from whisper_ray.storage import OwnedFolder, RunFolder, read_json_lines
-from whisper_ray.task import Example, Task
+from whisper_ray.tasks.protocols import Task
 from whisper_ray.tasks.speech.windows import window_fill
-from whisper_ray.terminal import duration
 
 Page = dict[str, Any]
 

@@ -10,16 +10,17 @@ from whisper_ray.data.index import Index, build_index
 from whisper_ray.data.readers.detect import detect_task
 from whisper_ray.data.readers.pairs import read_pairs
 from whisper_ray.data.readers.retrieval import read_retrieval
+from whisper_ray.data.types import OnRows, Split
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
 from whisper_ray.hub.sizes import require_sizes
 from whisper_ray.locations import Location
-from whisper_ray.task import OnRows, Split, Task
-from whisper_ray.tasks.speech.measure import Ruler
+from whisper_ray.tasks.protocols import Task
+from whisper_ray.tasks.speech.indexer import ClipIndexer
 from whisper_ray.tasks.speech.task import SpeechTask
 from whisper_ray.tasks.speech.windows import Capacity
 from whisper_ray.tasks.text.retrieval import RetrievalTask
-from whisper_ray.tasks.text.saved import Saved
+from whisper_ray.tasks.text.saved_settings import SavedSettings
 from whisper_ray.tasks.text.task import TextTask
 
 _T5_FAMILY = ("t5", "mt5", "umt5")
@@ -68,7 +69,7 @@ def create_task(config: Config) -> Task:
 
 
 def _text_task(config: Config, model: ModelFiles) -> str | None:
-    if not config.data.train and (tuned_for := Saved.read(model).task):
+    if not config.data.train and (tuned_for := SavedSettings.read(model).task):
         return tuned_for
     return _detect(config) if config.data.train or config.data.eval else None
 
@@ -89,12 +90,16 @@ class WithoutModel:
     def name(self) -> str:
         return self.config.task or _detect(self.config)
 
+    @property
+    def ranks_documents(self) -> bool:
+        return self.name == "retrieval"
+
     def index(
         self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None
     ) -> Index:
         data = data or self.config.data
         if self.name == "speech":
-            index = Ruler(split, Capacity(), vocabulary=None).index(path, data, on_rows)
+            index = ClipIndexer(split, Capacity(), vocabulary=None).index(path, data, on_rows)
         else:
             read = read_retrieval if self.name == "retrieval" else read_pairs
             index = build_index(*read(path, split, data), measure=list, on_rows=on_rows)

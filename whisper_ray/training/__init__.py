@@ -1,1 +1,1 @@
-"""From a checked config to a saved model: the driver, the workers and the loop."""
+"""The worker's side of a run: the loop, the step and the engine. It knows nothing of Ray."""

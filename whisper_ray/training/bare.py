@@ -6,13 +6,13 @@ import torch
 
 from whisper_ray.config import Config, load_config
 from whisper_ray.data.corpora import load_splits
-from whisper_ray.data.feed import in_process
-from whisper_ray.task import Shape
+from whisper_ray.job.feeds import in_process
+from whisper_ray.job.jobs import TrainingJob, with_task_defaults
+from whisper_ray.runs.events import Event
 from whisper_ray.tasks import create_task
+from whisper_ray.tasks.protocols import Shape
 from whisper_ray.training import loop
-from whisper_ray.training.events import Event
-from whisper_ray.training.job import TrainingJob, with_task_defaults
-from whisper_ray.training.world import World
+from whisper_ray.training.distributed import DistributedContext
 
 _ONE_CPU = {"device": "cpu", "train.precision": "fp32", "zero.stage": 0}
 
@@ -27,13 +27,13 @@ def prepare(config: Config) -> TrainingJob:
     return job
 
 
-def alone(device: str = "cpu") -> World:
+def alone(device: str = "cpu") -> DistributedContext:
     if not torch.distributed.is_initialized():
         os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         store = torch.distributed.HashStore()
         torch.distributed.init_process_group(backend, store=store, rank=0, world_size=1)
-    return World(torch.device(device))
+    return DistributedContext(torch.device(device))
 
 
 def run(job: TrainingJob) -> list[Event]:

@@ -12,11 +12,12 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from whisper_ray.config import Config
-from whisper_ray.data.feed import EvaluationFeed, Streams
+from whisper_ray.data.types import Split
 from whisper_ray.errors import UserError
+from whisper_ray.job.feeds import EvaluationFeed, Streams
+from whisper_ray.job.jobs import Job, PredictionJob
 from whisper_ray.metrics import scores_of
-from whisper_ray.task import Batch, Network, Split
-from whisper_ray.training.events import (
+from whisper_ray.runs.events import (
     Began,
     Generated,
     Occasion,
@@ -25,8 +26,8 @@ from whisper_ray.training.events import (
     Scored,
     Skipped,
 )
-from whisper_ray.training.job import Job, PredictionJob
-from whisper_ray.training.world import DTYPES, World, on_host
+from whisper_ray.tasks.protocols import Batch, Network
+from whisper_ray.training.distributed import DTYPES, DistributedContext, on_host
 
 T = TypeVar("T")
 
@@ -39,7 +40,7 @@ class Evaluator:
     feed: EvaluationFeed
     network: Network
     config: Config
-    world: World
+    context: DistributedContext
     streams: Streams
     report: Report
     split: Split = "eval"
@@ -52,7 +53,7 @@ class Evaluator:
         self, mapped: PreTrainedModel, trained: Iterable[tuple[str, Tensor]] = ()
     ) -> PreTrainedModel:
         """Brings a mapped model to where it will generate, one weight at a time."""
-        device = torch.device("cpu") if self.on_host else self.world.device
+        device = torch.device("cpu") if self.on_host else self.context.device
         dtype = torch.bfloat16 if self.on_host else DTYPES[self.config.train.precision]
         for name, weight in trained:
             mapped.get_parameter(name).data = weight.to(device, dtype, copy=True)
@@ -67,17 +68,17 @@ class Evaluator:
         started, feed = time.perf_counter(), self.feed
         if occasion == "interim" and self.config.eval.sample:
             feed = feed.sample(self.config.eval.sample)
-        if self.world.leads:
+        if self.context.is_leader:
             self.report(Began(title, len(feed.index)))
-        self.world.barrier()
+        self.context.barrier()
         was_training = model.training
         mine = self._predict(model.eval(), feed)
         model.train(was_training)
 
-        with self.world.doing("waiting for the other workers to finish evaluating"):
-            predictions, losses, tokens = zip(*self.world.gather(mine), strict=True)
+        with self.context.busy_with("waiting for the other workers to finish evaluating"):
+            predictions, losses, tokens = zip(*self.context.gather(mine), strict=True)
         metrics: dict[str, float] = {}
-        if self.world.leads:
+        if self.context.is_leader:
             rows = _in_table_order(feed, {k: v for part in predictions for k, v in part.items()})
             metrics = {"loss": sum(losses) / sum(tokens)} if sum(tokens) else {}
             metrics |= scores_of(feed.task.tally_rows(rows))
@@ -86,13 +87,13 @@ class Evaluator:
             kept = [{key: row.get(key) for key in keys} for row in rows]
             seconds, whole = time.perf_counter() - started, len(feed.index) == len(self.feed.index)
             self.report(Scored(step, occasion, whole, metrics, kept, remarks, seconds))
-        return self.world.gather(metrics)[0]
+        return self.context.gather(metrics)[0]
 
     def infer(self, model: PreTrainedModel) -> None:
         """Sends each batch's predictions to the driver as it goes."""
-        if self.world.leads:
+        if self.context.is_leader:
             self.report(Began("Predicting", len(self.feed.index)))
-        self.world.barrier()
+        self.context.barrier()
         for batch, rows in self._each(self.feed, partial(self.network.infer, model.eval())):
             for at, warning in batch.warnings.items():
                 rows[at]["warning"] = warning
@@ -118,28 +119,28 @@ class Evaluator:
             for skip in batch.skipped:
                 self.report(Skipped(self.split, skip))
             if batch.lines:
-                doing = self.world.doing(
+                busy_with = self.context.busy_with(
                     f"generating for row {batch.lines[0] + 1} of data.{self.split}"
                 )
-                with doing, torch.no_grad(), self.world.autocast(precision):
+                with busy_with, torch.no_grad(), self.context.autocast(precision):
                     result = compute(batch)
                 yield batch, result
             self.report(Generated(len(batch.lines) + len(batch.skipped)))
 
     def _batches(self, feed: EvaluationFeed) -> Iterator[Batch]:
-        rank, ranks = self.world.rank, self.world.size
+        rank, ranks = self.context.rank, self.context.size
         for batches in self.streams(feed, range(rank, len(feed), ranks), rank, ranks):
-            yield from map(on_host, batches) if self.on_host else self.world.on_device(batches)
+            yield from map(on_host, batches) if self.on_host else self.context.on_device(batches)
 
 
-def use_model(job: Job, world: World, streams: Streams, report: Report) -> None:
+def use_model(job: Job, context: DistributedContext, streams: Streams, report: Report) -> None:
     """One rank's part of a job that trains nothing."""
     assert job.evaluation is not None
     network, split = (
         job.network,
         cast(Split, "input" if isinstance(job, PredictionJob) else "eval"),
     )
-    evaluator = Evaluator(job.evaluation, network, job.config, world, streams, report, split)
+    evaluator = Evaluator(job.evaluation, network, job.config, context, streams, report, split)
     model = evaluator.place(network.load(job.task.model.folder_with_weights()))
     if split == "input":
         evaluator.infer(model)

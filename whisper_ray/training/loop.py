@@ -3,54 +3,54 @@
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
-from whisper_ray.data.feed import Streams
-from whisper_ray.training.beginning import require_shared_output, restore, start_engine
-from whisper_ray.training.ending import save_and_score
+from whisper_ray.job.feeds import Streams
+from whisper_ray.job.jobs import Job, TrainingJob
+from whisper_ray.runs.events import Phase, Report, begin
+from whisper_ray.training.checkpointer import ShardWriter
+from whisper_ray.training.distributed import DistributedContext
+from whisper_ray.training.eval_scheduler import EvalScheduler
 from whisper_ray.training.evaluation import use_model
-from whisper_ray.training.events import Phase, Report, begin
-from whisper_ray.training.examiner import Examiner
-from whisper_ray.training.job import Job, TrainingJob
-from whisper_ray.training.shards import ShardWriter
+from whisper_ray.training.final_model import save_and_score
+from whisper_ray.training.startup import require_shared_output, restore, start_engine
 from whisper_ray.training.stepper import Stepper
-from whisper_ray.training.world import World
 
 
 def run(
     job: Job,
-    world: World,
+    context: DistributedContext,
     streams: Streams,
     report: Report,
     goes_on: Callable[[int], bool] = lambda step: True,
 ) -> None:
     """One rank's part of a job. `goes_on` is asked after each of its `pauses`."""
     if not isinstance(job, TrainingJob):
-        return use_model(job, world, streams, report)
+        return use_model(job, context, streams, report)
     require_shared_output(job)
-    announce = world.from_leader(report)
+    announce = context.from_leader(report)
     with ExitStack() as stack:
-        updates = streams(job.training, job.steps_left, world.rank, world.size)
+        updates = streams(job.training, job.steps_left, context.rank, context.size)
         stack.callback(updates.close)
-        engine = stack.enter_context(closing(start_engine(job, world, announce)))
+        engine = stack.enter_context(closing(start_engine(job, context, announce)))
         if job.resume_from:
-            restore(engine, job.resume_from, world, announce)
-        stepper = Stepper(job, world, engine, updates, report)
-        examiner = Examiner(job, world, streams, report)
-        checkpoints = ShardWriter(job, world, report)
+            restore(engine, job.resume_from, context, announce)
+        stepper = Stepper(job, context, engine, updates, report)
+        evaluations = EvalScheduler(job, context, streams, report)
+        checkpoints = ShardWriter(job, context, report)
         stack.callback(checkpoints.wait)
 
         step = job.steps_done
-        examiner.evaluate_if_due(engine, step)  # the base model, or one that was cut short
+        evaluations.evaluate_if_due(engine, step)  # the base model, or one that was cut short
         begin(announce, Phase.TRAINING, job.steps)
-        while step < job.steps and not examiner.standings.out_of_patience:
+        while step < job.steps and not evaluations.history.out_of_patience:
             if step in job.pauses and not goes_on(step):
                 return None
             step += 1
             stepper.take(step)
-            stopping = world.agrees_to_stop()
+            stopping = context.agrees_to_stop()
             if stopping or checkpoints.due(step):
                 checkpoints.save(engine, step)
             if stopping:
                 return None
-            if examiner.evaluate_if_due(engine, step):
+            if evaluations.evaluate_if_due(engine, step):
                 begin(announce, Phase.TRAINING, job.steps)
-        return save_and_score(job, world, engine, examiner, step, announce)
+        return save_and_score(job, context, engine, evaluations, step, announce)

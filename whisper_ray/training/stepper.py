@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from whisper_ray.errors import Diverged, RunError
-from whisper_ray.task import Update
+from whisper_ray.job.jobs import TrainingJob
+from whisper_ray.runs.events import Report, Skipped, Stepped
+from whisper_ray.tasks.protocols import Update
+from whisper_ray.training.distributed import DistributedContext
 from whisper_ray.training.engine import Engine
-from whisper_ray.training.events import Report, Skipped, Stepped
-from whisper_ray.training.job import TrainingJob
-from whisper_ray.training.world import World
 
 NON_FINITE_PATIENCE = 3  # updates in a row; fp16 can recover from one
 
@@ -18,25 +18,25 @@ NON_FINITE_PATIENCE = 3  # updates in a row; fp16 can recover from one
 @dataclass
 class Stepper:
     job: TrainingJob
-    world: World
+    context: DistributedContext
     engine: Engine
     updates: Iterator[Update]
     report: Report
     _non_finite: int = 0
 
     def take(self, step: int) -> None:
-        world, started = self.world, time.perf_counter()
-        with world.doing(f"waiting for the data of update {step}"):
+        context, started = self.context, time.perf_counter()
+        with context.busy_with(f"waiting for the data of update {step}"):
             update = self._receive(step)
         waited = time.perf_counter() - started
         rate = self.job.learning_rate(step)
-        with world.doing(f"computing update {step}"):
+        with context.busy_with(f"computing update {step}"):
             loss, tokens, examples = self.engine.apply(update, rate)
         seconds, passes = time.perf_counter() - started, len(update.passes)
-        waited, making = world.most(waited, update.seconds)  # one rank's wait holds up all
-        if world.leads:
+        waited, making = context.most(waited, update.seconds)  # one rank's wait holds up all
+        if context.is_leader:
             counts, times = (examples, tokens, passes), (seconds, min(waited, seconds))
-            state = (self.engine.loss_scale, *world.gib_held())
+            state = (self.engine.loss_scale, *context.gib_held())
             self.report(Stepped(step, loss, rate, *counts, *times, *state, making))
         self._require_finite(loss, step)
 

@@ -20,7 +20,7 @@ def step_reaching(schedule: Schedule, examples: int) -> int:
 
 
 @dataclass(frozen=True)
-class Meetings:
+class CommonUpdateEnds:
     """The counts of examples at which an update ends, for every one of these batch sizes."""
 
     size: int

@@ -12,28 +12,28 @@ from typing import Any
 import ray
 from ray import tune
 
+from whisper_ray.checkpoints.manifest import checkpoint_to_resume
+from whisper_ray.cluster.nodes import Cluster
+from whisper_ray.cluster.placement import Placement
 from whisper_ray.errors import Diverged, Interrupted, WhisperRayError
+from whisper_ray.launch.supervisor import TrainingSupervisor
+from whisper_ray.launch.worker_group import WorkerGroup
 from whisper_ray.metrics import cost
+from whisper_ray.reporting.terminal import Terminal
+from whisper_ray.runs import outcome
+from whisper_ray.runs.recorder import Recorder, SweepContext
 from whisper_ray.storage import read_json
-from whisper_ray.terminal import Terminal
-from whisper_ray.training import outcome
-from whisper_ray.training.checkpoint import checkpoint_to_resume
-from whisper_ray.training.cluster import Cluster
-from whisper_ray.training.crew import Crew
-from whisper_ray.training.directors import TrainingDirector
-from whisper_ray.training.placement import Placement
-from whisper_ray.training.recorder import Recorder, SweepContext
-from whisper_ray.tuning.desk import Remark, Reserved, Runs
-from whisper_ray.tuning.ledger import MLFLOW_STATUS, Status
+from whisper_ray.tuning.mailbox import Reserved, Runs, TrialWarning
 from whisper_ray.tuning.rungs import examples_after
-from whisper_ray.tuning.workshop import Draft
+from whisper_ray.tuning.sweep_state import MLFLOW_STATUS, Status
+from whisper_ray.tuning.trial_planner import PlannedTrial
 
 
 @dataclass(frozen=True)
-class Order:
+class TrialSpec:
     """All that a trial needs to run."""
 
-    draft: Draft
+    planned: PlannedTrial
     placement: Placement
     context: SweepContext
     rung_metric: str
@@ -47,9 +47,9 @@ class Order:
 class Runner(tune.Trainable):
     """Each `step` runs to the trial's next evaluation, where its workers await a verdict."""
 
-    def setup(self, config: dict[str, Any], desk: Any = None) -> None:
-        self._desk, self._name = desk, uuid.uuid4().hex
-        self._crew: Crew | None = None
+    def setup(self, config: dict[str, Any], mailbox: Any = None) -> None:
+        self._mailbox, self._name = mailbox, uuid.uuid4().hex
+        self._workers: WorkerGroup | None = None
         self._recorder: Recorder | None = None
 
     def step(self) -> dict[str, Any]:
@@ -73,61 +73,61 @@ class Runner(tune.Trainable):
 
     def cleanup(self) -> None:
         self.reset_config({})
-        self._dismiss()
+        self._close_workers()
 
     def _begin(self) -> None:
         number, self._started = self.config["number"], time.monotonic()
-        self._desk.note.remote(Runs(self._name, number))
-        order: Order = ray.get(ray.get(self._desk.take.remote(number))[0])
-        self._order, job = order, order.draft.job
+        self._mailbox.note.remote(Runs(self._name, number))
+        order: TrialSpec = ray.get(ray.get(self._mailbox.take.remote(number))[0])
+        self._order, job = order, order.planned.job
         os.environ.update(order.environment)
-        if self._crew and self._crew.placement != order.placement:
-            self._dismiss()
-        self._crew = self._crew or Crew(
+        if self._workers and self._workers.placement != order.placement:
+            self._close_workers()
+        self._workers = self._workers or WorkerGroup(
             replace(Cluster.now(), stays_connected=True),
             order.placement,
             self._is_stopping,
-            lambda reserved: self._desk.note.remote(Reserved(self._name, reserved)),
+            lambda reserved: self._mailbox.note.remote(Reserved(self._name, reserved)),
         )
-        terminal, root = _Relay(self._desk, number), job.folder.checkpoints
+        terminal, root = _Relay(self._mailbox, number), job.folder.checkpoints
         job.folder.require_free()
         checkpoint = checkpoint_to_resume(root, terminal.warn)
-        job, material = replace(job, resume_from=checkpoint), order.draft.material
-        recorder = Recorder(job, order.draft.plan, material, terminal, lambda: None, order.context)
+        job, inputs = replace(job, resume_from=checkpoint), order.planned.inputs
+        recorder = Recorder(job, order.planned.plan, inputs, terminal, lambda: None, order.context)
         self._recorder = recorder.__enter__()
-        self._director = TrainingDirector(job, recorder, terminal)
-        self._crew.begin(self._director)
+        self._supervisor = TrainingSupervisor(job, recorder, terminal)
+        self._workers.begin(self._supervisor)
         self._judged = 0
 
     def _advance(self) -> dict[str, Any]:
-        assert self._crew and self._recorder
+        assert self._workers and self._recorder
         order = self._order
-        step = self._crew.advance()
+        step = self._workers.advance()
         while step is not None and step <= self._judged:  # made again, after a lost worker
-            step = self._crew.advance()
+            step = self._workers.advance()
         if step is None:
-            self._recorder.finish(time.monotonic() - self._started, self._director.restarts)
+            self._recorder.finish(time.monotonic() - self._started, self._supervisor.restarts)
         if step is None or order.is_timing:
             return self._end("finished")
-        self._judged, standing = step, self._standing(step)
-        latest = standing["curve"][-1]
+        self._judged, fields = step, self._fields(step)
+        latest = fields["curve"][-1]
         if "loss" in latest and not math.isfinite(cost("loss", latest)):
             return self._end("diverged", f"The validation loss is not finite at update {step}.")
-        if ray.get(self._desk.is_late.remote()):
+        if ray.get(self._mailbox.is_late.remote()):
             return self._end("stopped", "The sweep's time was up.")
         judged = (
             {"rung": order.rungs[step], "cost": cost(order.rung_metric, latest)}
             if step in order.rungs
             else {}
         )
-        return {"standing": standing} | judged
+        return {"fields": fields} | judged
 
-    def _standing(self, until: float = math.inf) -> dict[str, Any]:
-        """The trial's fields in the ledger."""
+    def _fields(self, until: float = math.inf) -> dict[str, Any]:
+        """The trial's fields in `sweep.json`."""
         assert self._recorder
-        job, rows = self._order.draft.job, self._recorder.rows
+        job, rows = self._order.planned.job, self._recorder.rows
         updates = [row for row in rows if "loss" in row]
-        prefix = outcome.interim_prefix(job.config, self._order.draft.material.held_out)
+        prefix = outcome.interim_prefix(job.config, self._order.planned.inputs.held_out)
         curve = [
             {"examples": examples_after(job.training.schedule, row["step"]), **scores}
             for row in rows
@@ -135,7 +135,7 @@ class Runner(tune.Trainable):
             and (scores := outcome.scores_at([row], row["step"], prefix))
         ]
         best: dict[str, float] = min(
-            reversed(curve), key=lambda p: cost(job.standings.metric, p), default={}
+            reversed(curve), key=lambda p: cost(job.history.metric, p), default={}
         )
         timed = updates[1:] or updates  # the first warms up
         seconds = sum(row["seconds"] for row in timed)
@@ -150,39 +150,39 @@ class Runner(tune.Trainable):
         }
 
     def _end(self, status: Status, reason: str | None = None) -> dict[str, Any]:
-        standing: dict[str, Any] = {"status": status, "reason": reason}
-        if self._crew:
+        fields: dict[str, Any] = {"status": status, "reason": reason}
+        if self._workers:
             with suppress(WhisperRayError, Interrupted):
-                self._crew.abandon()
-            if not self._crew.is_idle:
-                self._dismiss()
+                self._workers.abandon()
+            if not self._workers.is_idle:
+                self._close_workers()
         if recorder := self._recorder:
-            folder, standing = self._order.draft.job.folder, self._standing() | standing
+            folder, fields = self._order.planned.job.folder, self._fields() | fields
             if status == "finished" and not self._order.is_timing:
-                standing["metrics"] = read_json(folder.result)["final"]
-                last = {"examples": standing["examples_seen"], **standing["metrics"]}
-                standing["curve"] = standing["curve"] or [last]  # it was too short for a rung
+                fields["metrics"] = read_json(folder.result)["final"]
+                last = {"examples": fields["examples_seen"], **fields["metrics"]}
+                fields["curve"] = fields["curve"] or [last]  # it was too short for a rung
             self._recorder = None
             recorder.close(MLFLOW_STATUS[status], {"trial.status": status})
             if status in ("stopped", "diverged"):
                 folder.remove_checkpoints()
-        return {"standing": standing, "done": True}
+        return {"fields": fields, "done": True}
 
     def _is_stopping(self) -> bool:
-        return bool(ray.get(self._desk.is_stopping.remote()))
+        return bool(ray.get(self._mailbox.is_stopping.remote()))
 
-    def _dismiss(self) -> None:
-        if self._crew:
-            self._crew.close()
-        self._crew = None
+    def _close_workers(self) -> None:
+        if self._workers:
+            self._workers.close()
+        self._workers = None
 
 
 class _Relay(Terminal):
     """Passes warnings on to the sweep's terminal. The rest goes to Ray's log."""
 
-    def __init__(self, desk: Any, number: int) -> None:
+    def __init__(self, mailbox: Any, number: int) -> None:
         super().__init__()
-        self._desk, self._number = desk, number
+        self._mailbox, self._number = mailbox, number
 
     def warn(self, message: str) -> None:
-        self._desk.note.remote(Remark(self._number, message))
+        self._mailbox.note.remote(TrialWarning(self._number, message))

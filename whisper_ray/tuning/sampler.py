@@ -1,4 +1,4 @@
-"""Proposes settings. They follow from the ledger and the seed, so there is no state to restore."""
+"""Proposes settings. They follow from the earlier trials and the seed, so nothing is restored."""
 
 import logging
 import random
@@ -13,8 +13,8 @@ from optuna.trial import TrialState
 
 from whisper_ray import process
 from whisper_ray.metrics import cost
-from whisper_ray.tuning.ledger import Ledger, Trial
 from whisper_ray.tuning.space import LARGEST_GRID, Dimension, Interval, Settings, Space
+from whisper_ray.tuning.sweep_state import SweepState, Trial
 
 _RANDOM_AT_FIRST = 5  # trials, before Optuna's model has anything to go by
 _DRAWS = 100
@@ -30,21 +30,21 @@ class Sampler:
     metric: str
     rung_metric: str
 
-    def next(self, ledger: Ledger) -> Settings | None:
+    def next(self, state: SweepState) -> Settings | None:
         """None once every point has been tried."""
-        tried = [trial.config for trial in ledger.learning]
-        tried = [self._searched(s) for s in (*tried, *(r["config"] for r in ledger.ruled_out))]
-        return next((s for s in self._candidates(ledger, len(tried)) if s not in tried), None)
+        tried = [trial.config for trial in state.learning]
+        tried = [self._searched(s) for s in (*tried, *(r["config"] for r in state.ruled_out))]
+        return next((s for s in self._candidates(state, len(tried)) if s not in tried), None)
 
     def _searched(self, settings: Settings) -> Settings:
         return {key: settings[key] for key in self.space.learning}
 
-    def _candidates(self, ledger: Ledger, tried: int) -> Iterator[Settings]:
+    def _candidates(self, state: SweepState, tried: int) -> Iterator[Settings]:
         dimensions = self.space.learning
         if all(self.usual[key] in dimension for key, dimension in dimensions.items()):
             yield self._searched(self.usual)
         if self.method != "grid":
-            yield from self._draws(ledger, seed=(self.seed * 100_003 + tried) % 2**32)
+            yield from self._draws(state, seed=(self.seed * 100_003 + tried) % 2**32)
         lists = [values for values in dimensions.values() if isinstance(values, list)]
         if self.space.size <= LARGEST_GRID:  # in a larger one, the draws find a new point
             # Shuffled: in order, each trial could beat all before it, and none would be stopped.
@@ -52,7 +52,7 @@ class Sampler:
             random.Random(self.seed).shuffle(grid)
             yield from (dict(zip(dimensions, point, strict=True)) for point in grid)
 
-    def _draws(self, ledger: Ledger, seed: int) -> Iterator[Settings]:
+    def _draws(self, state: SweepState, seed: int) -> Iterator[Settings]:
         process.set_log_level("optuna", logging.ERROR)
         dimensions = self.space.learning
         shapes = {key: _distribution(dimension) for key, dimension in dimensions.items()}
@@ -61,7 +61,7 @@ class Sampler:
             if self.method == "optuna"
             else optuna.samplers.RandomSampler(seed)
         )
-        for trial in ledger.learning:
+        for trial in state.learning:
             params = {key: _encode(trial.config[key], d) for key, d in dimensions.items()}
             study.add_trial(
                 optuna.trial.create_trial(params=params, distributions=shapes, **self._told(trial))

@@ -1,4 +1,4 @@
-"""Hands the foreman's trials to Ray Tune, and Tune's verdicts back."""
+"""Hands the queue's trials to Ray Tune, and Tune's verdicts back."""
 
 import os
 import tempfile
@@ -12,17 +12,17 @@ import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
+from whisper_ray.cluster.nodes import Cluster
+from whisper_ray.cluster.placement import place
 from whisper_ray.metrics import cost
 from whisper_ray.planner.hardware import Hardware
-from whisper_ray.terminal import Terminal
-from whisper_ray.training.cluster import Cluster
-from whisper_ray.training.placement import place
-from whisper_ray.training.recorder import SweepContext
-from whisper_ray.tuning.desk import Remark, Reserved, Runs, open_desk
-from whisper_ray.tuning.foreman import Foreman
+from whisper_ray.reporting.terminal import Terminal
+from whisper_ray.runs.recorder import SweepContext
+from whisper_ray.tuning.mailbox import Reserved, Runs, TrialWarning, open_sweep_mailbox
 from whisper_ray.tuning.ranking import settings_line
 from whisper_ray.tuning.rungs import step_reaching
-from whisper_ray.tuning.runner import Order, Runner
+from whisper_ray.tuning.runner import Runner, TrialSpec
+from whisper_ray.tuning.trial_queue import TrialQueue
 
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would stop trials without saving them
@@ -37,31 +37,31 @@ class Tuner:
 
     def __init__(
         self,
-        foreman: Foreman,
+        queue: TrialQueue,
         cluster: Cluster,
         share: tuple[int, Hardware],
         tags: dict[str, Any],
         terminal: Terminal,
         asked_to_stop: Callable[[], bool],
     ) -> None:
-        self._foreman, self._cluster, self._tags = foreman, cluster, tags
+        self._queue, self._cluster, self._tags = queue, cluster, tags
         self._slots, self._hardware = share
         self._terminal, self._asked_to_stop = terminal, asked_to_stop
-        reduction = foreman.config.tune.reduction
+        reduction = queue.config.tune.reduction
         # ASHA's rungs are exact powers, and ours are where the batch sizes meet.
-        self._times = {rung: reduction**n for n, rung in enumerate(foreman.workshop.rungs)}
+        self._times = {rung: reduction**n for n, rung in enumerate(queue.planner.rungs)}
         self._numbers: dict[str, int] = {}
         self._runner_of: dict[int, str] = {}
         self._reserved: dict[str, Any] = {}
 
     def run(self) -> None:
-        self._desk = open_desk()
+        self._mailbox = open_sweep_mailbox()
         here = f"node:{ray.util.get_node_ip_address()}"  # beside a local MLflow store
         scratch = tempfile.TemporaryDirectory(prefix="whisper-ray-")
         try:
             with scratch, patch.dict(os.environ, _TUNE_SETTINGS):
                 tune.run(
-                    tune.with_parameters(Runner, desk=self._desk),
+                    tune.with_parameters(Runner, mailbox=self._mailbox),
                     name="whisper-ray",
                     num_samples=-1,
                     search_alg=_Searcher(self),
@@ -79,77 +79,77 @@ class Tuner:
             for reserved in self._reserved.values():  # Tune gives its actors only 5 s to tidy up
                 ray.util.remove_placement_group(reserved)
         finally:
-            ray.kill(self._desk)
+            ray.kill(self._mailbox)
 
     def _scheduler(self) -> Any:
-        foreman = self._foreman
-        if foreman.config.tune.scheduler == "none" or not self._times:
+        queue = self._queue
+        if queue.config.tune.scheduler == "none" or not self._times:
             return None
-        reduction = foreman.config.tune.reduction
+        reduction = queue.config.tune.reduction
         top = reduction ** len(self._times)
         asha = ASHAScheduler("rung", "cost", "min", top, 1, reduction_factor=reduction)
-        for trial in foreman.ledger.learning:  # what earlier commands learnt
+        for trial in queue.state.learning:  # what earlier commands learnt
             earlier = SimpleNamespace(trial_id=trial.name)
             asha.on_trial_add(None, earlier)
             for point in trial.curve if trial.status != "diverged" else []:
                 if time := self._times.get(int(point["examples"])):
-                    score = cost(foreman.workshop.rung_metric, point)
+                    score = cost(queue.planner.rung_metric, point)
                     asha.on_trial_result(None, earlier, {"rung": time, "cost": score})
         return asha
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
-        foreman = self._foreman
-        if len(foreman.active) >= self._slots:
+        queue = self._queue
+        if len(queue.active) >= self._slots:
             return None
-        if self._asked_to_stop() or not (found := foreman.next(self._hardware)):
-            return None if foreman.active else tune.search.Searcher.FINISHED
-        (trial, draft), is_timing = found, found[0].kind == "speed"
-        config, schedule = draft.job.config, draft.job.training.schedule
+        if self._asked_to_stop() or not (found := queue.next(self._hardware)):
+            return None if queue.active else tune.search.Searcher.FINISHED
+        (trial, planned), is_timing = found, found[0].kind == "speed"
+        config, schedule = planned.job.config, planned.job.training.schedule
         assert config.workers != "auto" and config.device != "auto"
         # Each slot is given its part of a placement for them all, so none can wait for another.
         placement = place(self._cluster, config.workers * self._slots, config.device)
         name = f"{trial.number}: {settings_line(trial.config).replace('train.', '')}"[:200]
         context = SweepContext(
-            foreman.ledger.key,
+            queue.state.key,
             self._tags
             | {"trial.kind": trial.kind, "trial.status": "running", "mlflow.runName": name},
-            None if is_timing else foreman.baseline_of(trial),
+            None if is_timing else queue.baseline_of(trial),
         )
-        order = Order(
-            draft,
+        order = TrialSpec(
+            planned,
             replace(placement, workers=config.workers),
             context,
-            foreman.workshop.rung_metric,
+            queue.planner.rung_metric,
             {step_reaching(schedule, rung): time for rung, time in self._times.items()},
             is_timing,
             {k: v for k, v in os.environ.items() if k.startswith(("MLFLOW_", "DATABRICKS_", "PG"))},
         )
-        ray.get(self._desk.give.remote(trial.number, [ray.put(order)]))
+        ray.get(self._mailbox.give.remote(trial.number, [ray.put(order)]))
         self._numbers[trial_id] = trial.number
         return {"number": trial.number}
 
-    def hear(self, trial_id: str, result: dict[str, Any]) -> None:
+    def on_result(self, trial_id: str, result: dict[str, Any]) -> None:
         self.read_notes()
-        standing = result["standing"]
-        if result["done"] and "status" not in standing:
-            standing = standing | {"status": "stopped"}
-        self._foreman.hear(self._numbers[trial_id], standing)
-        ended = sum(trial.status != "running" for trial in self._foreman.ledger.learning)
-        self._terminal.advance(ended, self._foreman.ledger.seconds / max(ended, 1))
+        fields = result["fields"]
+        if result["done"] and "status" not in fields:
+            fields = fields | {"status": "stopped"}
+        self._queue.on_result(self._numbers[trial_id], fields)
+        ended = sum(trial.status != "running" for trial in self._queue.state.learning)
+        self._terminal.advance(ended, self._queue.state.seconds / max(ended, 1))
 
-    def bury(self, trial_id: str) -> None:
+    def on_death(self, trial_id: str) -> None:
         """The trial's own process has died."""
         self.read_notes()
         number = self._numbers[trial_id]
         if reserved := self._reserved.pop(self._runner_of.get(number, ""), None):
             ray.util.remove_placement_group(reserved)
-        self._foreman.hear(number, {"status": "failed", "reason": "Its process died."})
+        self._queue.on_result(number, {"status": "failed", "reason": "Its process died."})
 
     def read_notes(self) -> None:
-        asked = self._desk.drain.remote(self._asked_to_stop(), self._foreman.is_out_of_time)
+        asked = self._mailbox.drain.remote(self._asked_to_stop(), self._queue.is_out_of_time)
         for note in ray.get(asked):
             match note:
-                case Remark(number, message):
+                case TrialWarning(number, message):
                     self._terminal.warn(f"trial {number}: {message}")
                 case Runs(runner, number):
                     self._runner_of[number] = runner
@@ -166,7 +166,7 @@ class _Searcher(tune.search.Searcher):
         """`_Listener` hears of it."""
 
     def save_to_dir(self, checkpoint_dir: str, session_str: str = "") -> None:
-        """The ledger is the state."""
+        """`sweep.json` is the state."""
 
 
 class _Listener(tune.Callback):
@@ -177,7 +177,7 @@ class _Listener(tune.Callback):
         self._tuner.read_notes()
 
     def on_trial_result(self, trial: Any, result: dict[str, Any], **info: Any) -> None:
-        self._tuner.hear(trial.trial_id, result)
+        self._tuner.on_result(trial.trial_id, result)
 
     def on_trial_error(self, trial: Any, **info: Any) -> None:
-        self._tuner.bury(trial.trial_id)
+        self._tuner.on_death(trial.trial_id)

@@ -14,9 +14,9 @@ from whisper_ray.data.readers.lines import aligned_lines, require_aligned
 from whisper_ray.data.readers.split_words import of_split
 from whisper_ray.data.readers.table import TABLE_SUFFIXES
 from whisper_ray.data.readers.textfile import first_text
+from whisper_ray.data.types import Split
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
-from whisper_ray.task import Split
 
 _SOURCES = ("src", "source", "sources", "input", "inputs")
 _TARGETS = ("tgt", "trg", "target", "targets", "output", "outputs")

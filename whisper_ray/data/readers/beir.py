@@ -7,8 +7,8 @@ from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Note, Reject
 from whisper_ray.data.readers.split_words import split_names
 from whisper_ray.data.readers.table import Column, find_table, read_table
+from whisper_ray.data.types import Example, Split
 from whisper_ray.locations import Location
-from whisper_ray.task import Example, Split
 
 _TEXTS = (
     Column("id", ("_id", "id"), "target_column"),

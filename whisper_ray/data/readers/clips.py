@@ -20,9 +20,9 @@ from whisper_ray.data.readers.table import Column, Rows, flattened, read_objects
 from whisper_ray.data.readers.textfile import first_text
 from whisper_ray.data.readers.time_columns import looks_like_a_time
 from whisper_ray.data.readers.times import seconds
+from whisper_ray.data.types import Example
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
-from whisper_ray.task import Example
 
 # fmt: off
 _AUDIO_NAME = re.compile(rf"\w({'|'.join(map(re.escape, sorted(audio.SUFFIXES)))})\W*$", re.I)

@@ -9,9 +9,9 @@ from whisper_ray.data.readers.folders import is_pattern, matching, walk
 from whisper_ray.data.readers.objects import is_one_object
 from whisper_ray.data.readers.split_words import of_split, split_names
 from whisper_ray.data.readers.table import TABLE_SUFFIXES, find_table, named_table
+from whisper_ray.data.types import Split
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
-from whisper_ray.task import Split
 
 _NO_ROWS = ("state.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
 _KINDS_OF_TABLE = ("metadata", "meta", "manifest", "filelist", "list", "data", "split", "set")

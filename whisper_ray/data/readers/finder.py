@@ -13,9 +13,9 @@ from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Note, Record, Reject
 from whisper_ray.data.readers.folders import DEEPEST, suffix_of, walk
 from whisper_ray.data.readers.spelling import Spellings, composed
+from whisper_ray.data.types import Example
 from whisper_ray.locations import Location, RemotePath, locate
 from whisper_ray.redaction import holds_secret, without_secrets
-from whisper_ray.task import Example
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _SEARCH_DEPTH = 4

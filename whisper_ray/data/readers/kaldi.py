@@ -15,9 +15,9 @@ from whisper_ray.data.readers.folders import roots_above
 from whisper_ray.data.readers.lines import aligned_lines, require_aligned
 from whisper_ray.data.readers.textfile import first_text, read_lines
 from whisper_ray.data.readers.times import as_segment
+from whisper_ray.data.types import Example
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
-from whisper_ray.task import Example
 
 LISTS = ("wav.scp", "audio_paths")
 _OTHERS = ("text", "segments", "utt2spk", "utt2lang")

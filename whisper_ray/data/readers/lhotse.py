@@ -15,9 +15,9 @@ from whisper_ray.data.readers.folders import roots_above
 from whisper_ray.data.readers.objects import is_json, json_rows
 from whisper_ray.data.readers.textfile import is_text
 from whisper_ray.data.readers.times import as_segment
+from whisper_ray.data.types import Example
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
-from whisper_ray.task import Example
 
 _MANIFEST = r"(?<![a-z]){}(?![a-z])[^/]*\.jsonl?(\.gz)?$"
 _SHAPES = (

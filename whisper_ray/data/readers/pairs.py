@@ -10,9 +10,9 @@ from whisper_ray.data.readers.files import each_file, tables_of
 from whisper_ray.data.readers.folders import is_pattern
 from whisper_ray.data.readers.table import Column, read_table
 from whisper_ray.data.readers.textfile import read_lines
+from whisper_ray.data.types import Split
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
-from whisper_ray.task import Split
 
 # fmt: off
 PAIR_COLUMNS = (

@@ -6,8 +6,8 @@ from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Record
 from whisper_ray.data.readers.beir import beir_folder, read_beir
 from whisper_ray.data.readers.pairs import DSI_COLUMNS, read_pairs
+from whisper_ray.data.types import Split
 from whisper_ray.locations import Location
-from whisper_ray.task import Split
 
 
 def read_retrieval(

@@ -11,9 +11,9 @@ from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Note, Record
 from whisper_ray.data.readers.time_columns import TimeColumns
 from whisper_ray.data.readers.times import as_segment, seconds
+from whisper_ray.data.types import Example
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
-from whisper_ray.task import Example
 
 _SNIFFED_ROWS, _MEASURED_ROWS = 50, 5
 _USUAL_RATES = (25, 30, 50, 100, 8000, 16000, 22050, 24000, 32000, 44100, 48000)

@@ -8,9 +8,9 @@ from whisper_ray.config import DataConfig
 from whisper_ray.data.readers.card import read_card
 from whisper_ray.data.readers.folders import suffix_of
 from whisper_ray.data.readers.split_words import split_names
+from whisper_ray.data.types import Split
 from whisper_ray.errors import UserError, did_you_mean
 from whisper_ray.locations import Location
-from whisper_ray.task import Split
 
 
 def find(names: list[str]) -> list[str]:

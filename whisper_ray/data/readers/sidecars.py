@@ -13,9 +13,9 @@ from whisper_ray.data.readers.spelling import composed
 from whisper_ray.data.readers.subtitles import read_cues
 from whisper_ray.data.readers.textfile import is_text, read_text
 from whisper_ray.data.readers.textgrid import read_textgrid
+from whisper_ray.data.types import Example
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location, RemotePath
-from whisper_ray.task import Example
 
 SUBTITLES = (".srt", ".vtt")
 _TIMED = (*SUBTITLES, ".textgrid")

@@ -24,9 +24,9 @@ from whisper_ray.data.readers.folders import is_pattern, matching, walk
 from whisper_ray.data.readers.huggingface import audio_column, read_huggingface
 from whisper_ray.data.readers.split_words import of_split, split_names
 from whisper_ray.data.readers.table import TABLE_SUFFIXES, named_table
+from whisper_ray.data.types import Split
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
-from whisper_ray.task import Split
 
 # `validated` holds dev and test too, so it serves only where there is no `train`.
 _ELSE = {

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Note
+from whisper_ray.data.types import Split
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
-from whisper_ray.task import Split
 
 _TRAINING = ("train",)
 _HELD_OUT = ("dev", "validation", "valid", "val", "eval", "test")

@@ -10,9 +10,9 @@ from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Note, Record, Reject
 from whisper_ray.data.readers.textfile import LONGEST_ANNOTATION, read_text
 from whisper_ray.data.readers.times import as_segment, seconds
+from whisper_ray.data.types import Example
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
-from whisper_ray.task import Example
 
 _MARKUP = re.compile(r"</?(?:[biucv]|font|lang|ruby|rt)(?:[ .][^<>]*)?>|\{\\[^{}]*\}", re.I)
 _WORD_TIME = re.compile(r"<[\d:]+\.\d+>")

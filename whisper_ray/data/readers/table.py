@@ -20,9 +20,9 @@ from whisper_ray.data.readers.delimited import (
 from whisper_ray.data.readers.headers import are_serials, heading, may_be_header, readings
 from whisper_ray.data.readers.objects import is_json, json_rows
 from whisper_ray.data.readers.textfile import is_text
+from whisper_ray.data.types import Example
 from whisper_ray.errors import UserError, did_you_mean
 from whisper_ray.locations import Location, children
-from whisper_ray.task import Example
 
 TABLE_SUFFIXES = (".tsv", ".csv", ".jsonl", ".json", ".parquet", ".txt")
 

@@ -12,9 +12,9 @@ from whisper_ray.data.index import Note, Record
 from whisper_ray.data.readers.spelling import composed
 from whisper_ray.data.readers.textfile import LONGEST_ANNOTATION, read_text
 from whisper_ray.data.readers.times import as_segment
+from whisper_ray.data.types import Example
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
-from whisper_ray.task import Example
 
 MOST_INTERVALS = 1_000_000
 # As in Praat, only texts, numbers that stand alone and flags count. The rest is comment.

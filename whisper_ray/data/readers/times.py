@@ -4,7 +4,7 @@ import re
 
 from whisper_ray.audio import LONGEST_HOURS, SAMPLE_RATE
 from whisper_ray.data.index import Reject
-from whisper_ray.task import Example
+from whisper_ray.data.types import Example
 
 _TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,4}):)?(\d*[.,]?\d+(?:[eE][-+]?\d\d?)?)\.?", re.ASCII)
 _LONGEST_TIME = 64  # characters

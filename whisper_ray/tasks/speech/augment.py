@@ -8,13 +8,13 @@ import soxr
 
 from whisper_ray import audio
 from whisper_ray.audio import SAMPLE_RATE, Waveform
+from whisper_ray.audio.mel import HOP_SAMPLES
 from whisper_ray.config import AugmentConfig
 from whisper_ray.data.index import fingerprint_of
 from whisper_ray.data.readers.folders import suffix_of, walk
+from whisper_ray.data.types import Example
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location, locate
-from whisper_ray.mel import HOP_SAMPLES
-from whisper_ray.task import Example
 
 _SNR_RANGE_DB = 20
 _MASKED_FRAMES, _MASKED_BINS = 10, 8

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.data.index import Reject
-from whisper_ray.task import Example
+from whisper_ray.data.types import Example
 from whisper_ray.tasks.speech.windows import Capacity
 
 _LONGEST_GAP = 5 * SAMPLE_RATE  # a longer one may hold speech that has no subtitle

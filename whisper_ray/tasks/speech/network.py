@@ -16,12 +16,12 @@ from transformers import WhisperForConditionalGeneration as Whisper
 from transformers.modeling_outputs import BaseModelOutput
 
 from whisper_ray.audio import SAMPLE_RATE
+from whisper_ray.audio.mel import HOP_SAMPLES
 from whisper_ray.config import Config
 from whisper_ray.hub import ModelFiles
-from whisper_ray.mel import HOP_SAMPLES
-from whisper_ray.task import Batch
 from whisper_ray.tasks.loss import ChunkedLoss, summed_loss
 from whisper_ray.tasks.pretrained import load_pretrained, save_without_weights
+from whisper_ray.tasks.protocols import Batch
 from whisper_ray.tasks.speech.generation import Answer, Generator, lift_limit
 from whisper_ray.tasks.speech.vocabulary import SPELLINGS, UNKNOWN_LANGUAGE, Vocabulary
 

@@ -8,23 +8,25 @@ import numpy as np
 from whisper_ray import audio
 from whisper_ray.config import Config, DataConfig
 from whisper_ray.data.index import Index
+from whisper_ray.data.types import Example, OnRows, Split
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import Location
 from whisper_ray.metrics import Tally, generation_tallies, scores_of, transcription_tallies
 from whisper_ray.metrics.normalisers import as_spoken, normalise
-from whisper_ray.task import Batch, Example, Network, OnRows, Split
 from whisper_ray.tasks.adapters import lora_learning_rate
+from whisper_ray.tasks.protocols import Batch, Network
 from whisper_ray.tasks.speech.augment import Augmenter
 from whisper_ray.tasks.speech.batcher import Batcher
+from whisper_ray.tasks.speech.indexer import ClipIndexer
 from whisper_ray.tasks.speech.languages import assign_languages, language_token, tuned_for
-from whisper_ray.tasks.speech.measure import Ruler
 from whisper_ray.tasks.speech.vocabulary import SAMPLES_PER_POSITION, SPELLINGS, Vocabulary
 from whisper_ray.tasks.speech.windows import Capacity, Window, arrange_windows
 
 
 class SpeechTask:
     name = "speech"
+    ranks_documents = False
 
     def __init__(self, model: ModelFiles, config: Config, like: "SpeechTask | None" = None) -> None:
         """What is slow to read is taken from `like`, a task of the same model, where it can be."""
@@ -85,7 +87,7 @@ class SpeechTask:
         if data.translate and not self.vocabulary.translate:
             raise UserError(f"model={self.model.name} knows only English, and cannot translate.")
         setting = language_token(data.language, self.vocabulary) if data.language else None
-        index = Ruler(split, self.capacity, self.vocabulary).index(path, data, on_rows)
+        index = ClipIndexer(split, self.capacity, self.vocabulary).index(path, data, on_rows)
         default = self._models_language if split == "train" else self.language
         index = assign_languages(index, self.vocabulary, setting, default, detects=split == "input")
         self.learn(index, split)

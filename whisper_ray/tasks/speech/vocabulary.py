@@ -8,7 +8,7 @@ from typing import NamedTuple
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
-from whisper_ray.tokenizer import FastTokenizer
+from whisper_ray.tasks.tokenizer import FastTokenizer
 
 SAMPLES_PER_POSITION = SAMPLE_RATE // 50  # an encoder position, and a timestamp, is 20 ms
 UNKNOWN_LANGUAGE = -1  # in a prompt, until the model has listened

@@ -9,8 +9,8 @@ import numpy as np
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.config import Config, SpeechConfig
 from whisper_ray.data.index import Index
-from whisper_ray.data.schedule import Schedule
-from whisper_ray.task import Example, Row
+from whisper_ray.data.schedule import Schedule, ScheduleSpec
+from whisper_ray.data.types import Example, Row
 from whisper_ray.tasks.speech.vocabulary import SAMPLES_PER_POSITION
 
 PAUSE_SAMPLES = SAMPLE_RATE // 4  # after each clip, where the window has room
@@ -98,7 +98,7 @@ def _sound(clips: Sequence[Example]) -> int:
 
 def window_fill(index: Index, config: Config, sampled: int = 4096) -> float:
     """The share of the encoder's work that is spent on sound, at this batch size."""
-    schedule = Schedule.of(index, config.train.batch_size, config.train.seed)
+    schedule = Schedule.of(index, ScheduleSpec(config.train.batch_size, config.train.seed))
     sound = room = 0
     for step in range(
         1, min(schedule.steps_per_epoch, math.ceil(sampled / schedule.batch_size)) + 1

@@ -4,8 +4,8 @@ import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 
+from whisper_ray.data.types import Example
 from whisper_ray.locations import Location
-from whisper_ray.task import Example
 
 _NAMED = 5
 _NAMES = {"\n": "line break", "\r": "carriage return", "\t": "tab", " ": "extra space"}

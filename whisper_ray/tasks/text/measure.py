@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from whisper_ray.data.index import Index, Record, build_index
+from whisper_ray.data.types import Example, OnRows
 from whisper_ray.locations import Location
-from whisper_ray.task import Example, OnRows
 from whisper_ray.tasks.text.lost import LostCharacters
-from whisper_ray.tokenizer import ByteTokenizer, FastTokenizer
+from whisper_ray.tasks.tokenizer import ByteTokenizer, FastTokenizer
 
 _SIDES = ("source", "target")
 _WORTH_A_NOTE = 0.01  # of tokens unknown
 
 
 @dataclass(frozen=True)
-class Speller:
+class PairTokenizer:
     tokenizer: FastTokenizer | ByteTokenizer
     prefix: str
     limits: dict[str, int]  # by side, with the end token
@@ -45,7 +45,7 @@ class Speller:
 def measure_corpus(
     path: Location,
     records: Iterable[Record],
-    speller: Speller,
+    pair_tokenizer: PairTokenizer,
     limits: dict[str, int],
     spelt_sides: tuple[str, ...],
     max_unknown: float,
@@ -53,17 +53,19 @@ def measure_corpus(
 ) -> Index:
     """Adds `length` and `target_length` as training cuts them, and `read_length` as `limits` do."""
     losses = {side: LostCharacters(side) for side in spelt_sides}
-    unknown_token = speller.tokenizer.token_id("<unk>")
+    unknown_token = pair_tokenizer.tokenizer.token_id("<unk>")
     tokens: Counter[str] = Counter()
     unknown: Counter[str] = Counter()
     cut: Counter[str] = Counter()
     first_unknown: dict[str, int] = {}
 
     def measure(examples: list[Example]) -> Iterator[Example]:
-        spelt = {side: speller.whole(examples, side) for side in _SIDES}
+        spelt = {side: pair_tokenizer.whole(examples, side) for side in _SIDES}
         for side, lost in losses.items():
             lost.count(
-                examples, speller.texts(examples, side), speller.tokenizer.decode(spelt[side])
+                examples,
+                pair_tokenizer.texts(examples, side),
+                pair_tokenizer.tokenizer.decode(spelt[side]),
             )
         for example, *both in zip(examples, *spelt.values(), strict=True):
             lengths = []
@@ -73,7 +75,7 @@ def measure_corpus(
                     unknown[side] += sum(token == unknown_token for token in ids)
                     first_unknown.setdefault(side, example["line"])
                 cut[side] += len(ids) >= limits[side]
-                lengths.append(min(len(ids) + 1, speller.limits[side]))
+                lengths.append(min(len(ids) + 1, pair_tokenizer.limits[side]))
             read = min(len(both[0]) + 1, limits["source"])
             yield example | {"length": lengths[0], "target_length": lengths[1], "read_length": read}
 

@@ -10,14 +10,14 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedModel
 
 from whisper_ray.config import Config
 from whisper_ray.hub import ModelFiles
-from whisper_ray.task import Batch
 from whisper_ray.tasks.limits import Limit
 from whisper_ray.tasks.loss import ChunkedLoss, summed_loss
 from whisper_ray.tasks.pretrained import load_pretrained, save_without_weights
+from whisper_ray.tasks.protocols import Batch
 from whisper_ray.tasks.text.generation import generate
 from whisper_ray.tasks.text.layers import streamline
-from whisper_ray.tasks.text.measure import Speller
-from whisper_ray.tasks.text.saved import Saved
+from whisper_ray.tasks.text.measure import PairTokenizer
+from whisper_ray.tasks.text.saved_settings import SavedSettings
 from whisper_ray.tasks.text.search import rank_documents
 from whisper_ray.tasks.text.trie import Trie
 
@@ -66,8 +66,8 @@ def _decode(model: PreTrainedModel, embedded: Tensor, read: Tensor, mask: Tensor
 class T5Network:
     files: ModelFiles
     config: Config
-    speller: Speller
-    saved: Saved
+    pair_tokenizer: PairTokenizer
+    saved: SavedSettings
 
     def load(self, folder: Path) -> PreTrainedModel:
         # Only this way of loading keeps a separate head: the config says "tied" whatever is true.
@@ -106,13 +106,15 @@ class T5Network:
             for source in mask.sum(dim=1).tolist()
         ]
         # Sentinels such as <extra_id_0> stay, so that they can be counted and explained.
-        silent = {self.speller.tokenizer.token_id(name) for name in ("<pad>", "<unk>")}
+        silent = {self.pair_tokenizer.tokenizer.token_id(name) for name in ("<pad>", "<unk>")}
         words = []
-        for at, (row, warning) in enumerate(generate(model, read, mask, limits, self.speller.end)):
+        for at, (row, warning) in enumerate(
+            generate(model, read, mask, limits, self.pair_tokenizer.end)
+        ):
             words.append([token for token in row if token not in silent])
             if warning:
                 batch.warn(at, warning)
-        return [text.strip() for text in self.speller.tokenizer.decode(words)]
+        return [text.strip() for text in self.pair_tokenizer.tokenizer.decode(words)]
 
     def save(self, model: PreTrainedModel, folder: Path) -> None:
         # As published. Other runtimes believe this flag, and would drop a separate head.

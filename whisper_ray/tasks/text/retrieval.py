@@ -6,9 +6,10 @@ from typing import Any
 from whisper_ray.data.corpora import load_split
 from whisper_ray.data.index import Index
 from whisper_ray.data.readers.retrieval import read_retrieval
+from whisper_ray.data.types import Split
 from whisper_ray.errors import UserError
 from whisper_ray.metrics import Tally, ranking_tallies
-from whisper_ray.task import Network, Split
+from whisper_ray.tasks.protocols import Network
 from whisper_ray.tasks.text.task import TextTask
 from whisper_ray.tasks.text.trie import build_trie
 
@@ -16,6 +17,7 @@ from whisper_ray.tasks.text.trie import build_trie
 class RetrievalTask(TextTask):
     name = "retrieval"
     metric = "hits_at_10"
+    ranks_documents = True
     _peak_rate = 1e-3
     _decay = "constant"  # an index is learnt by heart, late in the run, and a falling rate halts it
     _spells = ()  # an id is chosen from a list
@@ -49,12 +51,12 @@ class RetrievalTask(TextTask):
         self.saved = replace(self.saved, document_ids=ids)
         index.facts["documents"] = len(ids)
         spelt: dict[tuple[int, ...], str] = {}
-        for name, tokens in zip(ids, self.speller.tokenizer.encode(ids), strict=True):
+        for name, tokens in zip(ids, self.pair_tokenizer.tokenizer.encode(ids), strict=True):
             if (twin := spelt.setdefault(tuple(tokens), name)) != name:
                 problem = f"the ids {twin!r} and {name!r} are the same tokens to this model"
-            elif len(tokens) >= self.speller.limits["target"]:
+            elif len(tokens) >= self.pair_tokenizer.limits["target"]:
                 problem = f"the id {name!r} is longer than text.max_target_tokens"
-            elif self.speller.end in tokens:
+            elif self.pair_tokenizer.end in tokens:
                 problem = f"the id {name!r} holds the model's end token"
             else:
                 continue
@@ -71,5 +73,5 @@ class RetrievalTask(TextTask):
         from whisper_ray.tasks.text.network import RetrievalNetwork
 
         ids = self.saved.document_ids
-        trie = build_trie(ids, self.speller.tokenizer.encode(ids), self.speller.end)
-        return RetrievalNetwork(self.model, self.config, self.speller, self.saved, trie)
+        trie = build_trie(ids, self.pair_tokenizer.tokenizer.encode(ids), self.pair_tokenizer.end)
+        return RetrievalNetwork(self.model, self.config, self.pair_tokenizer, self.saved, trie)

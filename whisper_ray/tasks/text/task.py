@@ -9,19 +9,20 @@ import numpy as np
 
 from whisper_ray.config import Config, DataConfig
 from whisper_ray.data.index import Index
+from whisper_ray.data.index_cache import cached_index
 from whisper_ray.data.readers.pairs import read_pairs
-from whisper_ray.data.stored import remembered
+from whisper_ray.data.types import Example, OnRows, Row, Split
 from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import Location
 from whisper_ray.metrics import Tally, generation_tallies, scores_of
 from whisper_ray.metrics.normalisers import tidy
 from whisper_ray.metrics.spelling import as_displayed
-from whisper_ray.task import Batch, Example, Network, OnRows, Row, Split
 from whisper_ray.tasks.adapters import lora_learning_rate
 from whisper_ray.tasks.batching import pad, teacher_forcing
-from whisper_ray.tasks.text.measure import Speller, measure_corpus
-from whisper_ray.tasks.text.saved import Saved
-from whisper_ray.tokenizer import ByteTokenizer, FastTokenizer
+from whisper_ray.tasks.protocols import Batch, Network
+from whisper_ray.tasks.text.measure import PairTokenizer, measure_corpus
+from whisper_ray.tasks.text.saved_settings import SavedSettings
+from whisper_ray.tasks.tokenizer import ByteTokenizer, FastTokenizer
 
 _SENTINEL = re.compile(r"<extra_id_\d+>")
 _MOST_READ = 2048  # tokens of a source, by default: attention's memory grows with their square
@@ -30,13 +31,14 @@ _MOST_READ = 2048  # tokens of a source, by default: attention's memory grows wi
 class TextTask:
     name = "text"
     metric = "chrf"
+    ranks_documents = False
     _peak_rate = 3e-4  # for a width of 512; wider models get less
     _decay = "linear"
     _spells: tuple[str, ...] = ("source", "target")  # the sides whose every character matters
     _read: Any = staticmethod(read_pairs)
 
     def __init__(self, model: ModelFiles, config: Config) -> None:
-        shape, text, saved = model.read_json("config.json"), config.text, Saved.read(model)
+        shape, text, saved = model.read_json("config.json"), config.text, SavedSettings.read(model)
         self.model = model
         self.config = config
         self.saved = replace(
@@ -46,14 +48,16 @@ class TextTask:
             max_source_tokens=text.max_source_tokens or saved.max_source_tokens,
         )
         self.start = shape.get("decoder_start_token_id") or 0
-        self.speller = Speller(
+        self.pair_tokenizer = PairTokenizer(
             ByteTokenizer() if _reads_bytes(model, shape) else FastTokenizer.from_class(model),
             self.saved.prefix,
             limits={"source": self.saved.max_source_tokens, "target": text.max_target_tokens},
             end=shape.get("eos_token_id", 1),
         )
         # A limit that nobody chose is training's alone. T5 can read more than it was tuned on.
-        is_chosen = text.max_source_tokens or saved.max_source_tokens != Saved.max_source_tokens
+        is_chosen = (
+            text.max_source_tokens or saved.max_source_tokens != SavedSettings.max_source_tokens
+        )
         self._most_read = self.saved.max_source_tokens if is_chosen else _MOST_READ
         rate = self._peak_rate * (512 / max(shape["d_model"], 512)) ** 0.5
         if config.lora.rank:
@@ -80,16 +84,16 @@ class TextTask:
         data, max_unknown = data or self.config.data, self.config.text.max_unknown
         if split == "train":  # a run is scored as it is trained, and as its config.yaml says
             self._most_read = self.saved.max_source_tokens
-        limits = self.speller.limits | {"source": self._most_read}
+        limits = self.pair_tokenizer.limits | {"source": self._most_read}
 
         def build() -> Index:
             table, records = self._read(path, split, data)
             return measure_corpus(
-                table, records, self.speller, limits, self._spells, max_unknown, on_rows
+                table, records, self.pair_tokenizer, limits, self._spells, max_unknown, on_rows
             )
 
-        how = (self.name, astuple(self.speller), limits, max_unknown)
-        self.learn(index := remembered(path, split, data, how, build), split)
+        how = (self.name, astuple(self.pair_tokenizer), limits, max_unknown)
+        self.learn(index := cached_index(path, split, data, how, build), split)
         return index
 
     def learn(self, index: Index, split: Split) -> None:
@@ -99,7 +103,7 @@ class TextTask:
 
     def settings_to_share(self, index: Index, rival: Any) -> dict[str, Any]:
         return {"task": self.name} | (
-            {"text.prefix": self.saved.prefix} if not Saved.read(rival.model).task else {}
+            {"text.prefix": self.saved.prefix} if not SavedSettings.read(rival.model).task else {}
         )
 
     def arrange(self, examples: list[Example], random: np.random.RandomState) -> list[Row]:
@@ -108,14 +112,18 @@ class TextTask:
     def encode(self, rows: Sequence[Row]) -> Batch:
         examples = [example for row in rows for example in row.examples]
         if not examples:
-            return Batch(self._inputs([[self.speller.end]], [[self.speller.end]]), 0, 0)
-        inputs = self._inputs(self.speller.sources(examples), self.speller.targets(examples))
+            return Batch(
+                self._inputs([[self.pair_tokenizer.end]], [[self.pair_tokenizer.end]]), 0, 0
+            )
+        inputs = self._inputs(
+            self.pair_tokenizer.sources(examples), self.pair_tokenizer.targets(examples)
+        )
         return Batch(inputs, len(inputs["labels"]), len(examples))
 
     def encode_for_evaluation(self, examples: list[Example]) -> list[Batch]:
-        whole, room = self.speller.whole(examples, "source"), self._most_read - 1
-        sources = [[*tokens[:room], self.speller.end] for tokens in whole]
-        inputs = self._inputs(sources, self.speller.targets(examples))
+        whole, room = self.pair_tokenizer.whole(examples, "source"), self._most_read - 1
+        sources = [[*tokens[:room], self.pair_tokenizer.end] for tokens in whole]
+        inputs = self._inputs(sources, self.pair_tokenizer.targets(examples))
         cut = (
             f"The source was cut at {self._most_read:,} tokens. "
             "Raise text.max_source_tokens to have the rest read."
@@ -160,7 +168,7 @@ class TextTask:
     def network(self) -> Network:
         from whisper_ray.tasks.text.network import T5Network
 
-        return T5Network(self.model, self.config, self.speller, self.saved)
+        return T5Network(self.model, self.config, self.pair_tokenizer, self.saved)
 
 
 def _reads_bytes(model: ModelFiles, shape: dict[str, Any]) -> bool:

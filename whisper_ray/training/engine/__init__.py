@@ -13,12 +13,12 @@ from transformers import PreTrainedModel
 
 from whisper_ray import private
 from whisper_ray.config import Config
-from whisper_ray.task import Batch, Network, Update
+from whisper_ray.tasks.protocols import Batch, Network, Update
 from whisper_ray.training.allocator import release_freed_memory
+from whisper_ray.training.distributed import DTYPES, DistributedContext
 from whisper_ray.training.engine import adam
 from whisper_ray.training.engine.loss_scale import read_scaler, restore_scaler
 from whisper_ray.training.engine.settings import deepspeed_config
-from whisper_ray.training.world import DTYPES, World
 
 Read = Callable[[str], Tensor]
 """Gives a stored tensor, whole and flat, by the name that `Engine.state` gave it."""
@@ -50,14 +50,14 @@ class Engine:
         model: PreTrainedModel,
         network: Network,
         config: Config,
-        world: World,
+        context: DistributedContext,
         warn: Callable[[str], None],
     ) -> None:
         """Takes over a mapped model."""
         deepspeed = import_deepspeed()
         deepspeed.init_distributed(torch.distributed.get_backend())
         self.model = model
-        self._world, self._seed = world, config.train.seed
+        self._context, self._seed = context, config.train.seed
         self._stage, self._precision = config.zero.stage, config.train.precision
         self.shards_weights = self._stage == 3
         self._trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
@@ -68,11 +68,11 @@ class Engine:
                 model.disable_input_require_grads()  # it would run a frozen encoder backwards
 
         mapped = {name: p.data for name, p in model.named_parameters()}
-        settings = deepspeed_config(config, on_gpu=world.device.type == "cuda")
+        settings = deepspeed_config(config, on_gpu=context.device.type == "cuda")
         groups = adam.parameter_groups(self._trained.values(), config.train.weight_decay)
         dtype = DTYPES[self._precision if self._stage else "fp32"]
         for name, parameter in model.named_parameters():  # one at a time: the whole may not fit
-            parameter.data = world.copy_in(mapped[name], dtype)
+            parameter.data = context.copy_in(mapped[name], dtype)
             if self.shards_weights:
                 alone = torch.nn.ParameterList([parameter])
                 deepspeed.zero.Init(alone, config_dict_or_path=settings, dtype=dtype)
@@ -81,7 +81,9 @@ class Engine:
             model=network.objective(model).train(), optimizer=self._adam, config=settings
         )
         release_freed_memory()
-        if self._stage == 0 and world.size == 1:  # or it copies every gradient, to sum it with none
+        if (
+            self._stage == 0 and context.size == 1
+        ):  # or it copies every gradient, to sum it with none
             self._engine.enable_backward_allreduce = False
         if self._stage in (1, 2):
             adam.create_state(self._adam)
@@ -89,7 +91,7 @@ class Engine:
             for name, parameter in self._trained.items():
                 self._set(parameter, mapped[name])
 
-    def rehearse(self, idle: Batch, heaviest: Batch | None) -> None:
+    def dry_run(self, idle: Batch, heaviest: Batch | None) -> None:
         """Two updates that change nothing: one makes Adam's state, one takes the most memory."""
         counters = self.counters()
         self.apply(Update(0, [idle]), learning_rate=0.0)
@@ -99,14 +101,14 @@ class Engine:
 
     def apply(self, update: Update, learning_rate: float) -> Outcome:
         """Every pass, weighted by its tokens over the whole update, then one optimizer step."""
-        world = self._world
-        tokens, examples = world.sum(
+        context = self._context
+        tokens, examples = context.sum(
             sum(batch.tokens for batch in update.passes),
             sum(batch.examples for batch in update.passes),
         )
-        weight = world.size / max(tokens, 1)  # DeepSpeed averages over ranks
-        total = torch.zeros((), device=world.device)
-        for number, batch in enumerate(world.on_device(update.passes)):
+        weight = context.size / max(tokens, 1)  # DeepSpeed averages over ranks
+        total = torch.zeros((), device=context.device)
+        for number, batch in enumerate(context.on_device(update.passes)):
             self._seed_dropout(update.step, number)
             loss = self._engine(**batch.inputs) * bool(batch.tokens)
             self._engine.backward(loss * weight)
@@ -114,11 +116,11 @@ class Engine:
         for group in self._engine.optimizer.param_groups:
             group["lr"] = learning_rate
         self._engine.step()
-        (summed,) = world.sum(total.item())
+        (summed,) = context.sum(total.item())
         return Outcome(summed / max(tokens, 1), int(tokens), int(examples))
 
     def _seed_dropout(self, step: int, number: int) -> None:
-        sequence = np.random.SeedSequence([self._seed, step, self._world.rank, number])
+        sequence = np.random.SeedSequence([self._seed, step, self._context.rank, number])
         torch.manual_seed(int(sequence.generate_state(1)[0]))
 
     def weights(self) -> Iterator[tuple[str, Tensor]]:
@@ -151,7 +153,7 @@ class Engine:
         return {"optimizer_steps": adam.count_steps(self._adam)} | scale
 
     def restore(self, read: Read, counters: dict[str, float]) -> None:
-        """After `rehearse`. It reads each tensor once, in the order of `state`."""
+        """After `dry_run`. It reads each tensor once, in the order of `state`."""
         for name, parameter in self._trained.items():
             self._set_weight(parameter, read(f"weight/{name}").view(self._shapes[name]))
         for moment, (name, parameter) in product(adam.MOMENTS, self._trained.items()):
@@ -175,10 +177,10 @@ class Engine:
         """Sets one of a parameter's moments, or else its fp32 master."""
         from deepspeed import utils
 
-        value, world = whole.flatten(), self._world
+        value, context = whole.flatten(), self._context
         if self._stage == 3:  # its "full" setters fail on a size that the ranks do not divide
-            padded = torch.nn.functional.pad(value, (0, -len(value) % world.size))
-            value = padded.view(world.size, -1)[world.rank]
+            padded = torch.nn.functional.pad(value, (0, -len(value) % context.size))
+            value = padded.view(context.size, -1)[context.rank]
             set_master, set_moment = (
                 utils.safe_set_local_fp32_param,
                 utils.safe_set_local_optimizer_state,
@@ -211,7 +213,7 @@ class Engine:
         self._engine.destroy()
         del self._engine, self._adam, self._trained, self.model
         gc.collect()
-        if self._world.device.type == "cuda":  # for the next job of this worker
+        if self._context.device.type == "cuda":  # for the next job of this worker
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
         release_freed_memory()

@@ -1,0 +1,53 @@
+"""Finds the hardware that a job would run on: the running Ray's nodes, or else this machine."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from whisper_ray.cluster.autoscaling import request_nodes
+from whisper_ray.cluster.logs import logged_to
+from whisper_ray.cluster.nodes import Cluster, connected, on_nodes, running_ray
+from whisper_ray.config import Config
+from whisper_ray.errors import UserError
+from whisper_ray.planner import host_memory
+from whisper_ray.planner.hardware import Card, Hardware, fullest_card, this_machine
+
+
+def measure_hardware(config: Config, on_wait: Callable[[str], None], trials: int = 1) -> Hardware:
+    """An autoscaler is first asked for the trainers of this many trials."""
+    if running_ray():
+        hardware = _of_ray(config, on_wait, trials)
+    else:
+        hardware = this_machine(with_gpus=config.device != "cpu")
+    if config.device == "cuda" and not hardware.card:
+        needed = 1 if config.workers == "auto" else config.workers
+        raise UserError(
+            f"device=cuda needs {needed} GPUs, and the cluster has 0. Add GPUs, or set device=cpu."
+        )
+    return hardware
+
+
+def _of_ray(config: Config, on_wait: Callable[[str], None], trials: int) -> Hardware:
+    with logged_to(Path(os.devnull)), connected() as cluster:
+        if trials and any(node.is_managed for node in cluster.nodes):
+            request_nodes(config, trials, on_wait)
+            cluster = Cluster.now()
+        gpus = cluster.gpus * (config.device != "cpu")
+        hosts = cluster.hosts("cuda" if gpus else "cpu")
+        while not (answers := on_nodes(partial(_measure, gpus > 0), hosts, int(gpus > 0))):
+            on_wait(
+                f"No {'GPU' if gpus else 'node'} is free yet. `ray status` shows what holds it."
+            )
+    cards = [card for card, _ in answers.values() if card]
+    card = min(cards, key=lambda card: (card.has_bf16, card.free_bytes), default=None)
+    if card:
+        card = Card(card.name, min(card.free_bytes for card in cards), card.has_bf16)
+    host_bytes, cpus = min(free for _, free in answers.values()), min(node.cpus for node in hosts)
+    trainers = 0 if gpus else cluster.trainers
+    return Hardware(card, gpus, host_bytes, cpus, len(hosts), has_ray=True, trainers=trainers)
+
+
+def _measure(with_card: bool, node: str) -> tuple[Card | None, int]:
+    host_bytes = host_memory.available_bytes()  # first, or CUDA's libraries would count twice
+    return fullest_card() if with_card else None, host_bytes

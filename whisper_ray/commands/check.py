@@ -1,0 +1,85 @@
+"""The `check` verb: reads the corpora as `train` would, and audits them."""
+
+import tempfile
+from typing import Any
+
+import numpy as np
+
+from whisper_ray.config import Config
+from whisper_ray.data import audit
+from whisper_ray.data.corpora import load_split, load_splits
+from whisper_ray.data.deep_check import deep_check
+from whisper_ray.data.index import Index
+from whisper_ray.errors import UserError
+from whisper_ray.job.inputs import announcing
+from whisper_ray.locations import locate
+from whisper_ray.reporting.terminal import Terminal
+from whisper_ray.storage import OwnedFolder, json_lines, require_apart
+from whisper_ray.tasks import WithoutModel, create_task
+from whisper_ray.tasks.speech.windows import window_fill
+
+_LISTS = ("rejects.jsonl", "findings.jsonl")
+
+
+def check(config: Config, terminal: Terminal) -> dict[str, Any]:
+    """The report on `data.train`, with `data.eval`'s under `eval`. Fails if `train` would."""
+    data, task = config.data, create_task(config) if config.model else WithoutModel(config)
+    if config.check.to:
+        _folder(config).require_free(_LISTS)
+    if data.eval and not data.train:
+        indexes = {"eval": load_split(task, data, "eval", announcing(terminal))}
+    else:
+        training, held_out = load_splits(task, data, announcing(terminal))
+        indexes = {"train": training} | ({} if held_out is None else {"eval": held_out})
+    if config.check.to:
+        inputs = {f"data.{split}": index.tables() for split, index in indexes.items()}
+        require_apart(inputs, [_folder(config).path / name for name in _LISTS])
+    reports, rejected, flagged, sounds = [], [], [], set[bytes]()
+    for split, index in indexes.items():
+        found: list[audit.Finding] = []
+        if config.check.deep and index.has("audio"):
+            terminal.begin(f"Listening to data.{split}")
+            index, found, sounds = deep_check(index, terminal.count, sounds)
+            indexes[split] = index
+        found += audit.findings(index, indexes.get("train") if split == "eval" else None)
+        reports.append(_report(index, found, config if split == "train" else None))
+        rejected += [
+            {"split": split, "file": str(index.path), **r.describe()} for r in index.rejects
+        ]
+        flagged += [{"split": split, **row} for finding in found for row in _rows(index, finding)]
+    report = reports[0] | {"eval": reports[1] if reports[1:] else None}
+    report |= _write(config, {"rejects": rejected, "findings": flagged})
+    try:
+        for index in indexes.values():
+            index.require_usable(data.max_rejected)
+    except UserError as error:
+        raise UserError(str(error), report) from None
+    return report
+
+
+def _report(index: Index, found: list[audit.Finding], training: Config | None) -> dict[str, Any]:
+    report = index.report() | audit.figures(index)
+    report["findings"] = [finding.describe(index) for finding in found]
+    if training and index.has("audio"):
+        report["window_fill"] = window_fill(index, training)
+    return report
+
+
+def _rows(index: Index, finding: audit.Finding) -> list[dict[str, Any]]:
+    names = [name for name in ("file", "line", "id", "target") if index.has(name)]
+    rows = index.table.select(names).take(np.flatnonzero(finding.rows)).to_pylist()
+    return [{"kind": finding.kind, "file": str(index.path), **row} for row in rows]
+
+
+def _write(config: Config, lists: dict[str, list[dict[str, Any]]]) -> dict[str, str | None]:
+    if not config.check.to and not any(lists.values()):
+        return {f"{name}_file": None for name in lists}
+    folder = _folder(config)
+    for name, rows in lists.items():
+        folder.write(f"{name}.jsonl", json_lines(rows))
+    return {f"{name}_file": str(folder.path / f"{name}.jsonl") for name in lists}
+
+
+def _folder(config: Config) -> OwnedFolder:
+    path = config.check.to or tempfile.mkdtemp(prefix="whisper-ray-check-")
+    return OwnedFolder(locate(path), "check")

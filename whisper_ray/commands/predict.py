@@ -1,0 +1,148 @@
+"""The `predict` verb."""
+
+import re
+import tempfile
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from whisper_ray.commands.outputs import require_persistent
+from whisper_ray.config import Config, load_config
+from whisper_ray.data.index import fingerprint_of
+from whisper_ray.errors import UserError
+from whisper_ray.inference import formats
+from whisper_ray.inference.predictions import Predictions
+from whisper_ray.inference.progress_folder import DONE, REJECTED, ProgressFolder
+from whisper_ray.job.inputs import load_input
+from whisper_ray.job.weights import plain_weights
+from whisper_ray.locations import Location, cache_folder
+from whisper_ray.reporting.terminal import Terminal
+from whisper_ray.runs.lock import locked, remove_lock
+from whisper_ray.storage import OwnedFolder, json_lines, require_apart
+from whisper_ray.tasks import create_task
+from whisper_ray.tasks.protocols import Task
+
+_LONGEST_NAME = 150  # bytes
+_WARNINGS_SHOWN = 5
+
+
+def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
+    if not config.data.input:
+        raise UserError("Set data.input to what should be read, as in data.input=talk.mp3.")
+    output = require_persistent("output", config.output) if config.output else None
+    file = output if output and output.suffix.lower()[1:] in formats.KINDS else None
+    usual = file.suffix.lower()[1:] if file else "jsonl" if output else "txt"
+    kind = usual if config.predict.format == "auto" else config.predict.format
+    config = load_config(config, {"predict.format": kind})
+    if config.predict.timestamps == "auto":
+        config = load_config(config, {"predict.timestamps": kind in formats.SUBTITLES})
+
+    with ExitStack() as stack:
+        path = file.parent / f".{file.name}.progress" if file else output
+        progress = ProgressFolder(path or Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        results = _beside_the_users_files(file) if file else progress.files
+        progress.require_free()
+        if file:
+            _require_a_free_file(results, file, config.overwrite)
+        model = stack.enter_context(plain_weights(progress.pinned(config).model, terminal)).model
+        task = create_task(config := load_config(config, {"model": model}))
+        index = load_input(config, task, terminal)
+        _require_a_place(kind, task, len(index), has_folder=bool(output and not file))
+        ids = index.table["id"].to_pylist()
+        names = [file.name] * len(ids) if file else _names(ids, kind) if output else []
+        ours = {*names, *progress.files.names()}
+        require_apart({"data.input": index.tables()}, [results.path / name for name in ours])
+
+        stack.enter_context(locked(progress.path))
+        if config.overwrite:
+            results.require_free(dict.fromkeys(names))
+            progress.files.clear(first=[DONE])
+        elif output:
+            progress.require_same(config, task, index)
+            if kind not in (progress.read_record() or {}).get("formats", ()):
+                results.require_free(dict.fromkeys(names))
+        if output:
+            progress.forget_cut_rows(task, index)
+            progress.write_record(config, task, index)
+        work = Predictions(config, task, index, progress.files, terminal)
+        work.finish(can_resume=bool(output))
+        predictions, files = work.predictions(), defaultdict(list)
+        for position, row in predictions.items() if names else ():
+            files[names[position]].append(row)
+        _write(
+            results, {name: formats.render(rows, kind) for name, rows in files.items()}, terminal
+        )
+        if output and not file:
+            progress.files.write(REJECTED, json_lines(work.rejects()))
+    if file:
+        progress.files.clear()
+        remove_lock(progress.path)
+    warnings = [
+        f"{row['id']}: {row['warning']}" for row in predictions.values() if "warning" in row
+    ]
+    for warning in warnings[:_WARNINGS_SHOWN]:
+        terminal.warn(warning)
+    if warnings[_WARNINGS_SHOWN:]:
+        terminal.warn(f"{len(warnings):,} predictions have a `warning`. --json shows them all.")
+    return {
+        "predictions": list(predictions.values()),
+        "format": kind,
+        "files": [str(results.path / name) for name in files],
+        "rejected": len(work.rejects()),
+        "warnings": warnings,
+    }
+
+
+def _beside_the_users_files(file: Location) -> OwnedFolder:
+    """Its record is kept in the cache, so that `output=talk.srt` makes that file and no other."""
+    return OwnedFolder(
+        file.parent, "predict", cache_folder() / f"written/{fingerprint_of(file)}.json"
+    )
+
+
+def _require_a_free_file(results: OwnedFolder, file: Location, overwrite: bool) -> None:
+    if file.exists() and not overwrite and file.name in results.names():
+        raise UserError(f"{file} exists already. Set overwrite=true, or choose another output.")
+    results.require_free([file.name])
+
+
+def _write(results: OwnedFolder, texts: dict[str, str], terminal: Terminal) -> None:
+    """A file that differs is kept, as when subtitles have been corrected since."""
+    foreign = set(results.foreign(texts))
+    for name in sorted(foreign):
+        if not (file := results.path / name).is_file() or file.read_bytes() != texts[name].encode():
+            terminal.warn(
+                f"{file} differs from its prediction, and is kept. To renew it, remove it."
+            )
+    results.write_all({name: text for name, text in texts.items() if name not in foreign})
+
+
+def _require_a_place(kind: str, task: Task, rows: int, has_folder: bool) -> None:
+    if kind in formats.SUBTITLES and task.name != "speech":
+        raise UserError(f"predict.format={kind} is for speech. Use jsonl or txt.")
+    if kind in formats.SUBTITLES and rows > 1 and not has_folder:
+        raise UserError(
+            f"{rows:,} recordings need a file of subtitles each. Set output to a folder."
+        )
+
+
+def _names(ids: list[str], kind: str) -> list[str]:
+    """Of the file that each row goes in."""
+    if kind in formats.SUBTITLES:
+        return [f"{name}.{kind}" for name in file_names(ids)]
+    return [f"predictions.{kind}"] * len(ids)
+
+
+def file_names(ids: list[str]) -> list[str]:
+    """An id may be anything, such as `../x`, so only its plain characters go into a name."""
+    names: dict[str, str] = {}
+    for text in ids:
+        stem = re.sub(r"\.[A-Za-z]\w{1,3}$", "", text)
+        stem = re.sub(r'[\x00-\x1f/\\:*?"<>|]+', "_", stem).strip("._ ") or "audio"
+        name = stem = stem.encode()[-_LONGEST_NAME:].decode(errors="ignore").lstrip(".")
+        number = 1
+        while name.casefold() in names:
+            name = f"{stem}-{(number := number + 1)}"
+        names[name.casefold()] = name
+    return list(names.values())

@@ -1,0 +1,88 @@
+"""Makes the predictions that are still to do, and keeps those that are done."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from whisper_ray import storage
+from whisper_ray.config import Config
+from whisper_ray.data.index import Index, Reject
+from whisper_ray.errors import Interrupted, UserError, counted
+from whisper_ray.inference import running
+from whisper_ray.inference.progress_folder import DONE, LOG
+from whisper_ray.job.jobs import PredictionJob, evaluation_feed
+from whisper_ray.reporting.terminal import Terminal
+from whisper_ray.runs.events import Event, Predicted
+from whisper_ray.runs.progress import Progress
+from whisper_ray.storage import OwnedFolder
+from whisper_ray.tasks.protocols import Task
+
+_FLUSH_EVERY_S = 30
+
+
+class Predictions:
+    """The rows that are done. They are written down as they come, so that a stop loses none."""
+
+    def __init__(
+        self, config: Config, task: Task, index: Index, folder: OwnedFolder, terminal: Terminal
+    ) -> None:
+        self._config, self._task, self._index = config, task, index
+        self._folder, self._terminal, self._progress = folder, terminal, Progress(terminal)
+        earlier = storage.read_json_lines(folder.path / DONE)
+        self._done = {row.pop("position"): row for row in map(dict, earlier)}
+        self._journal = storage.Journal(folder, DONE, earlier)
+        self._flushed = time.monotonic()
+
+    def finish(self, can_resume: bool) -> None:
+        if len(self._done) == len(self._index):
+            return
+        if self._done:
+            self._terminal.say(f"Going on after {counted(len(self._done), 'row')}.")
+        self._config = running.planned(self._config, self._task, self._index, self._terminal)
+        supervisor = running.Supervisor(self._what_is_left(), self._on_event, self._what_is_left)
+        try:
+            with self._folder.growing(LOG) as log:
+                running.run(supervisor, len(self._index), log, self._terminal)
+        except KeyboardInterrupt:
+            more = (
+                "Run the same command to go on."
+                if can_resume
+                else "With output, they would be kept."
+            )
+            raise Interrupted(f"Stopped after {counted(len(self._done), 'row')}. {more}") from None
+        finally:
+            self._journal.flush()
+
+    def _what_is_left(self) -> PredictionJob:
+        self._left = np.setdiff1d(np.arange(len(self._index)), list(self._done)).astype(np.int64)
+        feed = evaluation_feed(self._config, self._task, self._index).only(self._left)
+        return PredictionJob(self._config, self._task, feed)
+
+    def _on_event(self, event: Event) -> None:
+        self._progress(event)
+        if isinstance(event, Predicted):
+            for position, row in zip(self._left[event.positions].tolist(), event.rows, strict=True):
+                self._done[position] = row
+                self._journal.append({"position": position, **row})
+        if time.monotonic() - self._flushed > _FLUSH_EVERY_S:
+            self._journal.flush()
+            self._flushed = time.monotonic()
+
+    def predictions(self) -> dict[int, dict[str, Any]]:
+        """By position."""
+        ids, lost = self._index.table["id"].to_pylist(), len(self._index) - len(self._done)
+        if not self._done or lost > max(1, self._config.data.max_rejected * len(ids)):
+            raise UserError(
+                f"{lost:,} of {len(ids):,} files are damaged. {self.rejects()[-1]['detail']}.\n"
+                "Copy them again, or raise data.max_rejected."
+            )
+        rows = {at: {"id": ids[at], **self._done[at]} for at in sorted(self._done)}
+        if self._index.has("file") and not self._index.has("audio"):  # a line's number is its id
+            files = self._index.table["file"].to_pylist()
+            return {at: row | {"file": files[at]} for at, row in rows.items()}
+        return rows
+
+    def rejects(self) -> list[dict[str, Any]]:
+        skipped = map(Reject.of, sorted(self._progress.skipped["input"]))
+        return [reject.describe() for reject in (*self._index.rejects, *skipped)]

@@ -1,0 +1,1 @@
+"""Resolves a `Config` into a `Job`: frozen, with every `auto` decided."""

@@ -1,0 +1,106 @@
+"""What one rank consumes, addressed by number. Any process can make any item, in any order."""
+
+import time
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from whisper_ray.audio import SAMPLE_RATE
+from whisper_ray.data.index import Index
+from whisper_ray.data.mix import WINDOW_BYTES, bytes_in_blocks
+from whisper_ray.data.schedule import PassLimits, Schedule, deal
+from whisper_ray.tasks.protocols import Batch, Task, Update
+
+_LONG_SAMPLES = 30 * SAMPLE_RATE  # such a recording is a batch by itself
+
+T_co = TypeVar("T_co", covariant=True)
+T = TypeVar("T")
+
+
+class Feed(Protocol[T_co]):
+    def make(self, number: int, rank: int, ranks: int) -> T_co: ...
+
+
+@dataclass(frozen=True)
+class TrainingFeed:
+    task: Task
+    index: Index
+    schedule: Schedule
+    limits: PassLimits
+
+    def make(self, number: int, rank: int, ranks: int) -> Update:
+        started = time.perf_counter()
+        examples = self.index.examples(self.schedule.examples(number))
+        rows = self.task.arrange(examples, self.schedule.random(number))
+        passes = list(map(self.task.encode, deal(rows, ranks, self.limits)[rank]))
+        return Update(number, passes, time.perf_counter() - started)
+
+
+@dataclass(frozen=True)
+class EvaluationFeed:
+    """Batches of like length, longest first. They are the same for any number of ranks."""
+
+    task: Task
+    index: Index
+    batch_size: int
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def sample(self, rows: int) -> "EvaluationFeed":
+        """Always the same rows, whatever the run's seed, so that runs can be compared."""
+        return self.only(np.sort(np.random.RandomState(0).permutation(len(self.index))[:rows]))
+
+    def only(self, chosen: np.ndarray) -> "EvaluationFeed":
+        return replace(self, index=replace(self.index, table=self.index.table.take(chosen)))
+
+    @cached_property
+    def batches(self) -> list[np.ndarray]:
+        """Positions in the index. They keep to a stretch of blocks, so that each is read once."""
+        lengths = self.index.column("length")
+        order = np.lexsort((-lengths, np.cumsum(bytes_in_blocks(self.index)) // WINDOW_BYTES))
+        is_long = lengths[order] > (_LONG_SAMPLES if self.index.has("audio") else np.inf)
+        short = order[~is_long]
+        starts = range(0, len(short), self.batch_size)
+        return [*order[is_long, None], *(short[at : at + self.batch_size] for at in starts)]
+
+    def make(self, number: int, rank: int, ranks: int) -> list[Batch]:
+        positions = self.batches[number]
+        batches = self.task.encode_for_evaluation(self.index.examples(positions))
+        return [replace(batch, lines=positions[batch.lines].tolist()) for batch in batches]
+
+
+class Stream(Protocol[T_co]):
+    def __iter__(self) -> Iterator[T_co]: ...
+
+    def __next__(self) -> T_co: ...
+
+    def close(self) -> None: ...
+
+
+class Streams(Protocol):
+    def __call__(self, feed: Feed[T], numbers: range, rank: int, ranks: int) -> Stream[T]: ...
+
+
+def in_process(feed: Feed[T], numbers: range, rank: int, ranks: int) -> Stream[T]:
+    """The stream without Ray, for tests and profiling."""
+    return (feed.make(number, rank, ranks) for number in numbers)
+
+
+def in_a_thread(feed: Feed[T], numbers: range, rank: int, ranks: int) -> Stream[T]:
+    """For a job too small to be worth starting Ray. It stays one item ahead."""
+
+    def items() -> Generator[T, None, None]:
+        with ThreadPoolExecutor(1) as maker:
+            ahead = (maker.submit(feed.make, number, rank, ranks) for number in numbers)
+            current = next(ahead, None)
+            while current:
+                following = next(ahead, None)
+                yield current.result()
+                current = following
+
+    return items()

@@ -1,0 +1,144 @@
+"""Indexes the corpora that a run needs, and says what was found."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from whisper_ray.config import Config
+from whisper_ray.data import audit
+from whisper_ray.data.corpora import OnCorpus, load_split, load_splits
+from whisper_ray.data.held_out import without_trained
+from whisper_ray.data.index import CHOSEN, Index
+from whisper_ray.data.overlap import overlapping, shared_rows, spans_of
+from whisper_ray.data.types import OnRows, Split
+from whisper_ray.errors import counted
+from whisper_ray.job.trained_rows import read_trained_rows, run_of
+from whisper_ray.locations import Location, locate
+from whisper_ray.reporting.terminal import Terminal
+from whisper_ray.storage import RunFolder
+from whisper_ray.tasks import create_task
+from whisper_ray.tasks.protocols import Task
+
+
+@dataclass(frozen=True)
+class JobInputs:
+    """What a run learns from and is scored on, as its task has read it."""
+
+    task: Task
+    training: Index
+    held_out: Index | None
+    by_path: bool = False
+    """See `load_splits`."""
+    warnings: Sequence[str] = ()
+
+    @classmethod
+    def load(cls, config: Config, terminal: Terminal, by_path: bool = False) -> "JobInputs":
+        task = create_task(config)
+        training, held_out = load_splits(task, config.data, announcing(terminal), by_path)
+        _accept(training, "train", config, terminal)
+        if held_out is not None:
+            earlier = [] if by_path else [run_of(task.model)]
+            held_out = _untrained(held_out, earlier, config, terminal)
+            _accept(held_out, "eval", config, terminal)
+        may_overlap = by_path or config.data.drop_overlap == []
+        for warning in (warnings := _overlap(training, held_out) if may_overlap else []):
+            terminal.warn(warning)
+        return cls(task, training, held_out, by_path, warnings)
+
+    @property
+    def corpora(self) -> dict[str, Index | None]:
+        return {"train": self.training, "eval": self.held_out}
+
+    def paths(self) -> dict[str, list[Location]]:
+        """What is read, by config key."""
+        tables = {f"data.{split}": index.tables() for split, index in self.corpora.items() if index}
+        return tables | {"model": [locate(self.task.model.name)]}
+
+    def trained_spans(self) -> np.ndarray:
+        """With those of the run that the base model came from."""
+        return np.concatenate([read_trained_rows(run_of(self.task.model)), spans_of(self.training)])
+
+
+def load_held_out(
+    config: Config, task: Task, runs: Sequence[RunFolder | None], terminal: Terminal
+) -> Index:
+    """Without the rows that any of these runs was trained on."""
+    if config.data.eval_share:
+        training, index = load_splits(task, config.data, announcing(terminal))
+        training.require_usable(config.data.max_rejected)
+        assert index is not None
+    else:
+        index = load_split(task, config.data, "eval", announcing(terminal))
+    index = _untrained(index, runs, config, terminal)
+    _accept(index, "eval", config, terminal)
+    return index
+
+
+def _untrained(
+    index: Index, runs: Sequence[RunFolder | None], config: Config, terminal: Terminal
+) -> Index:
+    for run in filter(None, runs):
+        trained, whose = read_trained_rows(run), f"what {run.path} was trained on"
+        if not len(trained):
+            terminal.warn(
+                f"There is no list of {whose}. Make sure that data.eval holds none of it."
+            )
+        elif config.data.drop_overlap != []:
+            index = without_trained(index, trained, whose)
+        elif count := int(overlapping(spans_of(index), trained).sum()):
+            terminal.warn(f"{count:,} rows of data.eval are in {whose}, which flatters the scores.")
+    return index
+
+
+def load_input(config: Config, task: Task, terminal: Terminal) -> Index:
+    _accept(
+        index := load_split(task, config.data, "input", announcing(terminal)),
+        "input",
+        config,
+        terminal,
+    )
+    return index
+
+
+def announcing(terminal: Terminal) -> OnCorpus:
+    def announce(path: Location) -> OnRows:
+        terminal.begin(f"Reading {path}")
+        return terminal.count
+
+    return announce
+
+
+def _accept(index: Index, split: Split, config: Config, terminal: Terminal) -> None:
+    index.require_usable(config.data.max_rejected)
+    hours = f", {index.hours:.2f} hours" if index.hours else ""
+    source = (
+        f"{len(index.facts['corpora'])} corpora" if "corpora" in index.facts else index.path.name
+    )
+    terminal.say(f"data.{split}: {counted(len(index), 'example')}{hours}, from {source}")
+    if split != "input":
+        terminal.say(f"  the first: {index.sample()}")
+    if chosen := Counter(reject.reason for reject in index.rejects if reject.reason in CHOSEN):
+        terminal.say(f"  filtered out: {', '.join(f'{n:,} by {why}' for why, n in chosen.items())}")
+    if faults := index.faults:
+        where = f"{faults[0].file}, line" if faults[0].file else "Line"
+        terminal.warn(
+            f"{len(faults):,} more rows are left out. {where} {faults[0].line}: {faults[0].detail}."
+        )
+    for note in index.notes:
+        terminal.warn(note)
+    for finding in audit.findings(index) if split != "input" else ():
+        if finding.rows.mean() > config.data.max_rejected:  # `check` lists the rarer ones
+            terminal.warn(f"data.{split}: {finding.describe(index)['message']}")
+
+
+def _overlap(train: Index | None, eval: Index | None) -> list[str]:
+    """A warning if evaluation rows are also training rows."""
+    if not train or not eval or not (count := int(shared_rows(train, eval)[1].sum())):
+        return []
+    return [
+        f"{count:,} of the {len(eval):,} rows of data.eval have their "
+        f"{'audio' if eval.has('audio') else 'source'} in data.train too, so the scores flatter "
+        "the model."
+    ]

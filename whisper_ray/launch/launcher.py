@@ -1,0 +1,62 @@
+"""Starts Ray and a worker group for one job, perhaps while that is still being planned."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+
+from whisper_ray.cluster.logs import logged_to
+from whisper_ray.cluster.nodes import Cluster, connected, running_ray
+from whisper_ray.cluster.placement import Placement, place
+from whisper_ray.cluster.reachability import require_reach
+from whisper_ray.config import Config
+from whisper_ray.job.jobs import Job, TrainingJob
+from whisper_ray.launch.signals import stop_requests
+from whisper_ray.launch.worker_group import Supervisor, WorkerGroup
+from whisper_ray.locations import Location
+from whisper_ray.planner.hardware import Hardware
+from whisper_ray.reporting.terminal import Terminal
+
+
+class Launcher:
+    def __init__(self, log: Location, terminal: Terminal) -> None:
+        self._log, self._terminal = log, terminal
+        self._held, self._running = ExitStack(), ExitStack()
+        self._workers: WorkerGroup | None = None
+        self._asked_to_stop: Callable[[], bool] = lambda: False
+
+    def start_early(self, config: Config, hardware: Hardware) -> None:
+        """Where no plan could choose another number, and a refusal would hold up no one else."""
+        if not hardware.has_ray and hardware.gpus <= 1 and config.workers in ("auto", 1):
+            cluster = self._connect()
+            self._start_workers(
+                cluster, place(cluster, 1, "cuda" if hardware.card else "cpu"), trains=True
+            )
+
+    def run(self, supervisor: Supervisor) -> None:
+        """Ray is left again when the job ends."""
+        with self._held:
+            worker_group = self._workers or self._start(supervisor.job)
+            self._terminal.begin("Starting the workers")
+            with stop_requests() as self._asked_to_stop, self._running:
+                worker_group.begin(supervisor)
+                worker_group.advance()
+
+    def close(self) -> None:
+        self._held.close()
+
+    def _start(self, job: Job) -> WorkerGroup:
+        config, cluster = job.config, self._connect()
+        assert config.workers != "auto" and config.device != "auto"
+        placement = place(cluster, config.workers, config.device)
+        output = job.folder.path if isinstance(job, TrainingJob) else None
+        require_reach(cluster, config.device, job.task, job.corpora, output, self._terminal)
+        return self._start_workers(cluster, placement, trains=isinstance(job, TrainingJob))
+
+    def _connect(self) -> Cluster:
+        self._terminal.begin("Joining Ray" if running_ray() else "Starting Ray")
+        self._held.enter_context(logged_to(self._log))
+        return self._held.enter_context(connected())
+
+    def _start_workers(self, cluster: Cluster, placement: Placement, trains: bool) -> WorkerGroup:
+        worker_group = WorkerGroup(cluster, placement, lambda: self._asked_to_stop(), trains=trains)
+        self._workers = self._held.enter_context(self._running).enter_context(closing(worker_group))
+        return worker_group

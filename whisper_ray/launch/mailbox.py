@@ -1,0 +1,97 @@
+"""The actor through which the driver and the workers talk.
+
+`ray.train.report` makes all ranks wait up to two seconds, and carries nothing back.
+"""
+
+import time
+from typing import Any, NamedTuple
+
+import ray
+
+from whisper_ray.cluster.nodes import here
+
+Assignment = tuple[ray.ObjectRef, Any]  # a job from `shared_tables`, and its block cache
+
+
+class Joined(NamedTuple):
+    """A new group of workers asks for its job. From now on, earlier groups are not heard."""
+
+    group: str
+    reserved: Any
+    """Its placement group."""
+
+
+class Paused(NamedTuple):
+    """The workers wait to hear whether they should go on after this step."""
+
+    step: int
+
+
+class Done(NamedTuple):
+    """One rank's last word on a job."""
+
+
+class Raised(NamedTuple):
+    """A worker's traceback, which Ray Train does not pass on."""
+
+    error: str
+
+
+class Lost(NamedTuple):
+    error: str
+
+
+class Controller(NamedTuple):
+    actor: Any
+
+
+class _Mailbox:
+    def __init__(self) -> None:
+        self._mail: list[Any] = []
+        self._group: str | None = None
+        self._job: Assignment | None = None
+        self._jobs_given = 0
+        self._answers: dict[int, bool] = {}
+        self._stop = False
+        self._activities: dict[int, tuple[str, float]] = {}
+
+    def put(self, item: Any, group: str | None = None) -> None:
+        if isinstance(item, Joined):
+            self._group, self._jobs_given, self._activities = item.group, 0, {}
+        if group in (None, self._group):
+            self._mail.append(item)
+
+    def drain(self, stop: bool) -> list[Any]:
+        mail, self._mail, self._stop = self._mail, [], stop
+        return mail
+
+    def assign(self, group: str, job: Assignment) -> None:
+        if group == self._group:
+            self._job, self._jobs_given, self._answers = job, self._jobs_given + 1, {}
+
+    def job(self, number: int) -> Assignment | None:
+        """The group's jobs count from 1."""
+        return self._job if number == self._jobs_given else None
+
+    def answer(self, step: int, goes_on: bool) -> None:
+        self._answers[step] = goes_on
+
+    def goes_on(self, step: int) -> bool | None:
+        return self._answers.get(step)
+
+    def check_in(self, rank: int, activity: str) -> bool:
+        """Answers whether to stop."""
+        self._activities[rank] = (activity, time.monotonic())
+        return self._stop
+
+    def activities(self) -> dict[int, tuple[str, float]]:
+        """What each rank last said, and how many seconds ago."""
+        return {
+            rank: (activity, time.monotonic() - at)
+            for rank, (activity, at) in self._activities.items()
+        }
+
+
+def open_mailbox() -> Any:
+    """Beside the driver, so that it outlives any other node."""
+    return ray.remote(num_cpus=0, scheduling_strategy=here())(_Mailbox).remote()
