@@ -51,7 +51,7 @@ def attempt(settings: dict[str, Any], gib: float | None) -> tuple[str, list[floa
         result = run.end()
         losses = [line["loss"] for line in read_json_lines(run.folder.metrics)]
         ending = result["error"].splitlines()[0] if "error" in result else "Finishes."
-        events = [f"{memory.kills() - kills} killed.", *result.get("restarts", []), ending]
+        events = [f"{host_memory.kills() - kills} killed.", *result.get("restarts", []), ending]
         return " ".join(events), losses
 
 

@@ -31,6 +31,7 @@ from tests.support import (
 )
 from tests.training.reference import parity_settings, train_plainly
 from whisper_ray import audio, private
+from whisper_ray.private import ray_internals
 from whisper_ray.cluster.nodes import start_private_ray
 from whisper_ray.config import load_config
 from whisper_ray.data.schedule import Schedule
@@ -287,7 +288,7 @@ def test_our_ray_listens_on_loopback_and_runs_no_usage_module():
     assert sockets
     assert {s.laddr.ip for s in sockets} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert "UsageStatsHead" not in " ".join(commands)
-    assert not private.autoscaler_refuses("nothing")  # its private names are still there
+    assert not ray_internals.autoscaler_refuses("nothing")  # its private names are still there
 
 
 def test_a_request_that_the_cluster_cannot_meet_fails_with_the_figures(mt5, tmp_path):

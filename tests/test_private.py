@@ -16,6 +16,7 @@ from ray.data._internal.execution import streaming_executor, streaming_executor_
 from ray.train.v2._internal import constants
 
 from whisper_ray import private
+from whisper_ray.private import ray_internals
 
 
 def test_deepspeed_builds_no_shared_memory_op():
@@ -41,7 +42,7 @@ def test_ray_data_still_hands_out_blocks_from_the_queue_that_we_watch():
 def test_ray_is_kept_on_loopback(monkeypatch):
     monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "1")
-    private.keep_ray_on_loopback()
+    ray_internals.keep_ray_on_loopback()
     assert not ray_constants.ENABLE_RAY_CLUSTER
     assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
     assert services.get_node_ip_address() in ("127.0.0.1", "::1")
@@ -50,12 +51,12 @@ def test_ray_is_kept_on_loopback(monkeypatch):
 def test_a_started_ray_is_found_only_while_it_listens(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
     (tmp_path / "ray").mkdir()
-    assert private.started_ray_address() is None
+    assert ray_internals.started_ray_address() is None
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"127.0.0.1:{server.getsockname()[1]}"
         utils.write_ray_address(address, None)
-        assert private.started_ray_address() == address
-    assert private.started_ray_address() is None
+        assert ray_internals.started_ray_address() == address
+    assert ray_internals.started_ray_address() is None
 
 
 def test_tensors_without_storage_take_the_cpus_kernels_and_no_memory():
@@ -65,7 +66,7 @@ def test_tensors_without_storage_take_the_cpus_kernels_and_no_memory():
 
 
 def test_rays_processes_leave_our_process_group():
-    with private.ray_in_its_own_sessions():
+    with ray_internals.ray_in_its_own_sessions():
         child = services.ConsolePopen(["sleep", "60"])
     try:
         assert os.getpgid(child.pid) != os.getpgid(0)
@@ -75,7 +76,7 @@ def test_rays_processes_leave_our_process_group():
 
 def test_the_train_controller_still_has_the_hooks_that_we_use():
     for callback, hook in zip(
-        private.train_callbacks(print, print),
+        ray_internals.train_callbacks(print, print),
         ("after_controller_start", "after_exception"),
         strict=True,
     ):
@@ -87,20 +88,20 @@ def test_ray_trains_needless_helpers_are_left_out(tmp_path):
         made = trainer(lambda: None, run_config=ray.train.RunConfig(storage_path=str(tmp_path)))
         return {type(callback).__name__ for callback in made._create_default_callbacks()}
 
-    usual = callbacks(private.lean_trainer(False).__base__)
-    assert usual - callbacks(private.lean_trainer(False)) == {"DatasetsCallback"}
-    assert "PlacementGroupCleanerCallback" in usual - callbacks(private.lean_trainer(True))
-    assert constants.ENABLE_PREEMPTION_WATCHER_ENV_VAR in private.UNWATCHED
+    usual = callbacks(ray_internals.lean_trainer(False).__base__)
+    assert usual - callbacks(ray_internals.lean_trainer(False)) == {"DatasetsCallback"}
+    assert "PlacementGroupCleanerCallback" in usual - callbacks(ray_internals.lean_trainer(True))
+    assert constants.ENABLE_PREEMPTION_WATCHER_ENV_VAR in ray_internals.UNWATCHED
 
 
 def test_ray_reads_each_switch_and_the_users_own_stands(monkeypatch):
     readers = (_raylet, log_monitor, reporter_consts, constants)
     contents = [Path(module.__file__).read_bytes() for module in readers]
-    for name in private.UNWATCHED:
+    for name in ray_internals.UNWATCHED:
         assert any(name.encode() in content for content in contents), name
 
     monkeypatch.setenv("RAY_event_stats", "1")
     before = dict(os.environ)
-    with private.unwatched():
-        assert os.environ == private.UNWATCHED | before
+    with ray_internals.unwatched():
+        assert os.environ == ray_internals.UNWATCHED | before
     assert os.environ == before

@@ -39,7 +39,6 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """`Config` takes a quarter of a second to import, which `--help` and Ray's helpers can save."""
-    if name not in ("Config", "config"):
+    if name != "Config":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    config = import_module("whisper_ray.config")
-    return config.Config if name == "Config" else config
+    return import_module("whisper_ray.config").Config

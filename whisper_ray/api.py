@@ -40,12 +40,14 @@ _DEMO = {
 def _invocation(*sources: ConfigSource) -> Iterator[tuple[Config, Terminal]]:
     learn_secrets()
     with redacted_errors(), process.borrowed():
+        from whisper_ray.commands import require_registered
         from whisper_ray.config import load_config
         from whisper_ray.hub import forget_commits
         from whisper_ray.reporting.terminal import Terminal
 
         config = load_config(*sources)
         learn_secrets(config.mlflow.uri or "")
+        require_registered(config)
         forget_commits()
         with Terminal() as terminal:
             yield config, terminal
@@ -54,25 +56,25 @@ def _invocation(*sources: ConfigSource) -> Iterator[tuple[Config, Terminal]]:
 def check(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Audit the corpora without training: what would be left out, and what looks wrong."""
     with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray.commands import check
+        from whisper_ray.commands.check import check
 
-        return check.check(config, terminal)
+        return check(config, terminal)
 
 
 def plan(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Say what a job needs, and how it would run, here or on the `hardware` named."""
     with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray.commands import plan
+        from whisper_ray.commands.plan import plan
 
-        return plan.plan(config, terminal)
+        return plan(config, terminal)
 
 
 def train(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Fine-tune `model` on `data.train`, and write the run to `output`."""
     with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray.commands import train
+        from whisper_ray.commands.train import train
 
-        return train.train(config, terminal)
+        return train(config, terminal)
 
 
 def tune(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
@@ -81,33 +83,33 @@ def tune(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
         from whisper_ray.tuning.space import check_space
 
         check_space(config)
-        from whisper_ray.commands import tune
+        from whisper_ray.commands.tune import tune
 
-        return tune.tune(config, terminal)
+        return tune(config, terminal)
 
 
 def evaluate(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Score `model` on `data.eval`, by real generation."""
     with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray.commands import evaluate
+        from whisper_ray.commands.evaluate import evaluate
 
-        return evaluate.evaluate(config, terminal)
+        return evaluate(config, terminal)
 
 
 def predict(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Run `model` on `data.input`: audio of any length, texts or queries."""
     with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray.commands import predict
+        from whisper_ray.commands.predict import predict
 
-        return predict.predict(config, terminal)
+        return predict(config, terminal)
 
 
 def export(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Write `model` to `export.to` for Hugging Face or faster-whisper, and check the copy."""
     with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray import exporting
+        from whisper_ray.commands.export import export
 
-        return exporting.export(config, terminal)
+        return export(config, terminal)
 
 
 def demo(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:

@@ -9,7 +9,6 @@ import posixpath
 import re
 import shutil
 import tempfile
-import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +18,9 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, TypeAlias, TypeVar, cast
 from urllib.parse import parse_qsl, urlencode
+
+from platformdirs import user_cache_path
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_chain, wait_fixed
 
 from whisper_ray.errors import RunError
 
@@ -200,8 +202,7 @@ def stamp_of(status: os.stat_result) -> tuple[int, ...]:
 
 def cache_folder() -> Path:
     """For what only saves time, and may be deleted."""
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "whisper-ray")
-    return Path(os.environ.get("WHISPER_RAY_CACHE") or usual)
+    return Path(os.environ.get("WHISPER_RAY_CACHE") or user_cache_path("whisper-ray"))
 
 
 def children(folder: Location) -> list[Location]:
@@ -212,26 +213,36 @@ def children(folder: Location) -> list[Location]:
 def with_retries(action: Callable[[], T], where: Location, verb: str = "read") -> T:
     """Waits out a fault that may pass. One that lasts stops the run, which can then resume."""
     delays = REMOTE_RETRY_DELAYS_S if isinstance(where, RemotePath) else RETRY_DELAYS_S
-    for delay in (*delays, None):
-        try:
-            return action()
-        except Exception as error:
-            # The Hub's client has network errors of its own.
-            if not isinstance(error, OSError) and not type(error).__module__.startswith("httpx"):
-                raise
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-                raise RunError(
-                    f"{where} could not be {verb}: the disk is full.\n"
-                    "Free some space, then run the same command to go on."
-                ) from error
-            if delay is None:
-                raise RunError(
-                    f"{where} could not be {verb} in {len(delays) + 1} tries: "
-                    f"{getattr(error, 'strerror', None) or error}.\n"
-                    "Make it reachable from every node, then run the same command to go on."
-                ) from error
-            time.sleep(delay)
-    raise AssertionError("unreachable")
+    try:
+        return retrying(delays, _may_pass)(action)
+    except Exception as error:
+        if _is_disk_full(error):
+            raise RunError(
+                f"{where} could not be {verb}: the disk is full.\n"
+                "Free some space, then run the same command to go on."
+            ) from error
+        if not _may_pass(error):
+            raise
+        raise RunError(
+            f"{where} could not be {verb} in {len(delays) + 1} tries: "
+            f"{getattr(error, 'strerror', None) or error}.\n"
+            "Make it reachable from every node, then run the same command to go on."
+        ) from error
+
+
+@cache
+def retrying(delays: tuple[float, ...], may_pass: Callable[[BaseException], bool]) -> Retrying:
+    waits, stop = wait_chain(*map(wait_fixed, delays or [0])), stop_after_attempt(len(delays) + 1)
+    return Retrying(wait=waits, stop=stop, retry=retry_if_exception(may_pass), reraise=True)
+
+
+def _may_pass(error: BaseException) -> bool:
+    is_the_hubs = type(error).__module__.startswith("httpx")  # its client has errors of its own
+    return (isinstance(error, OSError) or is_the_hubs) and not _is_disk_full(error)
+
+
+def _is_disk_full(error: BaseException) -> bool:
+    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
 
 
 def partial_in(folder: L) -> L:

@@ -90,7 +90,8 @@ def borrowed() -> Iterator[None]:
         if not _verbs and not is_ours:
             _undo.enter_context(redacted_stderr())
             _undo.enter_context(warnings.catch_warnings())
-            for keep in (_keep_environment, _keep_signals, _keep_loggers, _keep_settings):
+            _undo.enter_context(environment())
+            for keep in (_keep_signals, _keep_loggers, _keep_settings):
                 keep()
             # The readers limit a row themselves, and need more than the usual 128 KiB for a cell.
             _undo.callback(csv.field_size_limit, csv.field_size_limit(2**31 - 1))
@@ -104,22 +105,35 @@ def borrowed() -> Iterator[None]:
                 _undo.close()
 
 
+@contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+@contextmanager
+def environment(**variables: str) -> Iterator[None]:
+    """Sets these meanwhile. Afterwards the whole environment is as it was."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before:
+            del os.environ[name]
+        os.environ.update(before.items() - os.environ.items())
+
+
 def set_log_level(name: str, level: int) -> None:
     """Until the verb returns, even for a library that the verb was the first to import."""
     logger = logging.getLogger(name)
     if _verbs and logger.level != level:
         _undo.callback(logger.setLevel, logger.level)
     logger.setLevel(level)
-
-
-def _keep_environment() -> None:
-    before = dict(os.environ)
-
-    @_undo.callback
-    def restore() -> None:
-        for name in os.environ.keys() - before:
-            del os.environ[name]
-        os.environ.update(before.items() - os.environ.items())
 
 
 def _keep_signals() -> None:

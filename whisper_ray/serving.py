@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from whisper_ray.config import load_config
 from whisper_ray.tasks import create_task
+from whisper_ray.tasks.specs import TaskSpec
 
 _BATCH = 16
 _LOG = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ class Predictor:
     """A model on this machine's GPU, or else its CPU. It needs no Ray."""
 
     def __init__(self, model: str) -> None:
-        self._task = create_task(load_config({"model": model}))
+        self._task = create_task(model, TaskSpec())
         self._network = self._task.network()
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         folder = self._task.model.folder_with_weights()

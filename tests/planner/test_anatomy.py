@@ -10,7 +10,7 @@ from whisper_ray.hub import ModelFiles
 from whisper_ray.planner.model_profile import Arithmetic, ModelProfile
 from whisper_ray.tasks.adapters import adapt
 from whisper_ray.tasks.cost_model import cost_model_for
-from whisper_ray.tasks.protocols import Shape
+from whisper_ray.tasks.base import Shape
 from whisper_ray.tasks.published import PUBLISHED
 
 SHAPES = {

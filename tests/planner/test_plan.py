@@ -19,7 +19,7 @@ from whisper_ray.planner import host_memory
 from whisper_ray.planner.hardware import named
 from whisper_ray.planner.plan import plan_evaluation
 from whisper_ray.tasks.cost_model import cost_model_for
-from whisper_ray.tasks.protocols import Shape
+from whisper_ray.tasks.base import Shape
 from whisper_ray.tasks.published import PUBLISHED
 
 large_on_a_t4 = partial(whisper_ray.plan, "model=openai/whisper-large-v2", "hardware.gpu=t4")

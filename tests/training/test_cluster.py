@@ -13,7 +13,7 @@ from whisper_ray import private
 from whisper_ray.cluster import autoscaling, reachability
 from whisper_ray.cluster.nodes import Cluster, Node
 from whisper_ray.cluster.placement import place
-from whisper_ray.commands.outputs import persistent_output
+from whisper_ray.commands.preflight import persistent_output
 from whisper_ray.config import load_config
 from whisper_ray.data.index import Index
 from whisper_ray.errors import UserError

@@ -11,7 +11,7 @@ from whisper_ray.errors import RunError
 from whisper_ray.job.score_history import ScoreHistory
 from whisper_ray.launch.recovery import Crash, with_less_memory
 from whisper_ray.runs.events import Phase
-from whisper_ray.tasks.protocols import Shape
+from whisper_ray.tasks.base import Shape
 from whisper_ray.training import bare
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from whisper_ray.errors import require_format
+from whisper_ray.errors import RunError, require_format
 from whisper_ray.locations import CHUNK_BYTES, Location, size_of, with_retries
 from whisper_ray.storage import json_document
 from whisper_ray.storage.run_folder import (
@@ -24,6 +24,10 @@ from whisper_ray.storage.run_folder import (
 
 CHECKPOINT_FORMAT = 1
 _COMMIT_WAIT_S = 150  # longer than the driver waits out an outage
+
+
+class Damaged(RunError):
+    """A shard is not what its manifest says. Every rank that reads it raises this together."""
 
 
 @dataclass(frozen=True)

@@ -2,28 +2,35 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from whisper_ray.checkpoints.manifest import Checkpoint, Shard
-from whisper_ray.checkpoints.tensor_file import TensorFile
+from whisper_ray.checkpoints.manifest import Checkpoint, Damaged, Shard
+from whisper_ray.checkpoints.tensor_file import Read, TensorFile
 from whisper_ray.errors import RunError
 from whisper_ray.locations import CHUNK_BYTES, RemotePath
-from whisper_ray.planner.budget import RESTORE_BYTES
-from whisper_ray.runs.events import Damaged
-from whisper_ray.training.distributed import DistributedContext
-from whisper_ray.training.engine import Read
+from whisper_ray.planner.memory import RESTORE_BYTES
 
 T = TypeVar("T")
 
 
-class CheckpointReader:
-    """Every rank of `world` makes the same calls. What it gives counts only after `verify`."""
+class Ranks(Protocol):
+    """The workers that read together."""
 
-    def __init__(self, checkpoint: Checkpoint, context: DistributedContext | None = None) -> None:
+    rank: int
+    size: int
+    device: torch.device
+
+    def gather(self, value: T) -> list[T]: ...
+
+
+class CheckpointReader:
+    """Every rank of `context` makes the same calls. What it gives counts only after `verify`."""
+
+    def __init__(self, checkpoint: Checkpoint, context: Ranks | None = None) -> None:
         self._folder, self._context = checkpoint.folder, context
         rank, ranks = (context.rank, context.size) if context else (0, 1)
         count = len(checkpoint.shards)

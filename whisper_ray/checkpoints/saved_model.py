@@ -9,23 +9,22 @@ from typing import Any
 
 from torch import Tensor
 
-from whisper_ray.checkpoints.tensor_file import write_tensors
-from whisper_ray.config import Config
+from whisper_ray.checkpoints.tensor_file import Read, write_tensors
 from whisper_ray.errors import RunError
+from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import write_whole
 from whisper_ray.storage.run_folder import RunFolder, owned
 from whisper_ray.tasks.adapters import adapt, merged_weight
-from whisper_ray.tasks.protocols import Network
-from whisper_ray.training.engine import Read
+from whisper_ray.tasks.base import Network, Task
 
 TASK_FILES = ("generation_config.json", "whisper_ray.json")  # its language, prefix or document ids
 
 
-def save_model(network: Network, base: Path, config: Config, read: Read, run: RunFolder) -> None:
+def save_model(task: Task, base: ModelFiles, read: Read, run: RunFolder) -> None:
     """The base model, with the trained weights that `read` gives. They are asked for in order."""
-    model = network.load(base)
+    model = (network := task.network()).load(base.folder_with_weights())
     shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
-    adapted = adapt(model, config)
+    adapted = adapt(model, task.spec.trainable)
     trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
     if adapted:
         for name, parameter in trained.items():

@@ -7,7 +7,7 @@ import hashlib
 import json
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import IO
 
 import torch
@@ -15,6 +15,9 @@ from torch import Tensor
 
 from whisper_ray.hub.limits import MOST_HEADER_BYTES
 from whisper_ray.locations import CHUNK_BYTES, Location, read_range, with_retries
+
+Read = Callable[[str], Tensor]
+"""Gives a stored tensor, whole and flat, by the name that `Engine.state` gave it."""
 
 
 def write_tensors(

@@ -80,7 +80,7 @@ def plan(report: dict[str, Any]) -> str:
         f"fits: {str(report['fits']).lower()}",
         f"{report['parameters']:,} parameters ({report['trained_parameters']:,} trained) at batch "
         f"{report['batch_size']}, on {report['hardware']}",
-        f"{'Plan' if report['fits'] else 'Nearest'}: {wording.layout_line(report)}",
+        f"{'Plan' if report['fits'] else 'Nearest'}: {plan_text.layout_line(report)}",
         f"Heaviest pass: {rows} x ({source:,} + {target:,}) positions, by the "
         + report["lengths_from"],
     ]

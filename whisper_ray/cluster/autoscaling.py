@@ -6,10 +6,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
-from whisper_ray import private
 from whisper_ray.cluster.nodes import DECODER, TRAINER, Cluster
-from whisper_ray.config import Config
 from whisper_ray.errors import UserError
+from whisper_ray.private import ray_internals
 
 _POLL_S = 1.0
 _REFUSED_AFTER_S = 12  # two of the autoscaler's rounds
@@ -17,22 +16,21 @@ _REMIND_EVERY_S = 60
 _DECODER_PATIENCE_S = 300
 
 
-def request_nodes(config: Config, trials: int, say: Callable[[str], None]) -> None:
+def request_nodes(device: str, workers: int, say: Callable[[str], None]) -> None:
     """Ray tells a driver nothing of the nodes that it could start, so the only way is to ask."""
     kinds = {"auto": ("GPU", TRAINER, "CPU"), "cuda": ("GPU",), "cpu": (TRAINER, "CPU")}
-    count = trials * (1 if config.workers == "auto" else config.workers)
     with ExitStack() as held:  # or the first nodes would be idle, and go, before the last came
         obtain = partial(_obtain, held, say)
-        kind = next((kind for kind in kinds[config.device] if obtain(kind, 1)), None)
+        kind = next((kind for kind in kinds[device] if obtain(kind, 1)), None)
         if kind == "CPU":
             return
-        if kind and obtain(kind, count - 1, already=1):
+        if kind and obtain(kind, workers - 1, already=1):
             if not Cluster.now().cpu_nodes("cuda" if kind == "GPU" else "cpu"):
                 obtain(DECODER, 1, patience=_DECODER_PATIENCE_S)  # trainers can do without
             return
-    kind = kind or kinds[config.device][-1]
+    kind = kind or kinds[device][-1]
     raise UserError(
-        f"The job needs {count} x {kind}. The cluster has {_held(kind):g}, and its autoscaler "
+        f"The job needs {workers} x {kind}. The cluster has {_held(kind):g}, and its autoscaler "
         "cannot add the rest. Lower workers, or raise that node group's limit."
     )
 
@@ -58,7 +56,7 @@ def _obtain(
             if now - said >= _REMIND_EVERY_S:
                 said = now
                 say(f"Waiting for the autoscaler: {count} x {kind}, of which it has {has:g}.")
-            refuses = private.autoscaler_refuses(kind)
+            refuses = ray_internals.autoscaler_refuses(kind)
             if refuses is False or (refuses is None and kind == "GPU"):  # never guess there is none
                 hopeful = now
             if now - hopeful > _REFUSED_AFTER_S or now - started > patience:

@@ -8,32 +8,34 @@ from pathlib import Path
 from whisper_ray.cluster.autoscaling import request_nodes
 from whisper_ray.cluster.logs import logged_to
 from whisper_ray.cluster.nodes import Cluster, connected, on_nodes, running_ray
-from whisper_ray.config import Config
+from whisper_ray.config.fields import Auto
 from whisper_ray.errors import UserError
 from whisper_ray.planner import host_memory
 from whisper_ray.planner.hardware import Card, Hardware, fullest_card, this_machine
 
 
-def measure_hardware(config: Config, on_wait: Callable[[str], None], trials: int = 1) -> Hardware:
+def measure_hardware(
+    device: str, workers: int | Auto, on_wait: Callable[[str], None], trials: int = 1
+) -> Hardware:
     """An autoscaler is first asked for the trainers of this many trials."""
+    needed = 1 if workers == "auto" else workers
     if running_ray():
-        hardware = _of_ray(config, on_wait, trials)
+        hardware = _of_ray(device, trials * needed, on_wait)
     else:
-        hardware = this_machine(with_gpus=config.device != "cpu")
-    if config.device == "cuda" and not hardware.card:
-        needed = 1 if config.workers == "auto" else config.workers
+        hardware = this_machine(with_gpus=device != "cpu")
+    if device == "cuda" and not hardware.card:
         raise UserError(
             f"device=cuda needs {needed} GPUs, and the cluster has 0. Add GPUs, or set device=cpu."
         )
     return hardware
 
 
-def _of_ray(config: Config, on_wait: Callable[[str], None], trials: int) -> Hardware:
+def _of_ray(device: str, wanted: int, on_wait: Callable[[str], None]) -> Hardware:
     with logged_to(Path(os.devnull)), connected() as cluster:
-        if trials and any(node.is_managed for node in cluster.nodes):
-            request_nodes(config, trials, on_wait)
+        if wanted and any(node.is_managed for node in cluster.nodes):
+            request_nodes(device, wanted, on_wait)
             cluster = Cluster.now()
-        gpus = cluster.gpus * (config.device != "cpu")
+        gpus = cluster.gpus * (device != "cpu")
         hosts = cluster.hosts("cuda" if gpus else "cpu")
         while not (answers := on_nodes(partial(_measure, gpus > 0), hosts, int(gpus > 0))):
             on_wait(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from whisper_ray.locations import Location, RemotePath, write_whole
+from whisper_ray.process import replaced
 from whisper_ray.redaction import RedactedStream
 
 
@@ -22,8 +23,7 @@ def logged_to(log: Location, library: str = "ray") -> Iterator[None]:
         ]
         with ExitStack() as restore, redirect_stdout(stream), redirect_stderr(stream):
             for handler in handlers:
-                restore.callback(setattr, handler, "stream", handler.stream)
-                handler.stream = stream
+                restore.enter_context(replaced(handler, "stream", stream))
             yield
 
 

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from whisper_ray import private
 from whisper_ray.errors import UserError
 from whisper_ray.planner import host_memory
+from whisper_ray.private import ray_internals
 from whisper_ray.redaction import without_secrets
 
 TRAINER, DECODER = "trainer", "decoder"  # custom resources, by which a node can state its role
@@ -118,7 +118,7 @@ def connected() -> Iterator[Cluster]:
     import ray
 
     ours, is_private = not ray.is_initialized(), not running_ray()
-    with private.ray_network_restored():
+    with ray_internals.ray_network_restored():
         if ours:
             handler = signal.getsignal(signal.SIGTERM)
             _connect()
@@ -136,7 +136,7 @@ def running_ray() -> bool:
 
 
 def _address() -> str | None:
-    address = os.environ.get("RAY_ADDRESS") or private.started_ray_address()
+    address = os.environ.get("RAY_ADDRESS") or ray_internals.started_ray_address()
     return None if address == "local" else address
 
 
@@ -160,11 +160,11 @@ def start_private_ray(cpus: int | None = None) -> None:
     import ray
 
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    private.keep_ray_on_loopback()
+    ray_internals.keep_ray_on_loopback()
     with (
-        private.without_ray_api_server(),
-        private.unwatched(),
-        private.ray_in_its_own_sessions(),
+        ray_internals.without_ray_api_server(),
+        ray_internals.unwatched(),
+        ray_internals.ray_in_its_own_sessions(),
     ):
         ray.init("local", num_cpus=cpus, include_dashboard=False)
 

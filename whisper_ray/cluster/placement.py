@@ -15,7 +15,7 @@ class Placement:
     """Ray's CPUs are only bookkeeping: `threads` is what a trainer really uses."""
 
     workers: int
-    device: Literal["cpu", "cuda"]
+    device: str
     trainer_cpus: float
     threads: int
     data_task_cpus: float
@@ -47,7 +47,7 @@ class Placement:
         return options, min(_MOST_DATA_TASKS, max(2, math.ceil(2 * room / self.workers)))
 
 
-def place(cluster: Cluster, workers: int, device: Literal["cpu", "cuda"]) -> Placement:
+def place(cluster: Cluster, workers: int, device: str) -> Placement:
     """Trainers never take every CPU: Ray would wait for a data task for ever, and say nothing."""
     if device == "cuda" and workers > cluster.gpus:
         raise UserError(

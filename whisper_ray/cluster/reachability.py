@@ -13,7 +13,7 @@ from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import Location, locate, write_whole
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.storage.provenance import source_digest
-from whisper_ray.tasks.protocols import Task
+from whisper_ray.tasks.base import Task
 
 _TRAINERS_NEED = ("torch", "transformers", "deepspeed")
 _NODES_NAMED = 5

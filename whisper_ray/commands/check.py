@@ -12,10 +12,11 @@ from whisper_ray.data.deep_check import deep_check
 from whisper_ray.data.index import Index
 from whisper_ray.errors import UserError
 from whisper_ray.job.inputs import announcing
+from whisper_ray.job.specs import schedule_spec, task_of
 from whisper_ray.locations import locate
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.storage import OwnedFolder, json_lines, require_apart
-from whisper_ray.tasks import WithoutModel, create_task
+from whisper_ray.tasks import TASKS, WithoutModel, task_of_corpus
 from whisper_ray.tasks.speech.windows import window_fill
 
 _LISTS = ("rejects.jsonl", "findings.jsonl")
@@ -23,7 +24,8 @@ _LISTS = ("rejects.jsonl", "findings.jsonl")
 
 def check(config: Config, terminal: Terminal) -> dict[str, Any]:
     """The report on `data.train`, with `data.eval`'s under `eval`. Fails if `train` would."""
-    data, task = config.data, create_task(config) if config.model else WithoutModel(config)
+    data, kind = config.data, TASKS.get(config.task or "")
+    task = task_of(config) if config.model else WithoutModel(kind or task_of_corpus(data))
     if config.check.to:
         _folder(config).require_free(_LISTS)
     if data.eval and not data.train:
@@ -61,7 +63,7 @@ def _report(index: Index, found: list[audit.Finding], training: Config | None) -
     report = index.report() | audit.figures(index)
     report["findings"] = [finding.describe(index) for finding in found]
     if training and index.has("audio"):
-        report["window_fill"] = window_fill(index, training)
+        report["window_fill"] = window_fill(index, training.speech, schedule_spec(training))
     return report
 
 

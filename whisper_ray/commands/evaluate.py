@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from whisper_ray.commands.outputs import require_persistent
+from whisper_ray.commands.preflight import inference_job, require_persistent
 from whisper_ray.config import Config, load_config
 from whisper_ray.data.index import Index
 from whisper_ray.errors import UserError
 from whisper_ray.inference import running
 from whisper_ray.job.inputs import load_held_out
-from whisper_ray.job.jobs import Job, evaluation_feed
+from whisper_ray.job.specs import report_spec, task_of
 from whisper_ray.job.weights import plain_weights
 from whisper_ray.metrics import scores_of
 from whisper_ray.reporting.analysis import Analysis
@@ -21,8 +21,7 @@ from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.runs.events import Scored
 from whisper_ray.runs.progress import Progress
 from whisper_ray.storage import OwnedFolder, RunFolder, json_lines, require_apart
-from whisper_ray.tasks import create_task
-from whisper_ray.tasks.protocols import Task
+from whisper_ray.tasks.base import Task
 
 _ROWS, _RIVALS_ROWS = "evaluation.jsonl", "evaluation-against.jsonl"
 _REPORT, _LOG = "evaluation.html", "evaluation.log"
@@ -46,14 +45,14 @@ def evaluate(config: Config, terminal: Terminal) -> dict[str, Any]:
     with ExitStack() as stack:
         names = [config.model, *filter(None, [config.eval.against])]
         weights = [stack.enter_context(plain_weights(name, terminal)) for name in names]
-        tasks = [create_task(load_config(config, {"model": each.model})) for each in weights]
-        if len({task.name == "speech" for task in tasks}) > 1:
+        tasks = [task_of(load_config(config, {"model": each.model})) for each in weights]
+        if len({task.reads_audio for task in tasks}) > 1:
             raise UserError(f"eval.against={names[1]} is for another task. Give a like model.")
         runs = [each.run for each in weights]  # both are scored on rows that neither has seen
         ours, rival = _score(config, tasks[0], runs, output, terminal), None
         if config.eval.against:
             alike = load_config(config, ours.task.settings_to_share(ours.index, tasks[1]))
-            task = create_task(load_config(alike, {"model": weights[1].model}))
+            task = task_of(load_config(alike, {"model": weights[1].model}))
             rival = _score(alike, task, runs, output, terminal)
     return _conclude(config, ours, rival, output, terminal)
 
@@ -65,13 +64,12 @@ def _score(
     output: OwnedFolder,
     terminal: Terminal,
 ) -> _Outcome:
-    config, progress = load_config(config, {"model": task.model.name}), Progress(terminal)
+    progress = Progress(terminal)
     index = load_held_out(config, task, runs, terminal)
     require_apart({"data.eval": index.tables()}, [output.path / name for name in _FILES])
-    config = running.planned(config, task, index, terminal)
-    job = Job(config, task, evaluation_feed(config, task, index))
+    job = inference_job(config, task, index, terminal)
     with output.growing(_LOG) as log:
-        running.run(running.Supervisor(job, progress), len(index), log, terminal)
+        running.run(running.InferenceSupervisor(job, progress), len(index), log, terminal)
     assert progress.last_scored is not None
     return _Outcome(
         task, index, progress.last_scored, len(index.rejects) + len(progress.skipped["eval"])
@@ -103,5 +101,5 @@ def _conclude(
         theirs = rival.scored.metrics | scores_of(other.tallies)
         result["against"] = {"model": config.eval.against, "metrics": theirs}
         result["against"] |= other.summary() | {"differences": analysis.differences_from(other)}
-    page = partial(of_evaluation, config, analysis, other, result)
+    page = partial(of_evaluation, report_spec(config), analysis, other, result)
     return result | {"report": write_report(output, _REPORT, page, terminal.warn)}

@@ -3,19 +3,20 @@
 from pathlib import Path
 from typing import Any
 
-from whisper_ray.commands.outputs import require_persistent
-from whisper_ray.config import Config, load_config
+from whisper_ray.commands.preflight import require_persistent
+from whisper_ray.config import Config
 from whisper_ray.errors import RunError, UserError
-from whisper_ray.exporting import ctranslate, stock
+from whisper_ray.exporting import export_format
 from whisper_ray.exporting.card import model_card
 from whisper_ray.exporting.probe import Probe
-from whisper_ray.job.weights import Weights, config_of, plain_weights
+from whisper_ray.job.weights import Weights, plain_weights
 from whisper_ray.locations import Location, local_copy, locate
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.storage import RunFolder
 from whisper_ray.storage.export_folder import owned, require_free, write_record
 from whisper_ray.tasks import create_task
-from whisper_ray.tasks.protocols import Task
+from whisper_ray.tasks.base import Task
+from whisper_ray.tasks.specs import NetworkSpec, TaskSpec
 
 # How far the log-probabilities may stray, as a share of their spread. A wrong layer gives about 1.
 _TOLERANCE = {
@@ -29,11 +30,14 @@ _TOLERANCE = {
 
 def export(config: Config, terminal: Terminal) -> dict[str, Any]:
     settings = config.export
-    writer = {"hf": stock, "ctranslate2": ctranslate}[settings.format]
-    target = _target(config)
+    target, writer = _target(config), export_format(settings.format)
     with plain_weights(config.model, terminal) as weights:
-        task = create_task(load_config({"model": weights.model, "eval.beams": config.eval.beams}))
+        task = create_task(weights.model, TaskSpec(network=NetworkSpec(beams=config.eval.beams)))
         writer.require(task, settings.quantization)
+        if not task.reads_audio and settings.quantization in ("float16", "int8_float16"):
+            raise UserError(
+                "T5 models overflow in float16. Set export.quantization to another kind."
+            )
         terminal.begin(f"Fetching {task.model.name}")
         source = task.model.folder_with_weights()
         _refuse_a_likely_slip(config, weights, task, target)
@@ -54,7 +58,8 @@ def export(config: Config, terminal: Terminal) -> dict[str, Any]:
                 "step": weights.step,
                 "difference": difference,
             }
-            (folder / "README.md").write_text(model_card(task, weights, settings), encoding="utf-8")
+            card = model_card(task, weights, writer, settings.quantization)
+            (folder / "README.md").write_text(card, encoding="utf-8")
             write_record(folder, result)
             size = sum(file.stat().st_size for file in folder.iterdir())
     url = _push(target, settings.push_to, terminal) if settings.push_to else None
@@ -72,7 +77,7 @@ def _refuse_a_likely_slip(config: Config, weights: Weights, task: Task, target: 
     if task.model.name == str(target.resolve() if isinstance(target, Path) else target):
         raise UserError(f"export.to={target} is the model itself. Choose another folder.")
     run = RunFolder(locate(config.output)) if config.output and not weights.run else None
-    if run and run.config.exists() and config_of(run).model == task.model.name:
+    if run and run.config.exists() and run.read_config()["model"] == task.model.name:
         raise UserError(
             f"model={config.model} is what {run.path} began from. Set model={run.path}."
         )

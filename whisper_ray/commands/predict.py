@@ -4,24 +4,30 @@ import re
 import tempfile
 from collections import defaultdict
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from whisper_ray.commands.outputs import require_persistent
+from whisper_ray.commands.preflight import inference_job, require_persistent
 from whisper_ray.config import Config, load_config
 from whisper_ray.data.index import fingerprint_of
 from whisper_ray.errors import UserError
 from whisper_ray.inference import formats
 from whisper_ray.inference.predictions import Predictions
-from whisper_ray.inference.progress_folder import DONE, REJECTED, ProgressFolder
+from whisper_ray.inference.progress_folder import (
+    DONE,
+    REJECTED,
+    ProgressFolder,
+    identify_predictions,
+)
 from whisper_ray.job.inputs import load_input
+from whisper_ray.job.specs import task_of
 from whisper_ray.job.weights import plain_weights
 from whisper_ray.locations import Location, cache_folder
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.runs.lock import locked, remove_lock
 from whisper_ray.storage import OwnedFolder, json_lines, require_apart
-from whisper_ray.tasks import create_task
-from whisper_ray.tasks.protocols import Task
+from whisper_ray.tasks.base import Task
 
 _LONGEST_NAME = 150  # bytes
 _WARNINGS_SHOWN = 5
@@ -34,7 +40,6 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
     file = output if output and output.suffix.lower()[1:] in formats.KINDS else None
     usual = file.suffix.lower()[1:] if file else "jsonl" if output else "txt"
     kind = usual if config.predict.format == "auto" else config.predict.format
-    config = load_config(config, {"predict.format": kind})
     if config.predict.timestamps == "auto":
         config = load_config(config, {"predict.timestamps": kind in formats.SUBTITLES})
 
@@ -45,8 +50,9 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
         progress.require_free()
         if file:
             _require_a_free_file(results, file, config.overwrite)
-        model = stack.enter_context(plain_weights(progress.pinned(config).model, terminal)).model
-        task = create_task(config := load_config(config, {"model": model}))
+        name = config.model if config.overwrite else progress.pinned(config.model)
+        model = stack.enter_context(plain_weights(name, terminal)).model
+        task = task_of(load_config(config, {"model": model}))
         index = load_input(config, task, terminal)
         _require_a_place(kind, task, len(index), has_folder=bool(output and not file))
         ids = index.table["id"].to_pylist()
@@ -55,26 +61,27 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
         require_apart({"data.input": index.tables()}, [results.path / name for name in ours])
 
         stack.enter_context(locked(progress.path))
+        identity = identify_predictions(task, index, config.train.precision) if output else {}
         if config.overwrite:
             results.require_free(dict.fromkeys(names))
             progress.files.clear(first=[DONE])
         elif output:
-            progress.require_same(config, task, index)
+            progress.require_same(identity, task, index)
             if kind not in (progress.read_record() or {}).get("formats", ()):
                 results.require_free(dict.fromkeys(names))
         if output:
             progress.forget_cut_rows(task, index)
-            progress.write_record(config, task, index)
-        work = Predictions(config, task, index, progress.files, terminal)
-        work.finish(can_resume=bool(output))
-        predictions, files = work.predictions(), defaultdict(list)
+            progress.write_record(identity, task.model, kind)
+        done = Predictions(index, progress.files, terminal)
+        done.finish(partial(inference_job, config, task, index, terminal), can_resume=bool(output))
+        predictions, files = done.predictions(config.data.max_rejected), defaultdict(list)
         for position, row in predictions.items() if names else ():
             files[names[position]].append(row)
         _write(
             results, {name: formats.render(rows, kind) for name, rows in files.items()}, terminal
         )
         if output and not file:
-            progress.files.write(REJECTED, json_lines(work.rejects()))
+            progress.files.write(REJECTED, json_lines(done.rejects()))
     if file:
         progress.files.clear()
         remove_lock(progress.path)
@@ -89,7 +96,7 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
         "predictions": list(predictions.values()),
         "format": kind,
         "files": [str(results.path / name) for name in files],
-        "rejected": len(work.rejects()),
+        "rejected": len(done.rejects()),
         "warnings": warnings,
     }
 
@@ -119,7 +126,7 @@ def _write(results: OwnedFolder, texts: dict[str, str], terminal: Terminal) -> N
 
 
 def _require_a_place(kind: str, task: Task, rows: int, has_folder: bool) -> None:
-    if kind in formats.SUBTITLES and task.name != "speech":
+    if kind in formats.SUBTITLES and not task.reads_audio:
         raise UserError(f"predict.format={kind} is for speech. Use jsonl or txt.")
     if kind in formats.SUBTITLES and rows > 1 and not has_folder:
         raise UserError(

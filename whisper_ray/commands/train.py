@@ -1,33 +1,32 @@
-"""Carries a config through checks, a plan and workers to a result."""
+"""The `train` verb: from a config, through checks, a plan and workers, to a result."""
 
 import time
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 from whisper_ray.checkpoints.manifest import Checkpoint, checkpoint_to_resume, committed_folders
 from whisper_ray.cluster.hardware import measure_hardware
-from whisper_ray.commands.outputs import persistent_output
-from whisper_ray.config import Config
+from whisper_ray.commands.preflight import fetch, persistent_output, require_disk
+from whisper_ray.config import Config, load_config
+from whisper_ray.config.sources import settings_of
 from whisper_ray.data.index import Index
-from whisper_ray.errors import Interrupted, UserError, counted, did_you_mean
-from whisper_ray.job.jobs import (
-    TrainingJob,
-    count_steps,
-    with_task_defaults,
-)
+from whisper_ray.errors import Interrupted, UserError, counted
+from whisper_ray.job.first_start import as_begun, pinned
+from whisper_ray.job.inputs import JobInputs
+from whisper_ray.job.jobs import TrainingJob, count_steps
+from whisper_ray.job.resolve import check_evaluation, resolve, with_task_defaults
 from whisper_ray.launch.launcher import Launcher
 from whisper_ray.launch.supervisor import TrainingSupervisor
 from whisper_ray.reporting import plan_text
 from whisper_ray.reporting.terminal import Terminal
-from whisper_ray.runs.identity import as_begun, as_continued, earlier_passes, load_inputs
+from whisper_ray.runs.identity import earlier_passes, first_choices
 from whisper_ray.runs.lock import locked
 from whisper_ray.runs.outcome import history_in
 from whisper_ray.runs.publishing import send_what_is_missing
 from whisper_ray.runs.recorder import Recorder
 from whisper_ray.storage import RunFolder, read_json, read_json_lines, require_apart
 from whisper_ray.storage.sweep_folder import SweepFolder, clear_output
-from whisper_ray.tasks.protocols import Task
+from whisper_ray.tasks import find_model
 
 
 def train(config: Config, terminal: Terminal) -> dict[str, Any]:
@@ -40,11 +39,12 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
         folder.require_free(but=sweep.own_names() if config.overwrite else ())
     begun = None if config.overwrite else (_worth_keeping(folder) or {}).get("identity")
     config = as_begun(config, begun)
-    inputs = load_inputs(config, terminal, begun)
+    find_model(pinned(config, begun).model).require_whole()
+    inputs = JobInputs.load(config, terminal, begun)
     require_apart(inputs.paths(), folder.outputs() + sweep.outputs() * config.overwrite)
     task, training, held_out = inputs.task, inputs.training, inputs.held_out
     config = with_task_defaults(config, task)
-    check_evaluation(config, task, held_out)
+    check_evaluation(config.eval, inputs)
     if config.eval.between_updates and config.eval.keep_best and not config.checkpoint.keep:
         terminal.warn(
             "With checkpoint.keep=0 the model is the last update's, and not the one that scores "
@@ -54,7 +54,7 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
     with locked(folder.path) as check_lock, ExitStack() as stack:
         steps, checkpoint = count_steps(config, training), None
         if record := None if config.overwrite else _worth_keeping(folder):
-            config = as_continued(config, inputs, steps, record)
+            config = load_config(config, first_choices(settings_of(config), inputs, steps, record))
             if result := _finished(folder, config, held_out, steps, terminal):
                 return result
             folder.require_free()
@@ -66,27 +66,21 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
             stack.callback(launcher.close)
 
         terminal.begin("Measuring the hardware")
-        hardware = measure_hardware(config, terminal.say)
+        hardware = measure_hardware(config.device, config.workers, terminal.say)
         if not config.overwrite:
             open_log()
-            launcher.start_early(config, hardware)
+            launcher.start_early(config.workers, hardware)
         terminal.begin("Planning")
-        # Late, so that Ray's processes start while this imports transformers.
-        from whisper_ray.commands.plan import fetch, plan_for, require_room
-
-        passes = earlier_passes(config, record) if record and checkpoint else None
-        plan = plan_for(config, inputs, hardware, passes)
-        report = plan.report(steps - (checkpoint.step if checkpoint else 0))
-        require_room(report, config, folder, terminal)
-        job = TrainingJob.of(plan.config, task, training, held_out, plan.budget.heaviest)
-        job = replace(job, resume_from=checkpoint, has_room_to_spare=plan.has_room_to_spare)
-        terminal.say(_describe(job, report))
+        passes = earlier_passes(settings_of(config), record) if record and checkpoint else None
+        job = resolve(config, inputs, hardware, checkpoint, passes)
+        _require_room(job, config.train.check_memory, terminal)
+        terminal.say(_describe(job))
         fetch(task, hardware, terminal)
         if config.overwrite:  # only now, so that a job that is refused leaves the old one
             clear_output(folder.path)
             open_log()
 
-        with Recorder(job, report, inputs, terminal, check_lock) as recorder:
+        with Recorder(job, inputs, terminal, check_lock) as recorder:
             supervisor = TrainingSupervisor(job, recorder, terminal)
             try:
                 launcher.run(supervisor)
@@ -104,20 +98,15 @@ def _worth_keeping(folder: RunFolder) -> dict[str, Any] | None:
     )
 
 
-def check_evaluation(
-    config: Config, task: Task, held_out: Index | None, in_sweep: bool = False
-) -> None:
-    settings = config.eval
-    if settings.patience and not ((settings.between_updates or in_sweep) and held_out):
-        raise UserError("eval.patience counts evaluations. Set data.eval and eval.every too.")
-    if held_out:
-        targets = [example["target"] for example in held_out.examples([0])]
-        known = ["loss", *task.score(targets, targets)]
-        if settings.metric not in known:
-            raise UserError(
-                f"eval.metric={settings.metric} is not a score of task={task.name}."
-                f"{did_you_mean(str(settings.metric), known)} Give one of {', '.join(known)}."
-            )
+def _require_room(job: TrainingJob, must_fit: bool, terminal: Terminal) -> None:
+    """Refuses now what would fail later, for want of memory or of disk."""
+    report = job.record.plan
+    if not report["fits"] and must_fit:
+        more = "`whisper-ray plan` shows the parts. To try it anyway, set train.check_memory=false."
+        raise UserError(f"{plan_text.refusal(report)}\n{more}", {"plan": report})
+    parts = report["disk_parts_gib"]
+    least = parts["checkpoint"] + parts["model"]
+    require_disk(report["disk_gib"], least, job.folder.path, terminal.warn)
 
 
 def _finished(
@@ -128,11 +117,11 @@ def _finished(
         return None
     result = read_json(folder.result)
     if result["steps"] < steps:
-        if not history_in(read_json_lines(folder.metrics), config, held_out).out_of_patience:
+        if not history_in(read_json_lines(folder.metrics), config.eval, held_out).out_of_patience:
             return None
         terminal.say("Its score had stopped improving. To go on all the same, raise eval.patience.")
     terminal.say(f"{folder.path} holds this run, finished. It is left as it is.")
-    send_what_is_missing(folder, config, "FINISHED", terminal.warn)
+    send_what_is_missing(folder, config.mlflow, "FINISHED", terminal.warn)
     adapter = str(folder.adapter) if config.lora.rank else None
     return read_json(folder.result) | {"model_dir": str(folder.model), "adapter_dir": adapter}
 
@@ -154,12 +143,12 @@ def _find_checkpoint(folder: RunFolder, terminal: Terminal) -> Checkpoint | None
     return checkpoint
 
 
-def _describe(job: TrainingJob, report: dict[str, Any]) -> str:
-    train = job.config.train
+def _describe(job: TrainingJob) -> str:
+    report, batch_size = job.record.plan, job.training.schedule.batch_size
     lines = [
         f"task={job.task.name}: {counted(job.steps, 'update')} of "
-        f"{counted(train.batch_size, 'example')} at a learning rate of {train.learning_rate:g}",
-        f"Plan: {wording.layout_line(report)}. It needs {wording.needs_line(report)}.",
+        f"{counted(batch_size, 'example')} at a learning rate of {job.optimizer.peak_rate:g}",
+        f"Plan: {plan_text.layout_line(report)}. It needs {plan_text.needs_line(report)}.",
         plan_text.time_line(report),
     ]
     return "\n".join(filter(None, lines))

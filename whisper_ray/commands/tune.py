@@ -10,16 +10,17 @@ from whisper_ray.cluster.hardware import measure_hardware
 from whisper_ray.cluster.logs import logged_to
 from whisper_ray.cluster.nodes import connected
 from whisper_ray.cluster.reachability import require_reach
-from whisper_ray.commands.outputs import persistent_output
-from whisper_ray.commands.plan import fetch, require_disk
-from whisper_ray.config import Config, flatten, load_config
+from whisper_ray.commands.preflight import fetch, persistent_output, require_disk
+from whisper_ray.config import Config, flatten
 from whisper_ray.errors import Interrupted, UserError
+from whisper_ray.job.first_start import as_begun
+from whisper_ray.job.specs import report_spec
 from whisper_ray.launch.signals import stop_requests
 from whisper_ray.redaction import without_secrets
 from whisper_ray.reporting.page import of_run, write_report
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.runs import publishing
-from whisper_ray.runs.identity import as_begun, changes_in, commit_of, identify, refusal
+from whisper_ray.runs.identity import changes_in, commit_of, identify, refusal
 from whisper_ray.runs.lock import locked
 from whisper_ray.storage import RunFolder, require_apart
 from whisper_ray.storage.provenance import provenance
@@ -51,14 +52,14 @@ def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
         require_apart(inputs.paths(), sweep.outputs() + run.outputs() * config.overwrite)
     identity = _identity(planner)
     if begun and (changes := changes_in(begun, identity, planner.inputs)):
-        raise refusal(config, "sweep", changes)
+        raise refusal(config.output, "sweep", changes)
     with locked(folder) as check_lock:
         if config.overwrite:
             clear_output(folder)
         state = SweepState.open(folder, identity)
-        queue, tags = TrialQueue(config, planner, state, terminal, check_lock), provenance()
+        queue, tags = TrialQueue(planner, state, terminal, check_lock), provenance()
         queue.save()
-        uri, status = tracking_uri(config, folder), "FAILED"
+        uri, status = tracking_uri(config.mlflow.uri, folder), "FAILED"
         parent = Tracker(
             Address(uri, config.mlflow.experiment, folder.name, state.key), terminal.warn
         )
@@ -88,7 +89,7 @@ def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
 def _identity(planner: TrialPlanner) -> dict[str, Any]:
     """Budgets may grow between commands. What the trials are, and how they rank, may not change."""
     settings = flatten(planner.usual.model_dump())
-    identity = identify(planner.usual, planner.inputs)
+    identity = identify(settings, planner.inputs)
     for name, inputs in planner.searched_inputs().items():
         model, rows = inputs.task.model, inputs.training
         identity |= commit_of(model)
@@ -113,8 +114,9 @@ def _describe(run: StoredRun, planner: TrialPlanner, tags: dict[str, Any]) -> No
 def _run_trials(queue: TrialQueue, tags: dict[str, Any], terminal: Terminal) -> None:
     planner = queue.planner
     terminal.begin("Planning")
-    config, inputs, parallel = queue.config, planner.inputs, queue.config.tune.parallel
-    hardware = measure_hardware(config, terminal.say, trials=1 if parallel == "auto" else parallel)
+    config, inputs, parallel = planner.base, planner.inputs, queue.settings.parallel
+    trials = 1 if parallel == "auto" else parallel
+    hardware = measure_hardware(config.device, config.workers, terminal.say, trials)
     share, folder = planner.share(hardware, queue.budget), queue.state.folder
     require_disk(*planner.disk_gib(share[1], share[0]), folder, terminal.warn, "sweep")
     terminal.say(
@@ -128,7 +130,6 @@ def _run_trials(queue: TrialQueue, tags: dict[str, Any], terminal: Terminal) -> 
     )
     fetch(inputs.task, hardware, terminal)
     terminal.begin("Joining Ray" if hardware.has_ray else "Starting Ray")
-    device = "cuda" if hardware.card else "cpu"
     with (
         SweepFolder(folder).files.growing("ray.log") as log,
         logged_to(log),
@@ -136,7 +137,9 @@ def _run_trials(queue: TrialQueue, tags: dict[str, Any], terminal: Terminal) -> 
         stop_requests() as asked_to_stop,
     ):
         for each in planner.all_inputs():
-            require_reach(cluster, device, each.task, each.corpora.values(), folder, terminal)
+            require_reach(
+                cluster, hardware.device, each.task, each.corpora.values(), folder, terminal
+            )
         terminal.begin("Trials", queue.budget)
         Tuner(queue, cluster, share, tags, terminal, asked_to_stop).run()
         if asked_to_stop():
@@ -150,14 +153,18 @@ def _settle(queue: TrialQueue, uri: str, terminal: Terminal) -> None:
     is_over = all(trial.status != "running" for trial in state.trials)
     queue.free_disk()
     for trial in state.trials:
-        folder, config = state.folder_of(trial), load_config(queue.config, {"mlflow.uri": uri})
+        changes: dict[str, Any] = {"uri": uri}
         if trial is not winner or not is_over:
-            config = load_config(config, {"mlflow.log_model": False, "mlflow.register_as": None})
+            changes |= {"log_model": False, "register_as": None}
+        folder, mlflow = (
+            state.folder_of(trial),
+            queue.planner.base.mlflow.model_copy(update=changes),
+        )
         tags = {"trial.status": trial.status} | (
             {"trial.reason": trial.reason} if trial.reason else {}
         )
         is_answering = is_answering and publishing.send_what_is_missing(
-            folder, config, MLFLOW_STATUS[trial.status], terminal.warn, tags
+            folder, mlflow, MLFLOW_STATUS[trial.status], terminal.warn, tags
         )
         trial.mlflow_run_id = (folder.read_record() or {}).get("mlflow_run_id")
     queue.save()
@@ -167,7 +174,7 @@ def _conclude(queue: TrialQueue, parent: Tracker, terminal: Terminal) -> dict[st
     state, planner = queue.state, queue.planner
     winner = results.require_winner(state, planner.metric)
     result = results.summarise(state, planner, winner)
-    best = results.best_config(queue.config, state, planner, result["best_settings"])
+    best = planner.best_config(result["best_settings"], state.folder)
     files: dict[str, str | bytes] = {
         "best.yaml": as_yaml(best),
         "ranking.txt": ranking.table(result) + "\n",
@@ -179,7 +186,7 @@ def _conclude(queue: TrialQueue, parent: Tracker, terminal: Terminal) -> dict[st
         parent.request(partial(StoredRun.add_file, name=name, content=content))
     report, page = state.folder / "report.html", partial(_page, queue, winner, result)
     result["report"] = write_report(owned, report.name, page, terminal.warn)
-    publishing.send_report(parent, report, queue.config)
+    publishing.send_report(parent, report, planner.base.mlflow)
     count, found = len(state.trials), result["best_settings"] | {"trial": winner.name}
     parent.request(lambda run: run.add_table(f"ranking-{count}.json", ranking.rows(result)))
     parent.request(lambda run: run.describe({}, {f"best.{k}": v for k, v in found.items()}))
@@ -194,8 +201,8 @@ def _page(queue: TrialQueue, winner: Trial, result: dict[str, Any]) -> dict[str,
     key = planner.baseline_key(winner.config)
     alike = (state.folder_of(t) for t in state.learning if planner.baseline_key(t.config) == key)
     scorer = next((other for other in alike if other.baseline.exists()), folder)
-    config, won = planner.config_of(winner.config), storage.read_json(folder.result)
-    page = of_run(config, inputs.task, inputs.corpora, folder, won, scorer.baseline)
+    spec, won = report_spec(planner.config_of(winner.config)), storage.read_json(folder.result)
+    page = of_run(spec, inputs.task, inputs.corpora, folder, won, scorer.baseline)
     return page | {
         "title": f"{state.folder.name}: trial {winner.number} won",
         "warnings": result["warnings"] + won["warnings"],

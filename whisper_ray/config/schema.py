@@ -146,8 +146,8 @@ class PredictConfig(Section):
 
 
 class ExportConfig(Section):
-    format: Literal["hf", "ctranslate2"] = "hf"
-    """A Hugging Face folder, or one for CTranslate2 and faster-whisper."""
+    format: str = "hf"
+    """`hf` for a Hugging Face folder, or `ctranslate2` for that runtime and faster-whisper."""
     to: PathOrUri | None = None
     """The folder to write."""
     quantization: Literal["float32", "float16", "bfloat16", "int8", "int8_float16"] = "float32"
@@ -212,8 +212,8 @@ class TuneConfig(Section):
 class Config(Section):
     model: ModelName | None = None
     """A Hub id or model folder. To use one, also a run folder, a checkpoint or an adapter."""
-    task: Literal["speech", "text", "retrieval"] | None = None
-    """Unset: inferred from the model and the data."""
+    task: str | None = None
+    """`speech`, `text` or `retrieval`. Unset: inferred from the model and the data."""
     output: PathOrUri | None = None
     """The run's folder or URI."""
     overwrite: bool = False

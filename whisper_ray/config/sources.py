@@ -45,6 +45,15 @@ def _leaves(settings: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any
             yield f"{prefix}{key}", value
 
 
+def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """{"train.seed": 1} as {"train": {"seed": 1}}."""
+    sections: dict[str, Any] = {}
+    for key, value in settings.items():
+        section, _, name = key.rpartition(".")
+        (sections.setdefault(section, {}) if section else sections)[name] = value
+    return sections
+
+
 def settings_of(config: Config) -> dict[str, Any]:
     """Every key's value. A corpus's defaults are left out: they would override those of `data`."""
     given = flatten(config.model_dump(include={"data"}, exclude_unset=True))

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from whisper_ray.config import DataConfig
+from whisper_ray.config.data import Corpus
 from whisper_ray.data import splits
 from whisper_ray.data.held_out import kept_apart
 from whisper_ray.data.index import Index, fingerprint_of, joined
@@ -25,9 +26,7 @@ class Indexer(Protocol):
     @property
     def ranks_documents(self) -> bool: ...
 
-    def index(
-        self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None
-    ) -> Index: ...
+    def index(self, path: Location, split: Split, on_rows: OnRows, data: DataConfig) -> Index: ...
 
     def learn(self, index: Index, split: Split) -> None: ...
 
@@ -68,9 +67,7 @@ def load_split(
     on_corpus: OnCorpus = lambda path: None,
     by_path: bool = False,
 ) -> Index:
-    corpora = data.corpora(split)
-    if not corpora:
-        raise UserError(f"Set data.{split} to a corpus: a table, or a folder that holds one.")
+    corpora = require_corpora(data, split)
     weights = tuple(corpus.weight for corpus, _ in corpora if corpus.weight)
     if weights and (split != "train" or len(weights) < len(corpora)):
         raise UserError(f"data.{split}: give a weight to every training corpus, or to none.")
@@ -88,6 +85,12 @@ def load_split(
         index = index.without(corpus[first] < corpus, "duplicate", "is in an earlier corpus too")
     task.learn(index, split)
     return index
+
+
+def require_corpora(data: DataConfig, split: Split) -> list[tuple[Corpus, DataConfig]]:
+    if not (corpora := data.corpora(split)):
+        raise UserError(f"Set data.{split} to a corpus: a table, or a folder that holds one.")
+    return corpora
 
 
 def _join(indexes: list[Index], weights: tuple[float, ...], max_rejected: float) -> Index:

@@ -7,15 +7,14 @@ from typing import Any
 import yaml
 
 from whisper_ray.config import flatten
-from whisper_ray.config.schema import ExportConfig
 from whisper_ray.errors import counted
-from whisper_ray.job.weights import Weights, config_of
+from whisper_ray.exporting import ExportFormat
+from whisper_ray.job.weights import Weights
 from whisper_ray.metrics import show_score
 from whisper_ray.redaction import without_secrets
 from whisper_ray.runs.outcome import scores_at
 from whisper_ray.storage import read_json, read_json_lines
-from whisper_ray.tasks.protocols import Task
-from whisper_ray.tasks.speech.task import SpeechTask
+from whisper_ray.tasks.base import Task
 
 # fmt: off
 _SETTINGS = (
@@ -23,20 +22,20 @@ _SETTINGS = (
     "train.precision", "train.seed", "train.freeze_encoder", "lora.rank", "text.prefix", "augment.",
 )
 # fmt: on
+_UNTOLD = ("augment.noise_folder", "augment.snr_db")
 
 
-def model_card(task: Task, weights: Weights, settings: ExportConfig) -> str:
+def model_card(task: Task, weights: Weights, kind: ExportFormat, quantization: str) -> str:
     """It names files and never their folders, since it may be published."""
-    is_speech = task.name == "speech"
-    base = str(config_of(weights.run).model) if weights.run else weights.base or task.model.name
-    generation = {}
-    if isinstance(task, SpeechTask):
-        generation = {"language": task.language, "task": "translate" * task.translates}
+    settings = flatten(weights.run.read_config()) if weights.run else {}
+    base = settings.get("model") or weights.base or task.model.name
+    base = re.sub(r"@[0-9a-f]{40}$", "", base)
+    language = task.prompt_settings().get("language")
     front = {
-        "library_name": "transformers" if settings.format == "hf" else "ctranslate2",
-        "pipeline_tag": "automatic-speech-recognition" if is_speech else None,
+        "library_name": kind.LIBRARY,
+        "pipeline_tag": "automatic-speech-recognition" if task.reads_audio else None,
         "base_model": base if _is_hub_id(base) else None,
-        "language": generation.get("language") and [generation["language"]],
+        "language": language and [language],
         "tags": ["whisper-ray"],
     }
     how = "exported by"
@@ -47,54 +46,28 @@ def model_card(task: Task, weights: Weights, settings: ExportConfig) -> str:
         yaml.safe_dump({key: value for key, value in front.items() if value}, sort_keys=False)
         + "---",
         "",
-        f"{_code(_name(base))}, {how} whisper-ray. Its weights are {settings.quantization}.",
+        f"{_code(_name(base))}, {how} whisper-ray. Its weights are {quantization}.",
         "",
         "```python",
-        _usage(task, settings.format, generation),
+        kind.usage(task),
         "```",
     ]
-    return "\n".join(lines + (_of_run(weights) if weights.run else [])) + "\n"
+    return "\n".join(lines + (_of_run(weights, settings) if weights.run else [])) + "\n"
 
 
-def _usage(task: Task, kind: str, generation: dict[str, Any]) -> str:
-    if task.name == "speech" and kind == "hf":
-        return (
-            "from transformers import pipeline\n\n"
-            'transcribe = pipeline("automatic-speech-recognition", FOLDER)\n'
-            'print(transcribe("talk.wav", return_timestamps=True)["text"])'
-        )
-    if task.name == "speech":
-        told = "".join(
-            f", {key}={generation[key]!r}" for key in ("language", "task") if generation.get(key)
-        )
-        return (
-            "from faster_whisper import WhisperModel\n\n"
-            f'segments, _ = WhisperModel(FOLDER).transcribe("talk.wav"{told})\n'
-            'print("".join(segment.text for segment in segments))'
-        )
-    if kind == "hf":
-        return 'import whisper_ray\n\nwhisper_ray.predict(model=FOLDER, data={"input": "in.txt"})'
-    return (
-        "import ctranslate2, transformers\n\n"
-        "tokenizer = transformers.AutoTokenizer.from_pretrained(FOLDER)\n"
-        "source = tokenizer.convert_ids_to_tokens(tokenizer.encode(PREFIX + TEXT))\n"
-        "print(ctranslate2.Translator(FOLDER).translate_batch([source])[0].hypotheses[0])"
-    )
-
-
-def _of_run(weights: Weights) -> list[str]:
+def _of_run(weights: Weights, settings: dict[str, Any]) -> list[str]:
     run, lines = weights.run, ["", "## Data", ""]
     assert run is not None
-    config, identity = config_of(run), (run.read_record() or {})["identity"]
+    identity = (run.read_record() or {})["identity"]
     for split in ("train", "eval"):
         if rows := identity.get(f"data.{split}"):
-            names = ", ".join(_code(_name(corpus.path)) for corpus, _ in config.data.corpora(split))
+            given = settings.get(f"data.{split}", [])
+            paths = [given] if isinstance(given, str) else [corpus["path"] for corpus in given]
+            names = ", ".join(_code(_name(path)) for path in paths)
             lines.append(f"- {split}: {rows.partition(' (')[0]} of {names or 'the same, held out'}")
     lines += ["", "## Settings", "", "| Key | Value |", "|---|---|"]
-    for key, value in flatten(
-        config.model_dump(exclude={"augment": {"noise_folder", "snr_db"}})
-    ).items():
-        if key.startswith(_SETTINGS) and (value or key == "train.seed"):
+    for key, value in settings.items():
+        if key.startswith(_SETTINGS) and key not in _UNTOLD and (value or key == "train.seed"):
             lines.append(f"| `{key}` | {_code(value)} |")
     rows = read_json_lines(run.metrics)
     before, after = scores_at(rows, 0) or {}, scores_at(rows, weights.step or -1)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from whisper_ray import audio
-from whisper_ray.tasks.protocols import Task
+from whisper_ray.tasks.base import Task
 
 _SOUND = Path(__file__).parents[1] / "demo_corpus/clips/eval-001.opus"
 _TEXT = "The boat was built of oak in 1887, and it still sails."
@@ -16,7 +16,7 @@ _TEXT = "The boat was built of oak in 1887, and it still sails."
 
 class Probe:
     def __init__(self, task: Task, source: Path) -> None:
-        self.is_speech, self.sound = task.name == "speech", audio.load(str(_SOUND))
+        self.is_speech, self.sound = task.reads_audio, audio.load(str(_SOUND))
         example = {"source": _TEXT, "target": _TEXT, "line": 1, "id": ""}
         example |= {"audio": str(_SOUND), "length": len(self.sound), "language": "en"}
         (batch,) = task.encode_for_evaluation([example])

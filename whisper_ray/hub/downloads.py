@@ -1,7 +1,7 @@
 """Brings a model's files to this node, from one commit on the Hub or from a bucket."""
 
-import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from fnmatch import fnmatch
 from functools import cache, partial
 from hashlib import sha256
@@ -11,7 +11,7 @@ from typing import TypeVar
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.hub.limits import require_size
 from whisper_ray.hub.names import SMALL_FILES, WEIGHTS
-from whisper_ray.locations import RemotePath, copy_missing, with_retries
+from whisper_ray.locations import RemotePath, copy_missing, retrying, with_retries
 from whisper_ray.redaction import redact
 
 BUSY_DELAYS_S = (1.0, 2.0, 5.0, 15.0, 30.0)
@@ -42,26 +42,34 @@ def _ask_hub(name: str, request: Callable[..., T]) -> T:
     from huggingface_hub import is_offline_mode
     from huggingface_hub.errors import RevisionNotFoundError, RevisionResolutionError
 
-    for delay in BUSY_DELAYS_S:
-        for from_cache in (False, True):
-            try:
-                return request(local_files_only=from_cache or is_offline_mode())
-            except RevisionNotFoundError as error:
-                raise UserError(
-                    f"model={name} has no such branch, tag or commit. Check what follows the @."
-                ) from error
-            except (OSError, ValueError, RevisionResolutionError) as error:
-                if not from_cache and not _is_busy(error):
-                    raise UserError(
-                        f"model={redact(name)} is not a folder here, and the Hugging Face Hub did "
-                        f"not give it ({type(error).__name__}).\n"
-                        "Check the name and the network. A private model needs `hf auth login`."
-                    ) from error
-        time.sleep(delay)
-    raise RunError(
-        f"The Hugging Face Hub was too busy to give model={name} in {len(BUSY_DELAYS_S)} tries.\n"
-        "Run the same command later to go on."
-    )
+    failures = (OSError, ValueError, RevisionResolutionError)
+
+    def ask() -> T:
+        try:
+            return request(local_files_only=is_offline_mode())
+        except failures as error:
+            if _is_busy(error):
+                with suppress(*failures):
+                    return request(local_files_only=True)
+            raise
+
+    try:
+        return retrying(BUSY_DELAYS_S, _is_busy)(ask)
+    except RevisionNotFoundError as error:
+        raise UserError(
+            f"model={name} has no such branch, tag or commit. Check what follows the @."
+        ) from error
+    except failures as error:
+        if _is_busy(error):
+            raise RunError(
+                f"The Hugging Face Hub was too busy to give model={name} in "
+                f"{len(BUSY_DELAYS_S) + 1} tries.\nRun the same command later to go on."
+            ) from error
+        raise UserError(
+            f"model={redact(name)} is not a folder here, and the Hugging Face Hub did not give it "
+            f"({type(error).__name__}).\n"
+            "Check the name and the network. A private model needs `hf auth login`."
+        ) from error
 
 
 def _is_busy(error: BaseException | None) -> bool:

@@ -1,22 +1,21 @@
 """Makes the predictions that are still to do, and keeps those that are done."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from whisper_ray import storage
-from whisper_ray.config import Config
 from whisper_ray.data.index import Index, Reject
 from whisper_ray.errors import Interrupted, UserError, counted
 from whisper_ray.inference import running
 from whisper_ray.inference.progress_folder import DONE, LOG
-from whisper_ray.job.jobs import PredictionJob, evaluation_feed
+from whisper_ray.job.jobs import Job, PredictionJob
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.runs.events import Event, Predicted
 from whisper_ray.runs.progress import Progress
 from whisper_ray.storage import OwnedFolder
-from whisper_ray.tasks.protocols import Task
 
 _FLUSH_EVERY_S = 30
 
@@ -24,23 +23,24 @@ _FLUSH_EVERY_S = 30
 class Predictions:
     """The rows that are done. They are written down as they come, so that a stop loses none."""
 
-    def __init__(
-        self, config: Config, task: Task, index: Index, folder: OwnedFolder, terminal: Terminal
-    ) -> None:
-        self._config, self._task, self._index = config, task, index
+    def __init__(self, index: Index, folder: OwnedFolder, terminal: Terminal) -> None:
+        self._index = index
         self._folder, self._terminal, self._progress = folder, terminal, Progress(terminal)
         earlier = storage.read_json_lines(folder.path / DONE)
         self._done = {row.pop("position"): row for row in map(dict, earlier)}
         self._journal = storage.Journal(folder, DONE, earlier)
         self._flushed = time.monotonic()
 
-    def finish(self, can_resume: bool) -> None:
+    def finish(self, resolve: Callable[[], Job], can_resume: bool) -> None:
+        """The job is resolved only if there is a row left to do."""
         if len(self._done) == len(self._index):
             return
         if self._done:
             self._terminal.say(f"Going on after {counted(len(self._done), 'row')}.")
-        self._config = running.planned(self._config, self._task, self._index, self._terminal)
-        supervisor = running.Supervisor(self._what_is_left(), self._on_event, self._what_is_left)
+        self._job = resolve()
+        supervisor = running.InferenceSupervisor(
+            self._what_is_left(), self._on_event, self._what_is_left
+        )
         try:
             with self._folder.growing(LOG) as log:
                 running.run(supervisor, len(self._index), log, self._terminal)
@@ -56,8 +56,8 @@ class Predictions:
 
     def _what_is_left(self) -> PredictionJob:
         self._left = np.setdiff1d(np.arange(len(self._index)), list(self._done)).astype(np.int64)
-        feed = evaluation_feed(self._config, self._task, self._index).only(self._left)
-        return PredictionJob(self._config, self._task, feed)
+        job, feed = self._job, self._job.evaluation
+        return PredictionJob(job.task, job.layout, feed and feed.only(self._left), job.max_restarts)
 
     def _on_event(self, event: Event) -> None:
         self._progress(event)
@@ -69,10 +69,10 @@ class Predictions:
             self._journal.flush()
             self._flushed = time.monotonic()
 
-    def predictions(self) -> dict[int, dict[str, Any]]:
+    def predictions(self, max_rejected: float) -> dict[int, dict[str, Any]]:
         """By position."""
         ids, lost = self._index.table["id"].to_pylist(), len(self._index) - len(self._done)
-        if not self._done or lost > max(1, self._config.data.max_rejected * len(ids)):
+        if not self._done or lost > max(1, max_rejected * len(ids)):
             raise UserError(
                 f"{lost:,} of {len(ids):,} files are damaged. {self.rejects()[-1]['detail']}.\n"
                 "Copy them again, or raise data.max_rejected."

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from whisper_ray import storage
-from whisper_ray.config import Config, load_config
 from whisper_ray.data.index import Index
 from whisper_ray.data.index_cache import times_of_audio
 from whisper_ray.errors import UserError, require_format
+from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import Location
 from whisper_ray.storage import OwnedFolder
-from whisper_ray.tasks.protocols import Task
-from whisper_ray.tasks.text.task import TextTask
+from whisper_ray.tasks.base import Task
 
 PREDICTION_FORMAT = 1
 RECORD, DONE, REJECTED, LOG = "predict.json", "done.jsonl", "rejected.jsonl", "predict.log"
@@ -43,15 +42,14 @@ class ProgressFolder:
         self.read_record()
         self.files.require_free([RECORD, DONE, REJECTED, LOG])
 
-    def pinned(self, config: Config) -> Config:
-        """With the Hub model's commit that the first rows came from."""
-        pin = "" if config.overwrite else (self.read_record() or {}).get(_PIN) or ""
-        is_same = pin.partition("@")[0] == config.model
-        return load_config(config, {"model": pin}) if is_same else config
+    def pinned(self, model: str | None) -> str | None:
+        """A Hub model, at the commit that the first rows came from."""
+        pin = (self.read_record() or {}).get(_PIN) or ""
+        return pin if pin.partition("@")[0] == model else model
 
-    def require_same(self, config: Config, task: Task, index: Index) -> None:
+    def require_same(self, identity: dict[str, Any], task: Task, index: Index) -> None:
         """Refuses to add to rows that came of anything else."""
-        stored, identity = self.read_record() or {}, _identity(config, task, index)
+        stored = self.read_record() or {}
         now = identity | _as_release_1_stored(stored, task, index)
         if changed := [key for key, value in now.items() if stored.get(key, value) != value]:
             raise UserError(
@@ -62,42 +60,29 @@ class ProgressFolder:
 
     def forget_cut_rows(self, task: Task, index: Index) -> None:
         """Release 0.1 cut sources and answers in silence. Rows near its limits are made again."""
-        stored = self.read_record() or {}
-        if "model" not in stored or not isinstance(task, TextTask):
-            return
-        rows, sources = storage.read_json_lines(self.path / DONE), index.column("length")
-        limit = min(
-            task.saved.max_new_tokens or sources.max() + 16, task.pair_tokenizer.limits["target"]
-        )
-        answers = task.pair_tokenizer.tokenizer.encode([row["text"] for row in rows])
-        is_limited = stored["settings"][1] is not None  # by eval.max_tokens
-        whole = (
-            row
-            for row, tokens in zip(rows, answers, strict=True)
-            if sources[row["position"]] < task.saved.max_source_tokens
-            and (is_limited or "ranking" in row or 2 * len(tokens) < limit)
-        )
-        self.files.write(DONE, storage.json_lines(whole))
+        if "model" in (self.read_record() or {}):
+            rows = storage.read_json_lines(self.path / DONE)
+            whole = (row for row in rows if not task.may_be_cut(index, row))
+            self.files.write(DONE, storage.json_lines(whole))
 
-    def write_record(self, config: Config, task: Task, index: Index) -> None:
-        formats = {*(self.read_record() or {}).get("formats", ()), config.predict.format}
-        pin = task.model.pinned if task.model.commit else None
-        record = {"format": PREDICTION_FORMAT, **_identity(config, task, index)}
+    def write_record(self, identity: dict[str, Any], model: ModelFiles, kind: str) -> None:
+        formats = sorted({*(self.read_record() or {}).get("formats", ()), kind})
+        record = {"format": PREDICTION_FORMAT, **identity, "formats": formats}
         self.files.open(RECORD)
-        self.files.write(
-            RECORD, storage.json_document(record | {_PIN: pin, "formats": sorted(formats)})
-        )
+        pin = model.pinned if model.commit else None
+        self.files.write(RECORD, storage.json_document(record | {_PIN: pin}))
 
 
-def _identity(config: Config, task: Task, index: Index) -> dict[str, Any]:
+def identify_predictions(task: Task, index: Index, precision: str) -> dict[str, Any]:
+    network, text = task.spec.network, task.spec.text.model_dump(include=_TEXT_KEYS)
     return {
         "model's files": task.model.digest(),
         "task": task.name,
         "input": [index.fingerprint, index.facts.get("languages"), index.facts.get("translated")],
         "audio": index.audio_digest,
-        "settings": [config.eval.beams, config.eval.max_tokens, config.predict.timestamps],
-        "text settings": [config.text.model_dump(include=_TEXT_KEYS), config.retrieval.beams],
-        "precision": config.train.precision,
+        "settings": [network.beams, network.max_tokens, network.timestamps],
+        "text settings": [text, network.documents_ranked],
+        "precision": precision,
     }
 
 

@@ -1,25 +1,17 @@
-"""Plans a job that trains nothing, and runs it here or on Ray."""
+"""Runs a job that trains nothing, in this process or on Ray."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from whisper_ray import process
-from whisper_ray.cluster.hardware import measure_hardware
 from whisper_ray.cluster.nodes import running_ray
-from whisper_ray.commands.plan import cost_model_of, fetch
-from whisper_ray.config import Config
-from whisper_ray.data.index import Index
 from whisper_ray.errors import RunError
 from whisper_ray.job.feeds import in_a_thread
 from whisper_ray.job.jobs import Job
 from whisper_ray.launch.recovery import Crash
 from whisper_ray.locations import Location
-from whisper_ray.planner.hardware import this_machine
-from whisper_ray.planner.plan import plan_evaluation
-from whisper_ray.planner.workload import longest_in
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.runs.events import Event
-from whisper_ray.tasks.protocols import Task
 from whisper_ray.training.allocator import release_freed_memory, reuse_freed_memory
 
 _MOST_ROWS_WITHOUT_RAY = 1000  # beyond that, decoding beside the model repays Ray's start
@@ -27,7 +19,9 @@ _OUT_OF_MEMORY = "Memory ran out. Lower eval.batch_size, or set eval.on_host=tru
 
 
 @dataclass
-class Supervisor:
+class InferenceSupervisor:
+    """It starts lost workers again on what is left, and gives up on any other fault."""
+
     job: Job
     listener: Callable[[Event], None]
     what_is_left: Callable[[], Job] | None = None
@@ -44,23 +38,10 @@ class Supervisor:
         self.listener(event)
 
 
-def planned(config: Config, task: Task, index: Index, terminal: Terminal) -> Config:
-    terminal.begin("Planning")
-    cost_model = cost_model_of(task, config.model_copy(update={"task": task.name}))
-    is_one = len(index) == 1
-    hardware = (
-        this_machine(config.device != "cpu") if is_one else measure_hardware(config, terminal.say)
-    )
-    fetch(task, hardware, terminal)
-    return plan_evaluation(
-        config, cost_model, longest_in(task, index, cost_model.longest), hardware
-    )
-
-
-def run(supervisor: Supervisor, rows: int, log: Location, terminal: Terminal) -> None:
+def run(supervisor: InferenceSupervisor, rows: int, log: Location, terminal: Terminal) -> None:
     """`rows` are those that the job was planned for."""
     job = supervisor.job
-    is_small = job.config.workers == 1 and rows <= _MOST_ROWS_WITHOUT_RAY
+    is_small = job.layout.workers == 1 and rows <= _MOST_ROWS_WITHOUT_RAY
     if rows > 1 and (running_ray() or not is_small):
         from whisper_ray.launch.launcher import Launcher
 
@@ -72,8 +53,8 @@ def run(supervisor: Supervisor, rows: int, log: Location, terminal: Terminal) ->
     from whisper_ray.training.distributed import DistributedContext
     from whisper_ray.training.evaluation import use_model
 
-    context = DistributedContext(torch.device(job.config.device), alone=True)
-    if job.config.device == "cpu" and process.is_ours:  # the allocator has no way back
+    context = DistributedContext(torch.device(job.layout.device), alone=True)
+    if job.layout.device == "cpu" and process.is_ours:  # the allocator has no way back
         reuse_freed_memory()
     try:
         with logged_to(log, "transformers"):

@@ -13,7 +13,7 @@ from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.data.index import Index
 from whisper_ray.data.mix import WINDOW_BYTES, bytes_in_blocks
 from whisper_ray.data.schedule import PassLimits, Schedule, deal
-from whisper_ray.tasks.protocols import Batch, Task, Update
+from whisper_ray.tasks.base import Batch, Task, Update
 
 _LONG_SAMPLES = 30 * SAMPLE_RATE  # such a recording is a batch by itself
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from whisper_ray.config import Config
+from whisper_ray.config import Config, DataConfig
 from whisper_ray.data import audit
 from whisper_ray.data.corpora import OnCorpus, load_split, load_splits
 from whisper_ray.data.held_out import without_trained
@@ -14,12 +14,13 @@ from whisper_ray.data.index import CHOSEN, Index
 from whisper_ray.data.overlap import overlapping, shared_rows, spans_of
 from whisper_ray.data.types import OnRows, Split
 from whisper_ray.errors import counted
+from whisper_ray.job.first_start import Identity, is_by_path, pinned
+from whisper_ray.job.specs import task_of
 from whisper_ray.job.trained_rows import read_trained_rows, run_of
 from whisper_ray.locations import Location, locate
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.storage import RunFolder
-from whisper_ray.tasks import create_task
-from whisper_ray.tasks.protocols import Task
+from whisper_ray.tasks.base import Task
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,15 @@ class JobInputs:
     warnings: Sequence[str] = ()
 
     @classmethod
-    def load(cls, config: Config, terminal: Terminal, by_path: bool = False) -> "JobInputs":
-        task = create_task(config)
+    def load(cls, config: Config, terminal: Terminal, begun: Identity | None = None) -> "JobInputs":
+        """As the first start read them, if `begun` says that there was one."""
+        task, by_path = task_of(pinned(config, begun)), is_by_path(begun)
         training, held_out = load_splits(task, config.data, announcing(terminal), by_path)
-        _accept(training, "train", config, terminal)
+        _accept(training, "train", config.data, terminal)
         if held_out is not None:
             earlier = [] if by_path else [run_of(task.model)]
             held_out = _untrained(held_out, earlier, config, terminal)
-            _accept(held_out, "eval", config, terminal)
+            _accept(held_out, "eval", config.data, terminal)
         may_overlap = by_path or config.data.drop_overlap == []
         for warning in (warnings := _overlap(training, held_out) if may_overlap else []):
             terminal.warn(warning)
@@ -72,7 +74,7 @@ def load_held_out(
     else:
         index = load_split(task, config.data, "eval", announcing(terminal))
     index = _untrained(index, runs, config, terminal)
-    _accept(index, "eval", config, terminal)
+    _accept(index, "eval", config.data, terminal)
     return index
 
 
@@ -93,12 +95,8 @@ def _untrained(
 
 
 def load_input(config: Config, task: Task, terminal: Terminal) -> Index:
-    _accept(
-        index := load_split(task, config.data, "input", announcing(terminal)),
-        "input",
-        config,
-        terminal,
-    )
+    index = load_split(task, config.data, "input", announcing(terminal))
+    _accept(index, "input", config.data, terminal)
     return index
 
 
@@ -110,8 +108,8 @@ def announcing(terminal: Terminal) -> OnCorpus:
     return announce
 
 
-def _accept(index: Index, split: Split, config: Config, terminal: Terminal) -> None:
-    index.require_usable(config.data.max_rejected)
+def _accept(index: Index, split: Split, data: DataConfig, terminal: Terminal) -> None:
+    index.require_usable(data.max_rejected)
     hours = f", {index.hours:.2f} hours" if index.hours else ""
     source = (
         f"{len(index.facts['corpora'])} corpora" if "corpora" in index.facts else index.path.name
@@ -129,7 +127,7 @@ def _accept(index: Index, split: Split, config: Config, terminal: Terminal) -> N
     for note in index.notes:
         terminal.warn(note)
     for finding in audit.findings(index) if split != "input" else ():
-        if finding.rows.mean() > config.data.max_rejected:  # `check` lists the rarer ones
+        if finding.rows.mean() > data.max_rejected:  # `check` lists the rarer ones
             terminal.warn(f"data.{split}: {finding.describe(index)['message']}")
 
 

@@ -12,17 +12,21 @@ from whisper_ray.checkpoints.manifest import (
     committed_folders,
     verified_checkpoint,
 )
-from whisper_ray.config import Config, load_config
+from whisper_ray.config import load_config
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
 from whisper_ray.hub.layouts import origin_of
+from whisper_ray.job.first_start import CONTENT, pinned
+from whisper_ray.job.inputs import JobInputs
+from whisper_ray.job.specs import task_spec
 from whisper_ray.locations import Location, copy_file, local_copy, locate
 from whisper_ray.reporting.terminal import Terminal
-from whisper_ray.runs.identity import CONTENT, WEIGHTS, load_inputs, pinned
+from whisper_ray.runs.identity import WEIGHTS
 from whisper_ray.storage import RunFolder
 from whisper_ray.storage.export_folder import open_export
 from whisper_ray.storage.run_folder import checkpoint_folder
 from whisper_ray.tasks import create_task
+from whisper_ray.tasks.specs import TaskSpec
 
 
 class Weights(NamedTuple):
@@ -64,10 +68,6 @@ def plain_weights(name: str | None, terminal: Terminal) -> Iterator[Weights]:
             yield Weights(name)
 
 
-def config_of(run: RunFolder) -> Config:
-    return load_config(run.read_config())
-
-
 def _has_gone_on(run: RunFolder, model_step: int) -> bool:
     """While a finished run is being extended, `model/` is still that of its first end."""
     newest = max((folder.name for folder in committed_folders(run.checkpoints)), default="")
@@ -100,12 +100,12 @@ def _from_checkpoint(
     from whisper_ray.checkpoints import reader, saved_model
 
     identity = (run.read_record() or {})["identity"]
-    config = pinned(config_of(run), identity)
+    config = pinned(load_config(run.read_config()), identity)
     # The finished model knows its language or document ids. Without it, the corpora must tell.
     if run.has_model():
-        task = create_task(load_config(config, {"model": str(run.model)}))
+        task = create_task(str(run.model), task_spec(config), config.task)
     else:
-        task = load_inputs(config, terminal, identity).task
+        task = JobInputs.load(config, terminal, identity).task
     base = task.model
     if config.lora.rank or not run.has_model():
         base = ModelFiles.find(str(config.model))
@@ -115,7 +115,7 @@ def _from_checkpoint(
                 f"{base.name} is no longer the model that {run.path} began from. Restore it."
             )
     with reader.weights_in(checkpoint) as read:
-        saved_model.save_model(task.network(), base.folder_with_weights(), config, read, merged)
+        saved_model.save_model(task, base, read, merged)
 
 
 def _adapter(name: str, path: Location) -> Location | None:
@@ -131,11 +131,10 @@ def _from_adapter(folder: Location, merged: RunFolder) -> str:
     from whisper_ray.checkpoints import saved_model
 
     with local_copy(folder) as local:
-        config = load_config({"model": origin_of(str(folder), local)})
-        task = create_task(config)
-        network, weights = task.network(), task.model.folder_with_weights()
-        model = peft.PeftModel.from_pretrained(network.load(weights).float(), str(local))
-    saved_model.save_model(network, weights, config, model.merge_and_unload().get_parameter, merged)
+        task = create_task(origin_of(str(folder), local), TaskSpec())
+        base = task.network().load(task.model.folder_with_weights()).float()
+        model = peft.PeftModel.from_pretrained(base, str(local))
+    saved_model.save_model(task, task.model, model.merge_and_unload().get_parameter, merged)
     for name in saved_model.TASK_FILES:
         if (folder / name).is_file():
             copy_file(folder / name, merged.model / name)

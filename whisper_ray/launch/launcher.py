@@ -7,7 +7,7 @@ from whisper_ray.cluster.logs import logged_to
 from whisper_ray.cluster.nodes import Cluster, connected, running_ray
 from whisper_ray.cluster.placement import Placement, place
 from whisper_ray.cluster.reachability import require_reach
-from whisper_ray.config import Config
+from whisper_ray.config.fields import Auto
 from whisper_ray.job.jobs import Job, TrainingJob
 from whisper_ray.launch.signals import stop_requests
 from whisper_ray.launch.worker_group import Supervisor, WorkerGroup
@@ -23,13 +23,11 @@ class Launcher:
         self._workers: WorkerGroup | None = None
         self._asked_to_stop: Callable[[], bool] = lambda: False
 
-    def start_early(self, config: Config, hardware: Hardware) -> None:
+    def start_early(self, workers: int | Auto, hardware: Hardware) -> None:
         """Where no plan could choose another number, and a refusal would hold up no one else."""
-        if not hardware.has_ray and hardware.gpus <= 1 and config.workers in ("auto", 1):
+        if not hardware.has_ray and hardware.gpus <= 1 and workers in ("auto", 1):
             cluster = self._connect()
-            self._start_workers(
-                cluster, place(cluster, 1, "cuda" if hardware.card else "cpu"), trains=True
-            )
+            self._start_workers(cluster, place(cluster, 1, hardware.device), trains=True)
 
     def run(self, supervisor: Supervisor) -> None:
         """Ray is left again when the job ends."""
@@ -44,11 +42,10 @@ class Launcher:
         self._held.close()
 
     def _start(self, job: Job) -> WorkerGroup:
-        config, cluster = job.config, self._connect()
-        assert config.workers != "auto" and config.device != "auto"
-        placement = place(cluster, config.workers, config.device)
+        layout, cluster = job.layout, self._connect()
+        placement = place(cluster, layout.workers, layout.device)
         output = job.folder.path if isinstance(job, TrainingJob) else None
-        require_reach(cluster, config.device, job.task, job.corpora, output, self._terminal)
+        require_reach(cluster, layout.device, job.task, job.corpora, output, self._terminal)
         return self._start_workers(cluster, placement, trains=isinstance(job, TrainingJob))
 
     def _connect(self) -> Cluster:

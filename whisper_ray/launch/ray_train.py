@@ -8,12 +8,12 @@ from typing import Any
 import ray
 import ray.train
 
-from whisper_ray import private
 from whisper_ray.cluster.nodes import Cluster
 from whisper_ray.cluster.placement import Placement
 from whisper_ray.launch.backend import SelfJoining
 from whisper_ray.launch.mailbox import Controller, Lost
 from whisper_ray.launch.worker import Worker
+from whisper_ray.private import ray_internals
 from whisper_ray.training.allocator import huge_pages
 
 _ABORT_WAIT_S = 70  # the controller is deaf for up to a minute while it starts workers
@@ -28,12 +28,12 @@ class RayTrainRun:
         self._scratch = tempfile.TemporaryDirectory(prefix="whisper-ray-")
         rendezvous = self._scratch.name if cluster.is_local else None
         if cluster.is_private:
-            private.start_autoscaling_coordinator()
-        callbacks = private.train_callbacks(
+            ray_internals.start_autoscaling_coordinator()
+        callbacks = ray_internals.train_callbacks(
             on_start=lambda actor: ray.get(mailbox.put.remote(Controller(actor))),
             on_failure=lambda error: ray.get(mailbox.put.remote(Lost(error))),
         )
-        trainer = private.lean_trainer(cluster.is_private)(
+        trainer = ray_internals.lean_trainer(cluster.is_private)(
             Worker(placement, mailbox, rendezvous, trains).run,
             backend_config=SelfJoining(),
             scaling_config=ray.train.ScalingConfig(
@@ -46,7 +46,7 @@ class RayTrainRun:
                 storage_path=self._scratch.name,  # required, though nothing of a run is kept there
                 failure_config=ray.train.FailureConfig(max_failures=-1),  # we count them
                 callbacks=callbacks,
-                worker_runtime_env={"env_vars": private.USUAL_PRIORITY | huge_pages()},
+                worker_runtime_env={"env_vars": ray_internals.USUAL_PRIORITY | huge_pages()},
             ),
         )
         self._ended: Future[None] = Future()
@@ -70,7 +70,7 @@ class RayTrainRun:
     def close(self) -> None:
         """A killed controller holds its workers' CPUs and GPUs until this process leaves Ray."""
         if self.controller and not self._ended.done():
-            private.abort_training(self.controller)
+            ray_internals.abort_training(self.controller)
             if not self.ends_within(self._patience):
                 ray.kill(self.controller)
                 self.ends_within(5)

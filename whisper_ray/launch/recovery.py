@@ -4,10 +4,11 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from whisper_ray.config.schema import ZeroConfig
 from whisper_ray.errors import RunError
 from whisper_ray.job.jobs import TrainingJob
+from whisper_ray.planner.layout import KEYS, Layout
 from whisper_ray.runs.events import Phase
+from whisper_ray.tasks.base import Shape
 
 _OUT_OF_MEMORY = re.compile(
     r"MemoryError|out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED|running low on memory"
@@ -40,50 +41,45 @@ class Crash:
 
 def with_less_memory(job: TrainingJob, crash: Crash) -> tuple[TrainingJob, str]:
     """The same updates in less memory, and what was changed."""
-    settings = _less(job, crash)
-    if not settings:
+    if not (changes := _less(job, crash)):
         raise RunError(
             f'Memory ran out in "{crash.phase}", and nothing more can shrink.\n'
             "Free some memory, or set lora.rank. `whisper-ray plan` shows more."
         )
-    job = job.with_settings(settings)
-    limits, (rows, source, target) = job.training.limits, job.heaviest
-    rows = max(1, min(rows, limits.max_rows, limits.max_tokens // (source + target)))
-    changes = " ".join(f"{key}={str(value).lower()}" for key, value in settings.items())
-    return replace(job, heaviest=job.heaviest._replace(rows=rows)), changes
+    layout, (rows, source, target) = replace(job.layout, **changes), job.heaviest
+    rows = max(1, min(rows, layout.rows, layout.tokens // (source + target)))
+    words = " ".join(f"{KEYS[name]}={str(value).lower()}" for name, value in changes.items())
+    return replace(job.with_layout(layout), heaviest=job.heaviest._replace(rows=rows)), words
 
 
 def _less(job: TrainingJob, crash: Crash) -> dict[str, Any]:
-    config, on_gpu = job.config, job.config.device == "cuda"
-    no_copy = {"checkpoint.background": False} if config.checkpoint.background else {}
+    """Changes to the layout, by field."""
+    layout, on_gpu = job.layout, job.layout.device == "cuda"
+    no_copy = {"background": False} if layout.background else {}
     if on_gpu and not _ON_A_CARD.search(crash.error):  # passes take none of the host's memory
         return no_copy
-    settings = {}
+    changes = {}
     if crash.phase == Phase.EVALUATING:
-        settings = _less_for_evaluation(job)
+        changes = _less_for_evaluation(layout)
     elif crash.phase in (Phase.DRY_RUN, Phase.TRAINING):
-        settings = _less_for_passes(job)
-    return settings or (_more_offload(config.zero) if on_gpu else no_copy)
+        changes = _less_for_passes(layout, job.heaviest)
+    return changes or (_more_offload(layout) if on_gpu else no_copy)
 
 
-def _more_offload(zero: ZeroConfig) -> dict[str, Any]:
-    if zero.offload == "none":
-        return {"zero.offload": "optimizer", "zero.stage": max(int(zero.stage), 2)}
-    return {"zero.offload": "all", "zero.stage": 3} if zero.offload == "optimizer" else {}
+def _more_offload(layout: Layout) -> dict[str, Any]:
+    if layout.offload == "none":
+        return {"offload": "optimizer", "stage": max(layout.stage, 2)}
+    return {"offload": "all", "stage": 3} if layout.offload == "optimizer" else {}
 
 
-def _less_for_evaluation(job: TrainingJob) -> dict[str, Any]:
-    if job.evaluation and job.evaluation.batch_size > 1:
-        return {"eval.batch_size": job.evaluation.batch_size // 2}
-    return {} if job.config.eval.on_host else {"eval.on_host": True}
+def _less_for_evaluation(layout: Layout) -> dict[str, Any]:
+    if layout.eval_rows > 1:
+        return {"eval_rows": layout.eval_rows // 2}
+    return {} if layout.eval_on_host else {"eval_on_host": True}
 
 
-def _less_for_passes(job: TrainingJob) -> dict[str, Any]:
-    limits, (rows, source, target) = job.training.limits, job.heaviest
+def _less_for_passes(layout: Layout, heaviest: Shape) -> dict[str, Any]:
+    rows, source, target = heaviest
     if rows > 1:
-        return {
-            "train.micro_batch_size": max(1, limits.max_rows // 2),
-            "train.micro_batch_tokens": rows // 2 * (source + target),
-        }
-    recomputes = job.config.train.gradient_checkpointing is True
-    return {} if recomputes else {"train.gradient_checkpointing": True}
+        return {"rows": max(1, layout.rows // 2), "tokens": rows // 2 * (source + target)}
+    return {} if layout.recompute else {"recompute": True}

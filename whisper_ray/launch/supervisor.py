@@ -74,5 +74,5 @@ class TrainingSupervisor:
 
     @property
     def has_unsaved_work(self) -> bool:
-        can_save = self.job.config.checkpoint.keep > 0
+        can_save = self.job.checkpoint.keep > 0
         return can_save and self.recorder.last_step > self.recorder.saved_step

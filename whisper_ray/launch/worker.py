@@ -20,11 +20,12 @@ import ray.train.collective
 import ray.train.torch
 import torch
 
+from whisper_ray.checkpoints.manifest import Damaged
 from whisper_ray.cluster.nodes import Cluster
 from whisper_ray.cluster.placement import Placement
 from whisper_ray.errors import Diverged, WhisperRayError
 from whisper_ray.launch.mailbox import Done, Joined, Paused, Raised
-from whisper_ray.runs.events import Damaged, Failed, FoundDamage, Phase, Warned, begin
+from whisper_ray.runs.events import Failed, FoundDamage, Phase, Warned, begin
 from whisper_ray.streaming import shared_tables
 from whisper_ray.streaming.stream import RayStreams, warm_up
 from whisper_ray.training.allocator import reuse_freed_memory

@@ -220,7 +220,7 @@ class WorkerGroup:
 
     def _count_restart(self) -> None:
         self._restarts += 1
-        if self._crash and self._restarts > self._supervisor.job.config.train.max_restarts:
+        if self._crash and self._restarts > self._supervisor.job.max_restarts:
             raise RunError(
                 "The workers were lost more often than train.max_restarts allows. "
                 f"Run the same command to go on.\n{self._crash.error}"

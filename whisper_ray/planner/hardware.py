@@ -65,6 +65,10 @@ class Hardware:
     """Of this machine's CPU, from before Ray's start could slow it."""
     cpu_has_bf16: bool = False
 
+    @property
+    def device(self) -> str:
+        return "cuda" if self.card else "cpu"
+
     def workers_on_a_machine(self, workers: int) -> int:
         if self.card:
             return min(workers, math.ceil(self.gpus / self.machines))

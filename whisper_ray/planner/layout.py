@@ -1,11 +1,11 @@
 """One way to run a job. Layouts differ in speed and memory, and make the same updates."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from whisper_ray.config import Config
 from whisper_ray.data.schedule import PassLimits
-from whisper_ray.tasks.protocols import Shape
+from whisper_ray.tasks.base import Shape
 
 # What the engine tells DeepSpeed, whose defaults take gigabytes whatever the model.
 BUCKET_ELEMENTS = 50_000_000  # reduced, or gathered, at once
@@ -17,21 +17,49 @@ PASS_TOKENS = {"cpu": 4096, "cuda": 16384}
 OVERHEAD_TOKENS = {"cpu": 128, "cuda": 1024}
 EVAL_ROWS = (16, 8, 4, 2, 1)
 
+KEYS = {
+    "device": "device",
+    "workers": "workers",
+    "precision": "train.precision",
+    "stage": "zero.stage",
+    "offload": "zero.offload",
+    "recompute": "train.gradient_checkpointing",
+    "rows": "train.micro_batch_size",
+    "tokens": "train.micro_batch_tokens",
+    "eval_rows": "eval.batch_size",
+    "eval_on_host": "eval.on_host",
+    "background": "checkpoint.background",
+    "accumulation": "train.accumulation",
+}
+"""The config key of each of a layout's fields."""
+
+LayoutSpec = Mapping[str, Any]
+"""By field of `Layout`, what the config asks for: a value, or `auto` for the planner to choose."""
+
+
+class StorageSpec(NamedTuple):
+    checkpoints: int
+    """The most that are kept at once, the best among them."""
+    on_bucket: bool
+
 
 @dataclass(frozen=True)
 class Layout:
-    device: str
-    workers: int
-    precision: str
-    stage: int
-    offload: str
-    recompute: bool
-    rows: int
-    tokens: int
+    """Its defaults suit one CPU."""
+
+    device: str = "cpu"
+    workers: int = 1
+    precision: str = "fp32"
+    stage: int = 0
+    offload: str = "none"
+    recompute: bool = False
+    rows: int = 2**31
+    tokens: int = PASS_TOKENS["cpu"]
     """With `rows`, the most in one pass."""
-    eval_rows: int
-    eval_on_host: bool
-    background: bool
+    eval_rows: int = EVAL_ROWS[0]
+    eval_on_host: bool = False
+    background: bool = True
+    accumulation: int = 1
 
     @property
     def itemsize(self) -> int:
@@ -42,29 +70,9 @@ class Layout:
         """The fullest pass of such rows."""
         return row._replace(rows=max(1, min(self.rows, self.tokens // (row.source + row.target))))
 
+    @property
+    def pass_limits(self) -> PassLimits:
+        return PassLimits(self.rows, self.tokens, self.accumulation, OVERHEAD_TOKENS[self.device])
+
     def settings(self) -> dict[str, Any]:
-        return {
-            "device": self.device,
-            "workers": self.workers,
-            "train.precision": self.precision,
-            "zero.stage": self.stage,
-            "zero.offload": self.offload,
-            "train.gradient_checkpointing": self.recompute,
-            "train.micro_batch_size": self.rows,
-            "train.micro_batch_tokens": self.tokens,
-            "eval.batch_size": self.eval_rows,
-            "eval.on_host": self.eval_on_host,
-            "checkpoint.background": self.background,
-        }
-
-
-def pass_limits(config: Config) -> PassLimits:
-    train = config.train
-    rows, tokens = train.micro_batch_size, train.micro_batch_tokens
-    unplanned = PASS_TOKENS[config.device] if rows == "auto" else 2**62
-    return PassLimits(
-        max_rows=train.batch_size if rows == "auto" else rows,
-        max_tokens=unplanned if tokens == "auto" else tokens,
-        min_passes=1 if train.accumulation == "auto" else train.accumulation,
-        overhead_tokens=OVERHEAD_TOKENS[config.device],
-    )
+        return {key: getattr(self, name) for name, key in KEYS.items()}

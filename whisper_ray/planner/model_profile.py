@@ -14,11 +14,10 @@ from torch import Tensor, nn
 from transformers import GradientCheckpointingLayer
 
 from whisper_ray import private
-from whisper_ray.config import Config
 from whisper_ray.tasks.adapters import adapt
-from whisper_ray.tasks.cost_model import CostModel
+from whisper_ray.tasks.base import CostModel, Shape
 from whisper_ray.tasks.loss import CHUNK_LOGITS
-from whisper_ray.tasks.protocols import Shape
+from whisper_ray.tasks.specs import TrainableSpec
 
 _DEPTH = 2
 _BACKWARD_TEMPORARIES = 2  # an operation's two gradients, each as large as what it saved
@@ -46,12 +45,12 @@ def _traces_of(*definition: object) -> dict[tuple[Shape, Arithmetic], _Trace]:
 
 
 class ModelProfile:
-    def __init__(self, cost_model: CostModel, config: Config) -> None:
-        self.cost_model = cost_model
+    def __init__(self, cost_model: CostModel, trainable: TrainableSpec) -> None:
+        self.cost_model, self.trainable = cost_model, trainable
         with torch.device("meta"):
             shallow = (min(_DEPTH, cost_model.depths[0]), min(_DEPTH, cost_model.depths[1]))
             self._objective: Any = cost_model.build(shallow)
-            adapt(self._objective.model, config)
+            adapt(self._objective.model, trainable)
         model: Any = self._objective.model
         self._objective.loss = _NoLoss()  # `logit_bytes` counts the real one
         learning = tuple(p.requires_grad for p in model.parameters())

@@ -2,22 +2,19 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import product
 from statistics import fmean
 from typing import Any
 
-from whisper_ray.config import Config, load_config
 from whisper_ray.errors import UserError
-from whisper_ray.planner.budget import Budget, MemoryEstimator, Parts
 from whisper_ray.planner.hardware import GIB, Hardware, measure_cpu
-from whisper_ray.planner.layout import EVAL_ROWS, Layout, pass_limits
+from whisper_ray.planner.layout import EVAL_ROWS, KEYS, Layout, LayoutSpec
+from whisper_ray.planner.memory import Budget, MemoryEstimator, Parts
 from whisper_ray.planner.model_profile import ModelProfile
 from whisper_ray.planner.remedies import remedies
-from whisper_ray.planner.search import choose_precision, choose_workers, fastest
-from whisper_ray.planner.workload import Workload
-from whisper_ray.tasks.cost_model import CostModel
-from whisper_ray.tasks.protocols import Shape
+from whisper_ray.planner.search import choose_precision, choose_workers, either, fastest
+from whisper_ray.tasks.base import CostModel, Shape
+from whisper_ray.tasks.specs import TrainableSpec
 
 _SHARE_OF_PEAK_SPEED = 0.6  # that a whole update reaches, against one large product
 _PROCESS_BYTES, _CPUS_AN_EVALUATOR = GIB, 4
@@ -32,19 +29,11 @@ class Plan:
     budget: Budget
 
     @classmethod
-    def make(
-        cls,
-        config: Config,
-        cost_model: CostModel,
-        workload: Workload,
-        hardware: Hardware,
-        preferring: dict[str, Any] | None = None,
-    ) -> "Plan":
-        """`preferring` are settings to keep if they fit, and call for no more offload."""
-        estimator = MemoryEstimator(ModelProfile(cost_model, config), workload, hardware, config)
+    def make(cls, estimator: MemoryEstimator, preferring: LayoutSpec | None = None) -> "Plan":
+        """`preferring` are choices to keep if they fit, and call for no more offload."""
         free = cls(estimator, *fastest(estimator))
         if preferring:
-            estimator = replace(estimator, config=load_config(config, preferring))
+            estimator = replace(estimator, asked={**estimator.asked, **preferring})
             kept = cls(estimator, *fastest(estimator))
             if kept.fits and kept.layout.offload in ("none", free.layout.offload):
                 return kept
@@ -60,17 +49,10 @@ class Plan:
         hardware = self.estimator.hardware
         return not hardware.card and self.budget.overflow(hardware) < _AMPLE
 
-    @cached_property
-    def config(self) -> Config:
-        """With every `auto` decided."""
-        config = self.estimator.config
-        fewest = {"train.accumulation": 1} if config.train.accumulation == "auto" else {}
-        return load_config(config, self.layout.settings(), fewest)
-
     def report(self, steps: int | None) -> dict[str, Any]:
         layout, budget, estimator = self.layout, self.budget, self.estimator
         profile, hardware, workload = estimator.profile, estimator.hardware, estimator.workload
-        limits, disk = pass_limits(self.config), estimator.disk()
+        limits, disk = layout.pass_limits, estimator.disk()
         on_device = hardware.card.free_bytes if hardware.card else hardware.host_bytes
         seconds = self._seconds_an_update()
         return {
@@ -84,7 +66,7 @@ class Plan:
             "zero_stage": layout.stage,
             "offload": layout.offload,
             "gradient_checkpointing": layout.recompute,
-            "batch_size": self.config.train.batch_size,
+            "batch_size": workload.batch_size,
             "micro_batch_size": layout.rows,
             "accumulation": workload.usual_passes(layout.workers, limits),
             "heaviest_pass": budget.heaviest._asdict(),
@@ -103,7 +85,7 @@ class Plan:
             "seconds_per_update": seconds,
             "seconds": seconds and steps and seconds * steps,
             "bf16_is_faster": hardware.cpu_has_bf16 and layout.precision == "fp32",
-            "settings": layout.settings(),
+            "settings": {k: v for k, v in layout.settings().items() if k != KEYS["accumulation"]},
             "remedies": [] if self.fits else list(remedies(estimator, layout)),
         }
 
@@ -115,19 +97,19 @@ class Plan:
             return None
         operations = fmean(
             sum(estimator.profile.operations(shape, layout.recompute) for shape in update)
-            for update in estimator.workload.passes(layout.workers, pass_limits(self.config))
+            for update in estimator.workload.passes(layout.workers, layout.pass_limits)
         )
         speed = hardware.operations_a_second or measure_cpu()
         return round(operations / (_SHARE_OF_PEAK_SPEED * speed), 2)
 
 
 def plan_evaluation(
-    config: Config, cost_model: CostModel, longest: Shape, hardware: Hardware
-) -> Config:
-    """The config for scoring alone: on the device if a copy of the model fits there."""
-    precision = choose_precision(config, hardware, cost_model.allows_fp16)
-    settings, card, size = config.eval, hardware.card, 4 if precision == "fp32" else 2
-    parameters = ModelProfile(cost_model, load_config()).parameters
+    asked: LayoutSpec, cost_model: CostModel, longest: Shape, hardware: Hardware, must_fit: bool
+) -> Layout:
+    """For generation alone: on the device if a copy of the model fits there."""
+    precision = choose_precision(asked["precision"], hardware, cost_model.allows_fp16)
+    card, size = hardware.card, 4 if precision == "fp32" else 2
+    parameters = ModelProfile(cost_model, TrainableSpec()).parameters
 
     def needs(rows: int, on_host: bool) -> float:
         """Of one worker. On the host, its copy is in bf16."""
@@ -135,15 +117,14 @@ def plan_evaluation(
         generation = cost_model.generation_bytes(shape, itemsize, on_host or not card)
         return _EVALUATION_MARGIN * (itemsize * parameters + generation)
 
-    hosts = (False, True) if settings.on_host == "auto" else (settings.on_host,)
-    sizes = EVAL_ROWS if settings.batch_size == "auto" else (settings.batch_size,)
-    for on_host, rows in product(hosts, sizes):
+    hosts = either(asked["eval_on_host"], (False, True))
+    for on_host, rows in product(hosts, either(asked["eval_rows"], EVAL_ROWS)):
         batches = math.ceil(longest.rows / rows)
-        workers = choose_workers(config, hardware, batches)
+        workers = choose_workers(asked["workers"], hardware, batches)
         if card and not on_host:
             fits = needs(rows, on_host) <= card.free_bytes
         else:
-            if config.workers == "auto":  # one process makes poor use of many cores
+            if asked["workers"] == "auto":  # one process makes poor use of many cores
                 held = hardware.host_bytes / (needs(rows, on_host) + _PROCESS_BYTES)
                 each = int(min(held, hardware.cpus / _CPUS_AN_EVALUATOR))
                 most = 1 if card else hardware.trainers or batches  # each would hold a GPU
@@ -153,14 +134,13 @@ def plan_evaluation(
             )
         if fits:
             break
-    if not fits and config.train.check_memory:
+    if not fits and must_fit:
         raise UserError(
             f"Scoring takes {needs(rows, on_host) / GIB:.1f} GiB a worker, which does not fit "
             f"{hardware.describe()}.\nFree some memory, lower workers or eval.batch_size, or set "
             "train.check_memory=false to try it anyway."
         )
-    chosen = {"device": "cuda" if card else "cpu", "workers": workers, "train.precision": precision}
-    return load_config(config, chosen, {"eval.batch_size": rows, "eval.on_host": on_host})
+    return Layout(hardware.device, workers, precision, eval_rows=rows, eval_on_host=on_host)
 
 
 def _gib(size: float) -> float | None:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any, TypeVar
 
-from whisper_ray.config import Config
+from whisper_ray.config.fields import Auto
 from whisper_ray.errors import UserError
-from whisper_ray.planner.budget import Budget, MemoryEstimator
 from whisper_ray.planner.hardware import Hardware
-from whisper_ray.planner.layout import EVAL_ROWS, OVERHEAD_TOKENS, PASS_TOKENS, Layout
+from whisper_ray.planner.layout import EVAL_ROWS, OVERHEAD_TOKENS, PASS_TOKENS, Layout, LayoutSpec
+from whisper_ray.planner.memory import Budget, MemoryEstimator
 from whisper_ray.planner.workload import Workload
 
 # How much longer a run takes for each. They are estimates, and only their order matters much.
@@ -47,88 +47,79 @@ def _slowness(layout: Layout) -> float:
 
 
 def layouts(estimator: MemoryEstimator) -> Iterator[Layout]:
-    config, hardware, workload = estimator.config, estimator.hardware, estimator.workload
-    useful = choose_workers(config, hardware, workload.usual_rows)
-    for workers in sorted({useful, choose_workers(config, hardware, hardware.gpus)}):
+    asked, hardware = estimator.asked, estimator.hardware
+    useful = choose_workers(asked["workers"], hardware, estimator.workload.usual_rows)
+    for workers in sorted({useful, choose_workers(asked["workers"], hardware, hardware.gpus)}):
         yield from _layouts_of(workers, estimator)
 
 
 def _layouts_of(workers: int, estimator: MemoryEstimator) -> Iterator[Layout]:
-    config, hardware, workload = estimator.config, estimator.hardware, estimator.workload
-    device = "cuda" if hardware.card else "cpu"
-    precision = choose_precision(config, hardware, estimator.profile.cost_model.allows_fp16)
-    for sharding, recompute, passes, eval_rows, on_host, background in product(
-        _shardings(config, device, workers),
-        _either(config.train.gradient_checkpointing, (False, True)),
-        _passes(config, workload, device, workers),
-        _either(config.eval.batch_size, EVAL_ROWS),
-        _either(config.eval.on_host, (False, True)),
-        _either(config.checkpoint.background, (True, False)),
+    asked, hardware, cost_model = estimator.asked, estimator.hardware, estimator.profile.cost_model
+    precision = choose_precision(asked["precision"], hardware, cost_model.allows_fp16)
+    (accumulation,) = either(asked["accumulation"], [1])
+    fixed = Layout(hardware.device, workers, precision, accumulation=accumulation)
+    for (stage, offload), recompute, (rows, tokens), eval_rows, on_host, background in product(
+        _shardings(asked, fixed),
+        either(asked["recompute"], (False, True)),
+        _passes(asked, fixed, estimator.workload),
+        either(asked["eval_rows"], EVAL_ROWS),
+        either(asked["eval_on_host"], (False, True)),
+        either(asked["background"], (True, False)),
     ):
-        yield Layout(
-            device,
-            workers,
-            precision,
-            *sharding,
-            recompute,
-            *passes,
-            eval_rows,
-            on_host,
-            background,
-        )
+        chosen = (stage, offload, recompute, rows, tokens, eval_rows, on_host, background)
+        yield Layout(fixed.device, workers, precision, *chosen, accumulation)
 
 
-def _either(setting: Any, choices: Sequence[T]) -> Sequence[T]:
+def either(setting: Any, choices: Sequence[T]) -> Sequence[T]:
     return choices if setting == "auto" else (setting,)
 
 
-def _shardings(config: Config, device: str, workers: int) -> list[tuple[int, str]]:
-    zero = config.zero
-    offloads = _either(zero.offload, list(_OFFLOAD) if device == "cuda" else ["none"])
-    stages = _either(zero.stage, (1, 2, 3) if workers > 1 else (0, 1, 2, 3))
+def _shardings(asked: LayoutSpec, fixed: Layout) -> list[tuple[int, str]]:
+    stage, offload = asked["stage"], asked["offload"]
+    offloads = either(offload, list(_OFFLOAD) if fixed.device == "cuda" else ["none"])
+    stages = either(stage, (1, 2, 3) if fixed.workers > 1 else (0, 1, 2, 3))
     pairs = [(s, o) for s, o in product(stages, offloads) if s in _OFFLOAD_STAGES[o]]
     if not pairs:
         raise UserError(
-            f"zero.offload={zero.offload} needs zero.stage={_OFFLOAD_STAGES[zero.offload][0]} or "
-            f"more, and it is {zero.stage}. Raise it, or leave it to auto."
+            f"zero.offload={offload} needs zero.stage={_OFFLOAD_STAGES[offload][0]} or "
+            f"more, and it is {stage}. Raise it, or leave it to auto."
         )
     return pairs
 
 
-def _passes(config: Config, workload: Workload, device: str, workers: int) -> list[tuple[int, int]]:
+def _passes(asked: LayoutSpec, fixed: Layout, workload: Workload) -> list[tuple[int, int]]:
     """The most rows and the most positions in a pass. Shorter rows make a pass of more rows."""
-    train, lengths = config.train, [row.source + row.target for row in workload.extremes]
+    lengths = [row.source + row.target for row in workload.extremes]
     longest, shortest = max(lengths), min(lengths)
-    passes = workers * (1 if train.accumulation == "auto" else train.accumulation)
-    most = math.ceil(workload.rows / passes)
-    rows, tokens = train.micro_batch_size, train.micro_batch_tokens
+    most = math.ceil(workload.rows / (fixed.workers * fixed.accumulation))
+    rows, tokens = asked["rows"], asked["tokens"]
     if rows != "auto":
         return [(rows, min(rows, most) * longest if tokens == "auto" else tokens)]
-    sizes, count = [], min(most, max(1, round(PASS_TOKENS[device] / longest)))
+    sizes, count = [], min(most, max(1, round(PASS_TOKENS[fixed.device] / longest)))
     while count:
         sizes.append(count * longest)
         count = count * 3 // 4
-    return [(max(1, min(most, size // shortest)), size) for size in _either(tokens, sizes)]
+    return [(max(1, min(most, size // shortest)), size) for size in either(tokens, sizes)]
 
 
-def choose_workers(config: Config, hardware: Hardware, useful: int) -> int:
-    if config.workers == "auto":
+def choose_workers(asked: int | Auto, hardware: Hardware, useful: int) -> int:
+    if asked == "auto":
         return max(1, min(hardware.gpus or hardware.trainers, useful))
-    if hardware.card and config.workers > hardware.gpus:
+    if hardware.card and asked > hardware.gpus:
         raise UserError(
-            f"workers={config.workers} needs {config.workers} GPUs, and the cluster has "
+            f"workers={asked} needs {asked} GPUs, and the cluster has "
             f"{hardware.gpus}. Lower workers, add GPUs, or set device=cpu."
         )
-    if 0 < hardware.trainers < config.workers:
+    if 0 < hardware.trainers < asked:
         raise UserError(
-            f"workers={config.workers} is more than the {hardware.trainers} that the cluster's "
+            f"workers={asked} is more than the {hardware.trainers} that the cluster's "
             "`trainer` resources make room for. Lower workers, or add nodes."
         )
-    return config.workers
+    return asked
 
 
-def choose_precision(config: Config, hardware: Hardware, allows_fp16: bool) -> str:
-    precision, card = config.train.precision, hardware.card
+def choose_precision(precision: str, hardware: Hardware, allows_fp16: bool) -> str:
+    card = hardware.card
     if precision == "fp16" and card is None:
         raise UserError("train.precision=fp16 needs a GPU. On a CPU use fp32, or bf16.")
     if card is None or precision in ("fp32", "fp16"):

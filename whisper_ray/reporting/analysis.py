@@ -11,7 +11,7 @@ from whisper_ray.data.index import Index
 from whisper_ray.metrics import LOWER_IS_BETTER, Tally
 from whisper_ray.metrics.normalisers import words_of
 from whisper_ray.reporting import words
-from whisper_ray.tasks.protocols import Task
+from whisper_ray.tasks.base import Task
 
 _RESAMPLES = 1000
 _FEWEST_ROWS = 10  # for a verdict
@@ -33,7 +33,7 @@ class Analysis:
 
     def summary(self) -> dict[str, Any]:
         found = {"metric": self.metric, "intervals": self.intervals, "by": self.breakdown}
-        if self.task.name == "retrieval":
+        if self.task.ranks_documents:
             return found
         faults = Counter(self.faults)
         return found | {"looping": faults["looping"], "invented": faults["invented"]}

@@ -8,14 +8,14 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import soundfile
 
 from whisper_ray import audio
-from whisper_ray.config import Config
 from whisper_ray.data import audit
 from whisper_ray.data.index import Index
+from whisper_ray.data.schedule import ScheduleSpec
 from whisper_ray.data.sound import load_sound
 from whisper_ray.data.types import Example
 from whisper_ray.errors import counted
@@ -27,7 +27,7 @@ from whisper_ray.reporting.analysis import Analysis
 from whisper_ray.reporting.chart import chart
 from whisper_ray.reporting.terminal import duration
 from whisper_ray.storage import OwnedFolder, RunFolder, read_json_lines
-from whisper_ray.tasks.protocols import Task
+from whisper_ray.tasks.base import Task
 from whisper_ray.tasks.speech.windows import window_fill
 
 Page = dict[str, Any]
@@ -41,6 +41,14 @@ _PHASES = {
     "checkpoint": "saving",
     "startup": "starting",
 }
+
+
+class ReportSpec(NamedTuple):
+    model: str
+    against: str | None
+    metric: str | None
+    with_audio: bool
+    schedule: ScheduleSpec
 
 
 def write_report(
@@ -67,7 +75,7 @@ def without_audio(page: str) -> str:
 
 
 def of_run(
-    config: Config,
+    spec: ReportSpec,
     task: Task,
     corpora: dict[str, Index | None],
     folder: RunFolder,
@@ -78,42 +86,42 @@ def of_run(
     seconds["train"] -= seconds["data_wait"]
     page: Page = {
         "title": folder.path.name,
-        "subtitle": f"{without_secrets(str(config.model))}, tuned for "
+        "subtitle": f"{without_secrets(spec.model)}, tuned for "
         f"{counted(result['steps'], 'update')} on {counted(result['examples_seen'], 'example')}, "
         f"{result['examples_per_second']:.1f} a second.",
         "warnings": list(map(redact, result["warnings"])),
-        "charts": list(filter(None, _charts(rows, str(config.eval.metric or task.metric)))),
+        "charts": list(filter(None, _charts(rows, str(spec.metric or task.metric)))),
         "phases": [
             {"name": name, "share": seconds[key] / seconds["total"], "time": duration(seconds[key])}
             for key, name in _PHASES.items()
         ],
-        "corpora": _audits(corpora, config),
+        "corpora": _audits(task, corpora, spec),
     }
     if not (held_out := corpora["eval"]):
         return page
-    after = Analysis(task, held_out, read_json_lines(folder.predictions), config.eval.metric)
+    after = Analysis(task, held_out, read_json_lines(folder.predictions), spec.metric)
     earlier = read_json_lines(baseline or folder.baseline)
-    before = Analysis(task, held_out, earlier, config.eval.metric) if earlier else None
+    before = Analysis(task, held_out, earlier, spec.metric) if earlier else None
     sides = {"before": result["baseline"], "after": result["final"]}
-    return page | _of_predictions(config, after, before, sides)
+    return page | _of_predictions(spec, after, before, sides)
 
 
 def of_evaluation(
-    config: Config, ours: Analysis, rival: Analysis | None, result: dict[str, Any]
+    spec: ReportSpec, ours: Analysis, rival: Analysis | None, result: dict[str, Any]
 ) -> Page:
     sides = {"the other": result["against"]["metrics"]} if rival else {}
-    against = f", against {without_secrets(str(config.eval.against))}" * bool(rival)
+    against = f", against {without_secrets(str(spec.against))}" * bool(rival)
     return {
-        "title": without_secrets(str(config.model)),
+        "title": without_secrets(spec.model),
         "subtitle": f"Scored on {ours.index.path.name}{against}.",
         "warnings": list(map(redact, result["warnings"])),
-        "corpora": _audits({"eval": ours.index}, config),
-        **_of_predictions(config, ours, rival, sides | {"this model": result["metrics"]}),
+        "corpora": _audits(ours.task, {"eval": ours.index}, spec),
+        **_of_predictions(spec, ours, rival, sides | {"this model": result["metrics"]}),
     }
 
 
 def _of_predictions(
-    config: Config, ours: Analysis, other: Analysis | None, sides: dict[str, Any]
+    spec: ReportSpec, ours: Analysis, other: Analysis | None, sides: dict[str, Any]
 ) -> Page:
     intervals = [other.intervals if other else {}, ours.intervals][-len(sides) :]
     page = ours.summary() | {
@@ -122,9 +130,9 @@ def _of_predictions(
             zip(sides, (scores or {} for scores in sides.values()), intervals, strict=True)
         ),
         "differences": ours.differences_from(other) if other else {},
-        "worst": [_example(ours, at, config.report.audio) for at in ours.worst(_WORST)],
+        "worst": [_example(ours, at, spec.with_audio) for at in ours.worst(_WORST)],
     }
-    if ours.task.name != "retrieval":
+    if not ours.task.ranks_documents:
         page["confusions"] = words.confusions(ours.worded, _CONFUSIONS)
     return page
 
@@ -144,7 +152,7 @@ def _charts(rows: list[dict[str, Any]], metric: str) -> list[Any]:
     ]
 
 
-def _audits(corpora: dict[str, Index | None], config: Config) -> list[dict[str, Any]]:
+def _audits(task: Task, corpora: dict[str, Index | None], spec: ReportSpec) -> list[dict[str, Any]]:
     audits = []
     for split, index in corpora.items():
         if index:
@@ -153,7 +161,11 @@ def _audits(corpora: dict[str, Index | None], config: Config) -> list[dict[str, 
             audits.append(
                 audit.figures(index)
                 | {"split": split, "rows": len(index), "hours": index.hours}
-                | {"fill": window_fill(index, config) if is_packed else None}
+                | {
+                    "fill": window_fill(index, task.spec.speech, spec.schedule)
+                    if is_packed
+                    else None
+                }
                 | {"rejected": Counter(reject.reason for reject in index.rejects)}
                 | {"findings": [redact(finding.describe(index)["message"]) for finding in findings]}
             )
@@ -167,7 +179,7 @@ def _example(analysis: Analysis, at: int, with_sound: bool) -> dict[str, Any]:
         "source": row.get("source"),
         "score": analysis.tallies[analysis.metric].score([at]),
     }
-    if analysis.task.name == "retrieval":
+    if analysis.task.ranks_documents:
         return shown | {"stretches": [(False, row["target"], row["prediction"])]}
     shown |= {"stretches": words.stretches(*analysis.worded[at]), "fault": analysis.faults[at]}
     # The target's own, which a wrong first word must not turn round.

@@ -7,13 +7,9 @@ from typing import Any, Literal
 
 from whisper_ray.checkpoints.manifest import Shard
 from whisper_ray.data.types import Skip, Split
-from whisper_ray.errors import RunError, WhisperRayError
+from whisper_ray.errors import WhisperRayError
 
 Occasion = Literal["baseline", "interim", "final"]
-
-
-class Damaged(RunError):
-    """A shard is not what its manifest says. Every rank that reads it raises this together."""
 
 
 class Phase(StrEnum):

@@ -3,22 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from whisper_ray.config import Config, flatten, load_config
-from whisper_ray.data.index import fingerprint_of
 from whisper_ray.data.schedule import SCHEDULE_VERSION
-from whisper_ray.errors import UserError, counted
-from whisper_ray.hub import ModelFiles
+from whisper_ray.errors import UserError
+from whisper_ray.job.first_start import CONTENT, OVERLAP, Identity
 from whisper_ray.job.inputs import JobInputs
-from whisper_ray.locations import locate
-from whisper_ray.reporting.terminal import Terminal
-from whisper_ray.tasks import find_model
-from whisper_ray.tasks.speech.augment import Augmenter, recordings_in
-
-Identity = dict[str, Any]
-
-CONTENT = "the base model's content"
-WEIGHTS = "the base model's fingerprint"  # what release 0.1 stored, where checkpoints lack weights
-_OVERLAP = "overlap is found by"
+from whisper_ray.planner.layout import KEYS, LayoutSpec
 
 # These decide who computes what, and how it is reported, but not the result.
 _NO_EFFECT = (
@@ -54,45 +43,18 @@ _NO_EFFECT = (
 PASS_SETTINGS = ("device", "workers", "train.micro_batch_size", "train.micro_batch_tokens")
 
 
-def identify(config: Config, inputs: JobInputs) -> Identity:
-    settings, model = flatten(config.model_dump()), inputs.task.model
+def identify(settings: Mapping[str, Any], inputs: JobInputs) -> Identity:
+    """`settings` has every config key."""
+    model = inputs.task.model
     identity = {key: value for key, value in settings.items() if not key.startswith(_NO_EFFECT)}
-    identity |= {CONTENT: model.digest(), **commit_of(model)}
+    identity |= {CONTENT: model.digest(), **commit_of(model), **inputs.task.identity()}
     for split, index in inputs.corpora.items():
         identity[f"data.{split}"] = index and f"{len(index):,} rows ({index.fingerprint})"
         identity[f"data.{split} audio"] = index and index.audio_digest
         identity[f"data.{split} languages"] = index and index.facts.get("languages")
         identity[f"data.{split} translated"] = index and index.facts.get("translated", 0)
-    if config.augment.noise_folder:  # a recording is drawn by its place in this list
-        names = recordings_in(locate(config.augment.noise_folder))
-        identity["the noise"] = f"{counted(len(names), 'file')} ({fingerprint_of(*names)})"
-        identity["the noise's audio"] = Augmenter.of(config.augment).digest
-    identity[_OVERLAP] = "path" if inputs.by_path else "content"
+    identity[OVERLAP] = "path" if inputs.by_path else "content"
     return identity | {"schedule version": SCHEDULE_VERSION}
-
-
-def commit_of(model: ModelFiles) -> Identity:
-    return {f"the commit of {model.name}": model.commit} if model.commit else {}
-
-
-def pinned(config: Config, stored: Identity | None) -> Config:
-    """With a Hub model at the commit that the first start had."""
-    commit = (stored or {}).get(f"the commit of {config.model}")
-    return load_config(config, {"model": f"{config.model}@{commit}"}) if commit else config
-
-
-def as_begun(config: Config, stored: Identity | None) -> Config:
-    """Scores compare only under one rule, so a run keeps its first."""
-    if stored and config.eval.normaliser == "auto":
-        return load_config(config, {"eval.normaliser": stored["eval.normaliser"]})
-    return config
-
-
-def load_inputs(config: Config, terminal: Terminal, stored: Identity | None) -> JobInputs:
-    """As the first start read it, if there was one."""
-    by_path = stored is not None and stored.get(_OVERLAP, "path") == "path"
-    find_model(config := pinned(config, stored)).require_whole()
-    return JobInputs.load(config, terminal, by_path)
 
 
 def changes_in(stored: Identity, now: Identity, inputs: JobInputs) -> list[str]:
@@ -105,35 +67,36 @@ def changes_in(stored: Identity, now: Identity, inputs: JobInputs) -> list[str]:
     return [f"  {key} was {stored[key]}, and is now {now[key]}" for key in changed]
 
 
-def refusal(config: Config, what: str, changes: list[str]) -> UserError:
+def refusal(output: str | None, what: str, changes: list[str]) -> UserError:
     return UserError(
-        "\n".join([f"output={config.output} holds a different {what}:", *changes])
+        "\n".join([f"output={output} holds a different {what}:", *changes])
         + "\nTo go on with it, restore those. To start again, set overwrite=true, or choose "
         "another output."
     )
 
 
-def as_continued(
-    config: Config, inputs: JobInputs, steps: int, record: Mapping[str, Any]
-) -> Config:
-    """The config with the first start's choices, if it is the recorded run or an extension."""
-    stored, now = record["identity"], identify(config, inputs)
-    settled = {key: stored[key] for key, value in now.items() if value == "auto" and key in stored}
-    changes = changes_in(stored, now | settled, inputs)
-    if record.get("eval_every") and config.eval.keep_best and not config.eval.between_updates:
+def first_choices(
+    settings: Mapping[str, Any], inputs: JobInputs, steps: int, record: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What the first start chose for each `auto`. Refuses all but that run, or its extension."""
+    stored, now = record["identity"], identify(settings, inputs)
+    chosen = {key: stored[key] for key, value in now.items() if value == "auto" and key in stored}
+    changes = changes_in(stored, now | chosen, inputs)
+    evaluates = settings["eval.every"] or settings["eval.at"]
+    if record.get("eval_every") and settings["eval.keep_best"] and not evaluates:
         changes.append(
             "  eval.every or eval.at was set: without, the best model would be forgotten"
         )
     if steps < record["steps"] and not changes:
         changes.append(f"  it has {record['steps']:,} updates, and cannot shrink to {steps:,}")
     if changes:
-        raise refusal(config, "run", changes)
-    return load_config(config, settled)
+        raise refusal(settings["output"], "run", changes)
+    return chosen
 
 
-def earlier_passes(config: Config, record: dict[str, Any]) -> dict[str, Any]:
+def earlier_passes(settings: Mapping[str, Any], record: Mapping[str, Any]) -> LayoutSpec:
     """The sizes of the last start's passes, unless the config now says otherwise."""
-    settings, stored = flatten(config.model_dump()), record["passes"]
+    stored = record["passes"]
     if any(settings[key] not in ("auto", value) for key, value in stored.items()):
         return {}
-    return {key: value for key, value in stored.items() if key.startswith("train.")}
+    return {name: stored[KEYS[name]] for name in ("rows", "tokens")}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from whisper_ray.config import Config
+from whisper_ray.config.schema import EvalConfig
 from whisper_ray.data.index import Index
 from whisper_ray.job.inputs import JobInputs
 from whisper_ray.job.jobs import TrainingJob
@@ -26,14 +26,14 @@ def scores_at(rows: Rows, step: int, prefix: str = "eval_") -> dict[str, Any] | 
     } or None
 
 
-def interim_prefix(config: Config, held_out: Index | None) -> str:
+def interim_prefix(settings: EvalConfig, held_out: Index | None) -> str:
     """Scores on a sample are compared with those alone."""
-    sample = config.eval.sample
+    sample = settings.sample
     return "sample_" if sample and held_out and sample < len(held_out) else "eval_"
 
 
-def history_in(rows: Rows, config: Config, held_out: Index | None) -> ScoreHistory:
-    settings, prefix = config.eval, interim_prefix(config, held_out)
+def history_in(rows: Rows, settings: EvalConfig, held_out: Index | None) -> ScoreHistory:
+    prefix = interim_prefix(settings, held_out)
     history = ScoreHistory(str(settings.metric), settings.patience)
     for row in rows if settings.between_updates else []:
         if row["step"] and (scores := scores_at([row], row["step"], prefix)):
@@ -81,7 +81,7 @@ def summarise(
         "format": RUN_FORMAT,
         "task": job.task.name,
         "model_dir": str(job.folder.model),
-        "adapter_dir": str(job.folder.adapter) if job.config.lora.rank else None,
+        "adapter_dir": str(job.folder.adapter) if job.task.spec.trainable.lora.rank else None,
         "steps": len(updates),
         "model_step": model_step,
         "stopped_early": len(updates) < job.steps,

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from whisper_ray.config import Config, flatten
+from whisper_ray.config import flatten
+from whisper_ray.config.schema import MlflowConfig
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location, local_copy
 from whisper_ray.redaction import without_secrets
 from whisper_ray.reporting.page import without_audio
 from whisper_ray.storage import RunFolder, json_document, read_json, read_json_lines, to_json
 from whisper_ray.storage.run_folder import as_yaml
+from whisper_ray.tasks import TASKS
 from whisper_ray.tracking import Address, StoredRun, Tracker, tracking_uri
 
 PATIENCE_S = 30.0
@@ -22,13 +24,17 @@ class Publisher:
     """`record` is the folder's `run.json`, which the caller keeps."""
 
     def __init__(
-        self, folder: RunFolder, config: Config, record: dict[str, Any], warn: Callable[[str], None]
+        self,
+        folder: RunFolder,
+        settings: MlflowConfig,
+        record: dict[str, Any],
+        warn: Callable[[str], None],
     ) -> None:
-        self._folder, self._config, self._warn = folder, config, warn
-        self.uri = tracking_uri(config, folder.path)
+        self._folder, self._settings, self._warn = folder, settings, warn
+        self.uri = tracking_uri(settings.uri, folder.path)
         address = Address(
             self.uri,
-            config.mlflow.experiment,
+            settings.experiment,
             record.get("tags", {}).get("mlflow.runName", folder.path.name),
             record["mlflow_key"],
             record.get("mlflow_parent_key"),
@@ -53,7 +59,7 @@ class Publisher:
 
     def close(self, status: str, record: dict[str, Any], patience: float) -> dict[str, Any]:
         """Sends the run's outcome, and gives what the record must remember of that."""
-        folder, settings, tracker = self._folder, self._config.mlflow, self.tracker
+        folder, settings, tracker = self._folder, self._settings, self.tracker
         tags, result = dict(record.get("tags", {})), None
         tracker.request(lambda run: run.describe({}, tags))
         if status != "FAILED" and (step := record.get("predictions_step")) is not None:
@@ -65,10 +71,10 @@ class Publisher:
             summary = {f"seconds_{phase}": s for phase, s in result["seconds"].items()}
             summary |= {f"final_{name}": value for name, value in (result["final"] or {}).items()}
             tracker.log(result["steps"], summary)
-            send_report(tracker, folder.report, self._config)
+            send_report(tracker, folder.report, settings)
         uploaded = record.get("mlflow_model")
-        if result and (wanted := _wanted_model(self._config, record)) not in (None, uploaded):
-            takes_audio, uploaded = result["task"] == "speech", wanted
+        if result and (wanted := _wanted_model(settings, record)) not in (None, uploaded):
+            takes_audio, uploaded = TASKS[result["task"]].reads_audio, wanted
             patience = max(patience, _UPLOAD_PATIENCE_S * tracker.is_answering)
 
             def upload(run: StoredRun) -> None:
@@ -81,22 +87,21 @@ class Publisher:
         return changes | ({"mlflow_model": uploaded} if sent and uploaded else {})
 
 
-def send_report(tracker: Tracker, report: Location, config: Config) -> None:
+def send_report(tracker: Tracker, report: Location, settings: MlflowConfig) -> None:
     if report.exists():
         page = report.read_bytes().decode()
-        page = page if config.mlflow.log_audio else without_audio(page)
+        page = page if settings.log_audio else without_audio(page)
         tracker.request(lambda run: run.add_file(report.name, page))
 
 
-def _wanted_model(config: Config, record: dict[str, Any]) -> list[Any] | None:
-    settings = config.mlflow
+def _wanted_model(settings: MlflowConfig, record: dict[str, Any]) -> list[Any] | None:
     wanted = settings.log_model or settings.register_as
     return [record.get("model_step"), settings.register_as] if wanted else None
 
 
 def send_what_is_missing(
     folder: RunFolder,
-    config: Config,
+    settings: MlflowConfig,
     status: str,
     warn: Callable[[str], None],
     tags: dict[str, Any] | None = None,
@@ -104,13 +109,13 @@ def send_what_is_missing(
     """For a run that has ended. Gives whether MLflow now has it all."""
     record = folder.read_record() or {}
     known = record.get("tags", {})
-    is_current = _wanted_model(config, record) in (None, record.get("mlflow_model"))
+    is_current = _wanted_model(settings, record) in (None, record.get("mlflow_model"))
     is_current &= known | (tags or {}) == known and not record.get("mlflow_pending")
     if is_current or not folder.config.exists():
         return True
     record = record | {"tags": known | (tags or {})}
     try:
-        publisher = Publisher(folder, config, record, warn)
+        publisher = Publisher(folder, settings, record, warn)
     except UserError as error:
         warn(str(error))
         return False

@@ -13,7 +13,7 @@ from typing import Any
 
 from whisper_ray import storage
 from whisper_ray.checkpoints.manifest import Checkpoint
-from whisper_ray.config import flatten
+from whisper_ray.config.sources import nested
 from whisper_ray.data.index import Reject
 from whisper_ray.data.types import Skip
 from whisper_ray.errors import UserError, WhisperRayError, counted
@@ -35,7 +35,7 @@ from whisper_ray.storage.run_folder import as_yaml, checkpoint_folder, remove_ch
 _SKIPS_ALWAYS_BORNE = 10  # so that one bad file does not end a small run
 _FLUSH_EVERY_S = 60
 _HURRIED_S = 5.0
-_NOT_STORED = {"overwrite", "hardware", "tune", "check", "predict", "export"}
+_NOT_STORED = ("overwrite", "hardware.", "tune.", "check.", "predict.", "export.")
 
 
 @dataclass(frozen=True)
@@ -51,21 +51,20 @@ class Recorder:
     def __init__(
         self,
         job: TrainingJob,
-        plan: dict[str, Any],
         inputs: JobInputs,
         terminal: Terminal,
         check_lock: Callable[[], None],
         sweep: SweepContext | None = None,
     ) -> None:
-        self._job, self._plan, self._terminal = job, plan, terminal
+        self._job, self._terminal = job, terminal
         self._inputs, self._corpora = inputs, inputs.corpora
         self._folder, self._check_lock, self._sweep = job.folder, check_lock, sweep
         self._progress = Progress(terminal)
         self._flushed = time.monotonic()
 
     def __enter__(self) -> "Recorder":
-        config, folder = self._job.config, self._folder
-        identity, earlier = identify(config, self._inputs), folder.read_record() or {}
+        job, folder = self._job, self._folder
+        identity, earlier = identify(job.settings, self._inputs), folder.read_record() or {}
         is_same = earlier.get("steps") == self._job.steps and not changes_in(
             earlier["identity"], identity, self._inputs
         )
@@ -80,14 +79,14 @@ class Recorder:
         tags = self._sweep.tags if self._sweep else provenance()
         corpora = {f"data.{k}.fingerprint": v.fingerprint for k, v in self._corpora.items() if v}
         self._update_record(
-            eval_every=config.eval.every or config.eval.at,
-            plan=self._plan,
+            eval_every=job.eval.every or job.eval.at,
+            plan=self._job.record.plan,
             tags=tags | corpora,
             mlflow_parent_key=self._sweep and self._sweep.key,
             mlflow_pending=True,
         )
         write_trained_rows(folder, self._inputs.trained_spans())
-        self._publisher = Publisher(folder, config, self._record, self._terminal.warn)
+        self._publisher = Publisher(folder, job.record.mlflow, self._record, self._terminal.warn)
         self._record["mlflow_run_id"] = self._publisher.tracker.run_id
         self.begin(self._job)
         self._publisher.describe(self._record)
@@ -103,7 +102,7 @@ class Recorder:
         if self._sweep and self._sweep.baseline and not self._rows:
             self._rows = [{"step": 0} | {f"eval_{k}": v for k, v in self._sweep.baseline.items()}]
         self._examples_seen = sum(row.get("examples", 0) for row in self._rows)
-        passes = {k: v for k, v in flatten(self._settings()).items() if k in PASS_SETTINGS}
+        passes = {key: job.settings[key] for key in PASS_SETTINGS}
         self._update_record(start=start, passes=passes, config=self._settings())
         self._write_config()
         self._metrics = storage.Journal(folder.files, folder.metrics.name, self._rows)
@@ -113,7 +112,7 @@ class Recorder:
         self._rewind_rejects()
         self._shards: dict[int, list[ShardWritten]] = defaultdict(list)
         self.last_step = self.saved_step = job.steps_done
-        self._history = outcome.history_in(self._rows, job.config, self._corpora["eval"])
+        self._history = outcome.history_in(self._rows, job.eval, self._corpora["eval"])
         exported = self._record.get("model_step") if folder.has_model() else None
         return replace(
             job,
@@ -135,14 +134,12 @@ class Recorder:
             files.write(file.name, as_yaml(self._settings()))
 
     def _settings(self) -> dict[str, Any]:
-        settings = self._job.config.model_dump(exclude_none=True, exclude=_NOT_STORED)
-        # A corpus's defaults, if written out, would override the keys under `data` when read again.
-        settings["data"] |= self._job.config.data.model_dump(
-            include={"train", "eval", "input"}, exclude_unset=True, exclude_none=True
-        )
-        if "uri" in settings["mlflow"]:
-            settings["mlflow"]["uri"] = without_secrets(self._publisher.uri)
-        return settings
+        """As `config.yaml` has them."""
+        settings = self._job.settings
+        if settings["mlflow.uri"]:
+            settings["mlflow.uri"] = without_secrets(self._publisher.uri)
+        stored = (key for key in settings if not key.startswith(_NOT_STORED))
+        return nested({key: settings[key] for key in stored if settings[key] is not None})
 
     def _rewind_rejects(self) -> None:
         earlier = storage.read_json_lines(self._folder.rejected) if self._rows else []
@@ -242,7 +239,7 @@ class Recorder:
         self._skipped.add(key)
         self._rejects.append({"split": split, **reject.describe(), "in_run": True})
         rows, lost = len(self._corpora[split] or ()), sum(of == split for of, *_ in self._skipped)
-        if lost > max(_SKIPS_ALWAYS_BORNE, self._job.config.data.max_rejected * rows):
+        if lost > max(_SKIPS_ALWAYS_BORNE, self._job.task.spec.data.max_rejected * rows):
             self._flush()
             raise UserError(
                 f"In data.{split}, {lost:,} of {rows:,} files have proved undecodable; they are "
@@ -263,7 +260,7 @@ class Recorder:
         shards = sorted((part.shard for part in parts), key=lambda shard: shard.file)
         checkpoint = Checkpoint(folder, step, written.counters, shards)
         best = self._history.best if job.keeps_best else None
-        with_retries(lambda: checkpoint.commit(job.config.checkpoint.keep, best), folder, "written")
+        with_retries(lambda: checkpoint.commit(job.checkpoint.keep, best), folder, "written")
         self.saved_step = step
 
     def finish(self, total_seconds: float, restarts: list[str]) -> None:
@@ -273,7 +270,7 @@ class Recorder:
             job, self._inputs, self._rows, self._progress, step, total_seconds
         )
         result |= {
-            "plan": self._plan,
+            "plan": self._job.record.plan,
             "restarts": restarts,
             "skipped": len(self._skipped),
             "mlflow_uri": without_secrets(self._publisher.uri),
@@ -282,7 +279,7 @@ class Recorder:
         self._flush()
         if not self._sweep:
             self._terminal.begin("Writing the report")
-            page = partial(of_run, job.config, job.task, self._corpora, self._folder, result)
+            page = partial(of_run, job.record.report, job.task, self._corpora, self._folder, result)
             files, name = self._folder.files, self._folder.report.name
             result["report"] = write_report(files, name, page, self._terminal.warn)
         self._folder.files.write(self._folder.result.name, storage.json_document(result))

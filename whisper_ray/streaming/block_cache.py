@@ -8,8 +8,8 @@ import pyarrow as pa
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from whisper_ray import private
 from whisper_ray.data.sound import Block, Recent, read_block
+from whisper_ray.private import ray_internals
 
 
 class _Reader:
@@ -41,7 +41,7 @@ class _BlockCache:
 
 def _start(actor: type, node: str, **options: int) -> Any:
     there = NodeAffinitySchedulingStrategy(node, soft=False)
-    awaited = {"env_vars": private.USUAL_PRIORITY}
+    awaited = {"env_vars": ray_internals.USUAL_PRIORITY}
     remote = ray.remote(num_cpus=0, scheduling_strategy=there, runtime_env=awaited, **options)
     return remote(actor).remote()
 

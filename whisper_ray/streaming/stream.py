@@ -13,16 +13,16 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
-from unittest.mock import patch
 
 import pyarrow as pa
 import ray
 import ray.data
 
-from whisper_ray import private
+from whisper_ray import process
 from whisper_ray.data import sound
 from whisper_ray.errors import WhisperRayError
 from whisper_ray.job.feeds import Feed, Stream
+from whisper_ray.private import ray_internals
 from whisper_ray.streaming import shared_tables
 from whisper_ray.streaming.block_cache import fetch_from
 
@@ -45,7 +45,7 @@ class RayStreams:
     """For a job that reads Parquet."""
 
     def __call__(self, feed: Feed[T], numbers: range, rank: int, ranks: int) -> Stream[T]:
-        private.pace_ray_data()
+        ray_internals.pace_ray_data()
         return _Prefetched(self._items(feed, numbers, rank, ranks), self._report_wait)
 
     def _items(
@@ -127,7 +127,7 @@ class _Make:
 
     def items(self, numbers: pa.Table) -> pa.Table:
         # An item is ragged and nested, and only the loop reads it: one opaque cell suits it.
-        with patch.object(sound, "fetch_block", partial(fetch_from, self.block_cache)):
+        with process.replaced(sound, "fetch_block", partial(fetch_from, self.block_cache)):
             cells = [pickle.dumps(self._item(number), 5) for number in numbers["item"].to_pylist()]
         return pa.table({"item": pa.array(cells, pa.large_binary())})
 

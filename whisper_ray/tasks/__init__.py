@@ -1,108 +1,89 @@
-"""All that differs between models. `create_task` picks one from the config."""
+"""All that differs between models. A new task is one module, and one entry in `TASKS`."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
-from whisper_ray.config import Config, DataConfig
-from whisper_ray.data.corpora import corpus_path
-from whisper_ray.data.index import Index, build_index
+from whisper_ray.config import DataConfig
+from whisper_ray.data.corpora import corpus_path, require_corpora
+from whisper_ray.data.index import Index
 from whisper_ray.data.readers.detect import detect_task
-from whisper_ray.data.readers.pairs import read_pairs
-from whisper_ray.data.readers.retrieval import read_retrieval
 from whisper_ray.data.types import OnRows, Split
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
 from whisper_ray.hub.sizes import require_sizes
 from whisper_ray.locations import Location
-from whisper_ray.tasks.protocols import Task
-from whisper_ray.tasks.speech.indexer import ClipIndexer
+from whisper_ray.tasks.base import Task
+from whisper_ray.tasks.specs import TaskSpec
 from whisper_ray.tasks.speech.task import SpeechTask
-from whisper_ray.tasks.speech.windows import Capacity
 from whisper_ray.tasks.text.retrieval import RetrievalTask
 from whisper_ray.tasks.text.saved_settings import SavedSettings
 from whisper_ray.tasks.text.task import TextTask
 
-_T5_FAMILY = ("t5", "mt5", "umt5")
-_OF_SPEECH = ("num_mel_bins", "max_source_positions", "max_target_positions")
+TASKS: dict[str, type[Task]] = {
+    task.name: task
+    for task in (
+        SpeechTask,
+        TextTask,
+        RetrievalTask,
+    )
+}
 
 
-def find_model(config: Config) -> ModelFiles:
-    if config.model is None:
+def find_model(name: str | None) -> ModelFiles:
+    if name is None:
         raise UserError("Set model to a Hub id or a folder, as in model=openai/whisper-small.")
-    return ModelFiles.find(config.model).with_base()
+    return ModelFiles.find(name).with_base()
 
 
-def family_of(shape: dict[str, Any], config: Config) -> str:
-    """`shape` is the model's `config.json`. Refuses what no cluster could run."""
+def tasks_for(shape: dict[str, Any], model: str | None, asked: str | None) -> list[type[Task]]:
+    """Those that a model with this `config.json` can do, or else the one that was asked for."""
     if not (family := shape.get("model_type")):
         raise UserError(
-            f"model={config.model}: config.json has no model_type. Give a folder that "
+            f"model={model}: config.json has no model_type. Give a folder that "
             "transformers saved, and not one converted for another runtime."
         )
-    if family not in ("whisper", *_T5_FAMILY):
+    if not (able := [task for task in TASKS.values() if family in task.families]):
         raise UserError(
-            f"model={config.model} is a {family} model. "
+            f"model={model} is a {family} model. "
             "Give a Whisper model, or one of T5, Flan-T5, mT5, umT5 and ByT5."
         )
-    if config.task and (config.task == "speech") != (family == "whisper"):
+    if asked and TASKS[asked] not in able:
         raise UserError(
-            f"task={config.task} does not suit model={config.model}, a {family} model. "
+            f"task={asked} does not suit model={model}, a {family} model. "
             "Whisper does speech; T5 models do text and retrieval."
         )
-    if config.train.precision == "fp16" and family != "whisper":
-        raise UserError(
-            "train.precision=fp16: T5 models overflow in fp16, and their loss becomes NaN. "
-            "Use bf16, or fp32 on a card that has no bf16."
-        )
-    require_sizes(shape, str(config.model))
-    return str(family)
+    require_sizes(shape, str(model))
+    return [TASKS[asked]] if asked else able
 
 
-def create_task(config: Config) -> Task:
-    model = find_model(config)
-    if family_of(shape := model.read_json("config.json"), config) == "whisper":
-        require_sizes(shape, model.name, needed=_OF_SPEECH)
-        return SpeechTask(model, config)
-    name = config.task or _text_task(config, model)
-    return RetrievalTask(model, config) if name == "retrieval" else TextTask(model, config)
+def create_task(name: str | None, spec: TaskSpec, asked: str | None = None) -> Task:
+    """Unless one is asked for, it follows from the model, what that was tuned for, or the data."""
+    model, data = find_model(name), spec.data
+    first, *others = tasks_for(model.read_json("config.json"), name, asked)
+    inferred = None if data.train or not others else SavedSettings.read(model).task
+    if others and not inferred and (data.train or data.eval):
+        inferred = task_of_corpus(data).name
+    return next((task for task in others if task.name == inferred), first)(model, spec)
 
 
-def _text_task(config: Config, model: ModelFiles) -> str | None:
-    if not config.data.train and (tuned_for := SavedSettings.read(model).task):
-        return tuned_for
-    return _detect(config) if config.data.train or config.data.eval else None
-
-
-def _detect(config: Config) -> str:
-    split: Split = "train" if config.data.train else "eval"
-    corpus, data = config.data.corpora(split)[0]
-    return detect_task(corpus_path(corpus.path, split), data)
+def task_of_corpus(data: DataConfig) -> type[Task]:
+    split: Split = "train" if data.train else "eval"
+    corpus, own = require_corpora(data, split)[0]
+    return TASKS[detect_task(corpus_path(corpus.path, split), own)]
 
 
 @dataclass(frozen=True)
 class WithoutModel:
     """For `check`: it reads a corpus as a task does, but for what needs a tokenizer."""
 
-    config: Config
-
-    @cached_property
-    def name(self) -> str:
-        return self.config.task or _detect(self.config)
+    task: type[Task]
 
     @property
     def ranks_documents(self) -> bool:
-        return self.name == "retrieval"
+        return self.task.ranks_documents
 
-    def index(
-        self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None
-    ) -> Index:
-        data = data or self.config.data
-        if self.name == "speech":
-            index = ClipIndexer(split, Capacity(), vocabulary=None).index(path, data, on_rows)
-        else:
-            read = read_retrieval if self.name == "retrieval" else read_pairs
-            index = build_index(*read(path, split, data), measure=list, on_rows=on_rows)
+    def index(self, path: Location, split: Split, on_rows: OnRows, data: DataConfig) -> Index:
+        index = self.task.index_without_model(path, split, data, on_rows)
         index.notes.append("Set model to check the text against its vocabulary and its limits too.")
         return index
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from whisper_ray.config import Config
+from whisper_ray.tasks.specs import TrainableSpec
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -21,26 +21,26 @@ def lora_learning_rate(width: int) -> float:
     return float(f"{1e-3 * (512 / max(width, 512)) ** 0.5:.2g}")
 
 
-def adapt(model: PreTrainedModel, config: Config) -> Any:
+def adapt(model: PreTrainedModel, spec: TrainableSpec) -> Any:
     """Changes the model in place. With LoRA, returns PEFT's view of it."""
-    if config.train.freeze_encoder:
+    if spec.freeze_encoder:
         model.get_encoder().requires_grad_(False)
-    lora = config.lora
+    lora = spec.lora
     if not lora.rank:
         return None
     import peft
     import torch
 
-    side = r"(.*\.)?decoder\." if config.train.freeze_encoder else ""
+    side = r"(.*\.)?decoder\." if spec.freeze_encoder else ""
     layers = _ATTENTION if lora.targets == "attention" else f"{_ATTENTION}|{_FEED_FORWARD}"
     settings = peft.LoraConfig(
         r=lora.rank, lora_alpha=lora.alpha or 2 * lora.rank, target_modules=rf"{side}.*\.({layers})"
     )
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(config.train.seed)
+        torch.manual_seed(spec.seed)
         adapted = peft.get_peft_model(model, settings)
-    settings.base_model_name_or_path = config.model  # not this machine's copy of it
-    if pinned := _PINNED.fullmatch(config.model or ""):
+    settings.base_model_name_or_path = spec.base  # not this machine's copy of it
+    if pinned := _PINNED.fullmatch(spec.base):
         settings.base_model_name_or_path, settings.revision = pinned.groups()
     return adapted
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from whisper_ray.tasks.base import Batch, Shape
+
 Tokens = Sequence[int]
 
 
@@ -26,3 +28,8 @@ def teacher_forcing(labels: Sequence[Tokens], start: int) -> dict[str, np.ndarra
         "scored": np.array(scored, np.int64),
         "labels": np.array([token for tokens in labels for token in tokens], np.int64),
     }
+
+
+def blank_pass(shape: Shape, **sources: np.ndarray) -> Batch:
+    """It has this shape, and no weight in the loss."""
+    return Batch(sources | teacher_forcing([[0] * shape.target] * shape.rows, 0), 0, 0)

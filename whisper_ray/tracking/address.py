@@ -5,15 +5,14 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from whisper_ray.config import Config
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
 
 _USUAL_NAME = "mlflow.db"
 
 
-def tracking_uri(config: Config, output: Location) -> str:
-    uri = config.mlflow.uri or os.environ.get("MLFLOW_TRACKING_URI")
+def tracking_uri(setting: str | None, output: Location) -> str:
+    uri = setting or os.environ.get("MLFLOW_TRACKING_URI")
     beside = output.parent if isinstance(output, Path) else Path.cwd()
     uri = uri or f"sqlite:///{beside / _USUAL_NAME}"
     if database := sqlite_file(uri):

@@ -28,7 +28,7 @@ class ShardWriter:
         self._last_saved = time.monotonic()
 
     def due(self, step: int) -> bool:
-        settings = self._job.config.checkpoint
+        settings = self._job.checkpoint
         if self._writing and self._writing.done():
             self.wait()  # a write that failed stops the run now, and not at the next save
         if step == self._job.steps or self._job.evaluates_after(step):
@@ -42,7 +42,7 @@ class ShardWriter:
 
     def save(self, engine: Engine, step: int) -> None:
         """Training waits only for the copy to the host, and for the write before this one."""
-        settings, rank, ranks = self._job.config.checkpoint, self._context.rank, self._context.size
+        settings, rank, ranks = self._job.checkpoint, self._context.rank, self._context.size
         if not settings.keep:
             return
         started = time.monotonic()
@@ -59,7 +59,7 @@ class ShardWriter:
         slices = (whole.flatten().tensor_split(ranks)[rank] for whole in engine.state())
         write = partial(self._write, path, shapes, step, engine.counters())
         with self._context.busy_with(f"saving the checkpoint of update {step}"):
-            if settings.background:
+            if self._job.layout.background:
                 copies = [part.to("cpu", copy=True) for part in slices]
                 self._writing = self._thread.submit(_write_patiently, write, copies, path)
             else:  # the ranks gather each tensor together, so one alone cannot try again

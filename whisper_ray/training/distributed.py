@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from whisper_ray.planner import host_memory
-from whisper_ray.tasks.protocols import Batch
+from whisper_ray.tasks.base import Batch
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _LONGEST_WAIT = timedelta(hours=12)  # a rank with nothing to evaluate waits for the others

@@ -20,7 +20,13 @@ class EvalScheduler:
         self._announce = context.from_leader(report)
         if job.evaluation:
             self._evaluator = Evaluator(
-                job.evaluation, job.network, job.config, context, streams, report
+                job.evaluation,
+                job.network,
+                job.layout,
+                context,
+                streams,
+                report,
+                sample=job.eval.sample,
             )
 
     def evaluate_if_due(self, engine: Engine, step: int) -> bool:
@@ -32,7 +38,7 @@ class EvalScheduler:
         release_freed_memory()
         model = engine.model
         # Generation hangs on sharded weights, because ranks write different lengths.
-        if engine.shards_weights or evaluator.on_host:
+        if engine.shards_weights or job.layout.eval_on_host:
             model = evaluator.place(base_model(job), engine.weights())
         if step:
             metrics = evaluator.evaluate(model, step, "interim", f"Evaluating update {step}")

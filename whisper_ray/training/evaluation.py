@@ -5,18 +5,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from whisper_ray.config import Config
 from whisper_ray.data.types import Split
 from whisper_ray.errors import UserError
 from whisper_ray.job.feeds import EvaluationFeed, Streams
 from whisper_ray.job.jobs import Job, PredictionJob
 from whisper_ray.metrics import scores_of
+from whisper_ray.planner.layout import Layout
 from whisper_ray.runs.events import (
     Began,
     Generated,
@@ -26,7 +26,7 @@ from whisper_ray.runs.events import (
     Scored,
     Skipped,
 )
-from whisper_ray.tasks.protocols import Batch, Network
+from whisper_ray.tasks.base import Batch, Network
 from whisper_ray.training.distributed import DTYPES, DistributedContext, on_host
 
 T = TypeVar("T")
@@ -39,22 +39,20 @@ _WARNINGS_SHOWN = 5
 class Evaluator:
     feed: EvaluationFeed
     network: Network
-    config: Config
+    layout: Layout
     context: DistributedContext
     streams: Streams
     report: Report
     split: Split = "eval"
-
-    @property
-    def on_host(self) -> bool:
-        return self.config.eval.on_host is True
+    sample: int | None = None
+    """The rows of an evaluation between updates. None: all."""
 
     def place(
         self, mapped: PreTrainedModel, trained: Iterable[tuple[str, Tensor]] = ()
     ) -> PreTrainedModel:
         """Brings a mapped model to where it will generate, one weight at a time."""
-        device = torch.device("cpu") if self.on_host else self.context.device
-        dtype = torch.bfloat16 if self.on_host else DTYPES[self.config.train.precision]
+        device = torch.device("cpu") if self.layout.eval_on_host else self.context.device
+        dtype = torch.bfloat16 if self.layout.eval_on_host else DTYPES[self.layout.precision]
         for name, weight in trained:
             mapped.get_parameter(name).data = weight.to(device, dtype, copy=True)
         for parameter in mapped.parameters():
@@ -66,8 +64,8 @@ class Evaluator:
     ) -> dict[str, float]:
         """Every rank calls this, with a plain model: ranks generate at their own pace."""
         started, feed = time.perf_counter(), self.feed
-        if occasion == "interim" and self.config.eval.sample:
-            feed = feed.sample(self.config.eval.sample)
+        if occasion == "interim" and self.sample:
+            feed = feed.sample(self.sample)
         if self.context.is_leader:
             self.report(Began(title, len(feed.index)))
         self.context.barrier()
@@ -114,7 +112,7 @@ class Evaluator:
     def _each(
         self, feed: EvaluationFeed, compute: Callable[[Batch], T]
     ) -> Iterator[tuple[Batch, T]]:
-        precision = "fp32" if self.on_host else self.config.train.precision
+        precision = "fp32" if self.layout.eval_on_host else self.layout.precision
         for batch in self._batches(feed):
             for skip in batch.skipped:
                 self.report(Skipped(self.split, skip))
@@ -130,18 +128,19 @@ class Evaluator:
     def _batches(self, feed: EvaluationFeed) -> Iterator[Batch]:
         rank, ranks = self.context.rank, self.context.size
         for batches in self.streams(feed, range(rank, len(feed), ranks), rank, ranks):
-            yield from map(on_host, batches) if self.on_host else self.context.on_device(batches)
+            yield from (
+                map(on_host, batches)
+                if self.layout.eval_on_host
+                else self.context.on_device(batches)
+            )
 
 
 def use_model(job: Job, context: DistributedContext, streams: Streams, report: Report) -> None:
     """One rank's part of a job that trains nothing."""
     assert job.evaluation is not None
-    network, split = (
-        job.network,
-        cast(Split, "input" if isinstance(job, PredictionJob) else "eval"),
-    )
-    evaluator = Evaluator(job.evaluation, network, job.config, context, streams, report, split)
-    model = evaluator.place(network.load(job.task.model.folder_with_weights()))
+    split: Split = "input" if isinstance(job, PredictionJob) else "eval"
+    evaluator = Evaluator(job.evaluation, job.network, job.layout, context, streams, report, split)
+    model = evaluator.place(job.network.load(job.task.model.folder_with_weights()))
     if split == "input":
         evaluator.infer(model)
     else:

@@ -6,14 +6,15 @@ from functools import partial
 
 from torch import Tensor
 
-from whisper_ray.checkpoints.manifest import committed_checkpoint
+from whisper_ray.checkpoints.manifest import Damaged, committed_checkpoint
 from whisper_ray.checkpoints.reader import weights_in
 from whisper_ray.checkpoints.saved_model import save_model
+from whisper_ray.checkpoints.tensor_file import Read
 from whisper_ray.job.jobs import TrainingJob
-from whisper_ray.runs.events import Damaged, Phase, Report, Saved, begin
+from whisper_ray.runs.events import Phase, Report, Saved, begin
 from whisper_ray.storage.run_folder import checkpoint_folder
 from whisper_ray.training.distributed import DistributedContext
-from whisper_ray.training.engine import Engine, Read
+from whisper_ray.training.engine import Engine
 from whisper_ray.training.eval_scheduler import EvalScheduler
 
 
@@ -64,7 +65,7 @@ def _save_earlier(job: TrainingJob, step: int) -> bool:
 
 
 def _save(job: TrainingJob, read: Read) -> None:
-    save_model(job.network, job.task.model.folder_with_weights(), job.config, read, job.folder)
+    save_model(job.task, job.task.model, read, job.folder)
 
 
 def _next(weights: Iterator[tuple[str, Tensor]], wanted: str) -> Tensor:

@@ -11,7 +11,6 @@ from whisper_ray.job.jobs import TrainingJob
 from whisper_ray.locations import with_retries
 from whisper_ray.runs.events import Began, Entered, Phase, Report, Warned, begin
 from whisper_ray.tasks.adapters import adapt
-from whisper_ray.tasks.cost_model import cost_model_for
 from whisper_ray.training.distributed import DistributedContext
 from whisper_ray.training.engine import Engine
 
@@ -28,7 +27,7 @@ def require_shared_output(job: TrainingJob) -> None:
 
 def base_model(job: TrainingJob) -> PreTrainedModel:
     model = job.network.load(job.task.model.folder_with_weights())
-    adapt(model, job.config)
+    adapt(model, job.task.spec.trainable)
     return model
 
 
@@ -38,11 +37,11 @@ def start_engine(job: TrainingJob, context: DistributedContext, announce: Report
 
     announce(Entered(Phase.LOADING))
     with context.busy_with("loading weights and building the optimizer"):
-        engine = Engine(base_model(job), job.network, job.config, context, warn)
+        engine = Engine(base_model(job), job, context, warn)
     heaviest = None
     if not job.has_room_to_spare:
         begin(announce, Phase.DRY_RUN)
-        cost_model = cost_model_for(job.task.model.read_json("config.json"), job.config)
+        cost_model = job.task.cost_model(job.task.model.read_json("config.json"), job.task.spec)
         heaviest = cost_model.blank(job.heaviest)
     engine.dry_run(job.task.encode([]), heaviest)
     return engine

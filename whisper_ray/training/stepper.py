@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from whisper_ray.errors import Diverged, RunError
 from whisper_ray.job.jobs import TrainingJob
 from whisper_ray.runs.events import Report, Skipped, Stepped
-from whisper_ray.tasks.protocols import Update
+from whisper_ray.tasks.base import Update
 from whisper_ray.training.distributed import DistributedContext
 from whisper_ray.training.engine import Engine
 
@@ -29,7 +29,7 @@ class Stepper:
         with context.busy_with(f"waiting for the data of update {step}"):
             update = self._receive(step)
         waited = time.perf_counter() - started
-        rate = self.job.learning_rate(step)
+        rate = self.job.optimizer.learning_rate(step, self.job.steps)
         with context.busy_with(f"computing update {step}"):
             loss, tokens, examples = self.engine.apply(update, rate)
         seconds, passes = time.perf_counter() - started, len(update.passes)

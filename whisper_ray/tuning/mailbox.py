@@ -26,15 +26,15 @@ class Runs(NamedTuple):
 
 class _Mailbox:
     def __init__(self) -> None:
-        self._orders: dict[int, list[ray.ObjectRef]] = {}
+        self._specs: dict[int, list[ray.ObjectRef]] = {}
         self._notes: list[Any] = []
         self._stopping = self._late = False
 
-    def give(self, number: int, order: list[ray.ObjectRef]) -> None:
-        self._orders[number] = order
+    def give(self, number: int, spec: list[ray.ObjectRef]) -> None:
+        self._specs[number] = spec
 
     def take(self, number: int) -> list[ray.ObjectRef]:
-        return self._orders.pop(number)
+        return self._specs.pop(number)
 
     def note(self, item: Any) -> None:
         self._notes.append(item)

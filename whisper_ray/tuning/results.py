@@ -1,14 +1,11 @@
-"""What a sweep found: its result, and the config to train with."""
+"""What a sweep found: its winner, its best settings and its warnings."""
 
 from dataclasses import asdict
 from typing import Any
 
-from whisper_ray.config import Config, load_config
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.metrics import cost, show_score
-from whisper_ray.redaction import without_secrets
 from whisper_ray.storage.sweep_folder import SWEEP_FORMAT
-from whisper_ray.tracking import tracking_uri
 from whisper_ray.tuning.space import Interval, Settings
 from whisper_ray.tuning.sweep_state import SweepState, Trial
 from whisper_ray.tuning.trial_planner import TrialPlanner
@@ -39,17 +36,6 @@ def best_settings(state: SweepState, planner: TrialPlanner, winner: Trial) -> Se
         if is_timed and is_faster and learnt.items() <= trial.config.items():
             best, speed = trial.config, trial.examples_per_second or 0
     return best
-
-
-def best_config(
-    config: Config, state: SweepState, planner: TrialPlanner, best: Settings
-) -> Settings:
-    """What was given, and what was found. The planner's choices are left to the next machine."""
-    uri = tracking_uri(config, state.folder)
-    needs_secret = uri != without_secrets(uri)
-    places = {"output": str(state.folder / "best"), "mlflow.uri": None if needs_secret else uri}
-    found = load_config(planner.config_of(best), places)
-    return found.model_dump(exclude_unset=True, exclude={"tune", "hardware", "overwrite"})
 
 
 def summarise(state: SweepState, planner: TrialPlanner, winner: Trial) -> dict[str, Any]:

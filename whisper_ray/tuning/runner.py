@@ -78,22 +78,22 @@ class Runner(tune.Trainable):
     def _begin(self) -> None:
         number, self._started = self.config["number"], time.monotonic()
         self._mailbox.note.remote(Runs(self._name, number))
-        order: TrialSpec = ray.get(ray.get(self._mailbox.take.remote(number))[0])
-        self._order, job = order, order.planned.job
-        os.environ.update(order.environment)
-        if self._workers and self._workers.placement != order.placement:
+        spec: TrialSpec = ray.get(ray.get(self._mailbox.take.remote(number))[0])
+        self._spec, job = spec, spec.planned.job
+        os.environ.update(spec.environment)
+        if self._workers and self._workers.placement != spec.placement:
             self._close_workers()
         self._workers = self._workers or WorkerGroup(
             replace(Cluster.now(), stays_connected=True),
-            order.placement,
+            spec.placement,
             self._is_stopping,
             lambda reserved: self._mailbox.note.remote(Reserved(self._name, reserved)),
         )
         terminal, root = _Relay(self._mailbox, number), job.folder.checkpoints
         job.folder.require_free()
         checkpoint = checkpoint_to_resume(root, terminal.warn)
-        job, inputs = replace(job, resume_from=checkpoint), order.planned.inputs
-        recorder = Recorder(job, order.planned.plan, inputs, terminal, lambda: None, order.context)
+        job, inputs = replace(job, resume_from=checkpoint), spec.planned.inputs
+        recorder = Recorder(job, inputs, terminal, lambda: None, spec.context)
         self._recorder = recorder.__enter__()
         self._supervisor = TrainingSupervisor(job, recorder, terminal)
         self._workers.begin(self._supervisor)
@@ -101,13 +101,13 @@ class Runner(tune.Trainable):
 
     def _advance(self) -> dict[str, Any]:
         assert self._workers and self._recorder
-        order = self._order
+        spec = self._spec
         step = self._workers.advance()
         while step is not None and step <= self._judged:  # made again, after a lost worker
             step = self._workers.advance()
         if step is None:
             self._recorder.finish(time.monotonic() - self._started, self._supervisor.restarts)
-        if step is None or order.is_timing:
+        if step is None or spec.is_timing:
             return self._end("finished")
         self._judged, fields = step, self._fields(step)
         latest = fields["curve"][-1]
@@ -116,8 +116,8 @@ class Runner(tune.Trainable):
         if ray.get(self._mailbox.is_late.remote()):
             return self._end("stopped", "The sweep's time was up.")
         judged = (
-            {"rung": order.rungs[step], "cost": cost(order.rung_metric, latest)}
-            if step in order.rungs
+            {"rung": spec.rungs[step], "cost": cost(spec.rung_metric, latest)}
+            if step in spec.rungs
             else {}
         )
         return {"fields": fields} | judged
@@ -125,9 +125,9 @@ class Runner(tune.Trainable):
     def _fields(self, until: float = math.inf) -> dict[str, Any]:
         """The trial's fields in `sweep.json`."""
         assert self._recorder
-        job, rows = self._order.planned.job, self._recorder.rows
+        job, rows = self._spec.planned.job, self._recorder.rows
         updates = [row for row in rows if "loss" in row]
-        prefix = outcome.interim_prefix(job.config, self._order.planned.inputs.held_out)
+        prefix = outcome.interim_prefix(job.eval, self._spec.planned.inputs.held_out)
         curve = [
             {"examples": examples_after(job.training.schedule, row["step"]), **scores}
             for row in rows
@@ -157,8 +157,8 @@ class Runner(tune.Trainable):
             if not self._workers.is_idle:
                 self._close_workers()
         if recorder := self._recorder:
-            folder, fields = self._order.planned.job.folder, self._fields() | fields
-            if status == "finished" and not self._order.is_timing:
+            folder, fields = self._spec.planned.job.folder, self._fields() | fields
+            if status == "finished" and not self._spec.is_timing:
                 fields["metrics"] = read_json(folder.result)["final"]
                 last = {"examples": fields["examples_seen"], **fields["metrics"]}
                 fields["curve"] = fields["curve"] or [last]  # it was too short for a rung

@@ -4,20 +4,22 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
 
-from whisper_ray.commands.plan import plan_for
-from whisper_ray.commands.train import check_evaluation
 from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.data.schedule import Schedule
 from whisper_ray.errors import UserError
+from whisper_ray.job.first_start import Identity, pinned
 from whisper_ray.job.inputs import JobInputs
-from whisper_ray.job.jobs import TrainingJob, count_steps, with_task_defaults
+from whisper_ray.job.jobs import TrainingJob, count_steps
+from whisper_ray.job.resolve import check_evaluation, plan_for, resolve, with_task_defaults
+from whisper_ray.locations import Location
 from whisper_ray.planner.hardware import Hardware
+from whisper_ray.redaction import without_secrets
 from whisper_ray.reporting import plan_text
 from whisper_ray.reporting.terminal import Terminal
-from whisper_ray.runs.identity import Identity, load_inputs
 from whisper_ray.storage import RunFolder, to_json
+from whisper_ray.tasks import find_model
+from whisper_ray.tracking import tracking_uri
 from whisper_ray.tuning.rungs import CommonUpdateEnds, examples_after, step_reaching
 from whisper_ray.tuning.space import BATCH_SIZE, Settings, Space
 
@@ -31,7 +33,6 @@ _MOST_EVALUATIONS = 10_000
 @dataclass(frozen=True)
 class PlannedTrial:
     job: TrainingJob
-    plan: dict[str, Any]
     inputs: JobInputs
 
     @property
@@ -42,13 +43,13 @@ class PlannedTrial:
 class TrialPlanner:
     def __init__(self, config: Config, terminal: Terminal, begun: Identity | None = None) -> None:
         """`begun` is the identity of the sweep that this goes on with."""
-        self._base, self._terminal, self._begun = config, terminal, begun
+        self.base, self._terminal, self._begun = config, terminal, begun
         self._inputs: dict[str, JobInputs] = {}
         lists = {k: v[0] for k, v in (config.tune.space or {}).items() if isinstance(v, list)}
         self._first = {key: value for key, value in lists.items() if key.startswith(_READING)}
         self.inputs = self.inputs_of(self._first)
         self.usual = with_task_defaults(load_config(config, self._first), self.inputs.task)
-        check_evaluation(self.usual, self.inputs.task, self.inputs.held_out, in_sweep=True)
+        check_evaluation(self.usual.eval, self.inputs, in_sweep=True)
         self.space = Space.of(config, self.usual, len(self.inputs.training))
         self.metric = str(self.usual.eval.metric)
         # Losses compare only over the same tokens.
@@ -66,8 +67,9 @@ class TrialPlanner:
 
     def inputs_of(self, settings: Settings) -> JobInputs:
         if (key := _key(settings, _READING)) not in self._inputs:
-            config = load_config(self._base, settings)
-            self._inputs[key] = load_inputs(config, self._terminal, self._begun)
+            config = load_config(self.base, settings)
+            find_model(pinned(config, self._begun).model).require_whole()
+            self._inputs[key] = JobInputs.load(config, self._terminal, self._begun)
         return self._inputs[key]
 
     def searched_inputs(self) -> dict[str, JobInputs]:
@@ -91,13 +93,13 @@ class TrialPlanner:
 
     def _examples(self, config: Config, size: int) -> int:
         """Counts of updates in the config are at its own batch size, and not at a trial's."""
-        schedule = Schedule(size, self._base.train.batch_size, 0)
+        schedule = Schedule(size, self.base.train.batch_size, 0)
         steps = config.train.max_steps or schedule.steps_in(config.train.epochs)
         return self._update_ends(size).at_or_after(examples_after(schedule, steps))
 
     def config_of(self, settings: Settings) -> Config:
         """As `train` would take it, with its length and its evaluations in its own updates."""
-        config, base = load_config(self._base, settings), self._base
+        config, base = load_config(self.base, settings), self.base
         if "train.epochs" in settings:
             config = load_config(config, {"train.max_steps": None})
         size = len(self.inputs_of(settings).training)
@@ -122,23 +124,24 @@ class TrialPlanner:
         )
         return load_config(config, length, {"eval.every": None, "eval.at": at})
 
-    def planned(
+    def plan(
         self, settings: Settings, folder: RunFolder, hardware: Hardware, more: Settings
     ) -> PlannedTrial:
         """Raises `UserError` for settings that cannot run."""
         config = load_config(self.config_of(settings), more, {"output": str(folder.path)})
-        inputs = self.inputs_of(settings)
-        inputs = replace(inputs, task=inputs.task.with_config(config))
-        plan = plan_for(with_task_defaults(config, inputs.task), inputs, hardware)
-        job = TrainingJob.of(
-            plan.config, inputs.task, inputs.training, inputs.held_out, plan.budget.heaviest
-        )
-        report = plan.report(job.steps)
-        if not plan.fits and config.train.check_memory:
-            raise UserError(plan_text.refusal(report))
+        job = resolve(config, inputs := self.inputs_of(settings), hardware)
+        if not job.record.plan["fits"] and config.train.check_memory:
+            raise UserError(plan_text.refusal(job.record.plan))
         pauses = tuple(step for step in config.eval.at or () if step < job.steps)
-        job = replace(job, pauses=pauses, has_room_to_spare=plan.has_room_to_spare)
-        return PlannedTrial(job, report, inputs)
+        return PlannedTrial(replace(job, pauses=pauses), replace(inputs, task=job.task))
+
+    def best_config(self, best: Settings, folder: Location) -> Settings:
+        """What was given, and what was found. The layout is left to the next machine."""
+        uri = tracking_uri(self.base.mlflow.uri, folder)
+        needs_secret = uri != without_secrets(uri)
+        places = {"output": str(folder / "best"), "mlflow.uri": None if needs_secret else uri}
+        found = load_config(self.config_of(best), places)
+        return found.model_dump(exclude_unset=True, exclude={"tune", "hardware", "overwrite"})
 
     def disk_gib(self, hardware: Hardware, slots: int) -> tuple[float, float]:
         """The most that the sweep can hold at once, and the least that lets it finish."""
@@ -151,8 +154,8 @@ class TrialPlanner:
             inputs = self.inputs_of(settings)
             config = load_config(self.config_of(settings), {"checkpoint.keep": 1})
             with suppress(UserError):  # its trials will be ruled out
-                plan = plan_for(with_task_defaults(config, inputs.task), inputs, hardware)
-                parts = (report := plan.report(None))["disk_parts_gib"]
+                report = plan_for(config, inputs, hardware).report(None)
+                parts = report["disk_parts_gib"]
                 # Beside the running trials, there is the best model so far.
                 least = slots * (2 * parts["checkpoint"] + parts["model"]) + parts["model"]
                 needs.append((max(least, slots * report["disk_gib"] + parts["model"]), least))
@@ -160,8 +163,8 @@ class TrialPlanner:
 
     def share(self, hardware: Hardware, most: int) -> tuple[int, Hardware]:
         """How many trials run at once, and the part of the hardware that each may plan for."""
-        asked, choices = self._base.tune.parallel, self.space.speed.get("workers", [])
-        workers = max(n if n != "auto" else 1 for n in (self._base.workers, *choices))
+        asked, choices = self.base.tune.parallel, self.space.speed.get("workers", [])
+        workers = max(n if n != "auto" else 1 for n in (self.base.workers, *choices))
         cpus = hardware.cpus * hardware.machines
         places = hardware.gpus or hardware.trainers
         room = int((places or cpus // _CPUS_A_WORKER) // workers)
@@ -174,7 +177,7 @@ class TrialPlanner:
                 )
             return min(asked, most), _part_of(hardware, min(asked, most))
         heaviest = self._first | {BATCH_SIZE: max(self._batch_sizes)}
-        config = with_task_defaults(self.config_of(heaviest), self.inputs.task)
+        config = self.config_of(heaviest)
         alone = plan_for(config, self.inputs, hardware).layout.offload if room > 1 else None
         for slots in range(min(room, most), 1, -1):
             plan = plan_for(config, self.inputs, part := _part_of(hardware, slots))

@@ -1,4 +1,4 @@
-"""Decides which trial runs next, and keeps the sweep's state as results arrive. It knows no Tune."""
+"""Decides which trial runs next, and notes each result. It knows nothing of Ray Tune."""
 
 import math
 import time
@@ -7,7 +7,6 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.config.sources import settings_of
 from whisper_ray.errors import UserError, counted
 from whisper_ray.metrics import show_score
@@ -29,20 +28,19 @@ _TIMED_S, _TIMED_UPDATES = 3.0, (2, 100)
 class TrialQueue:
     def __init__(
         self,
-        config: Config,
         planner: TrialPlanner,
         state: SweepState,
         terminal: Terminal,
         check_lock: Callable[[], None],
     ) -> None:
-        self.config, self.planner, self.state = config, planner, state
+        self.settings, self.planner, self.state = planner.base.tune, planner, state
         self._terminal, self._check_lock = terminal, check_lock
-        settings, space = config.tune, planner.space
+        settings, space = self.settings, planner.space
         wanted = settings.trials or (space.size if settings.search == "grid" else _USUAL_TRIALS)
         self.budget = int(min(wanted, space.size))
         usual = settings_of(planner.usual)
         metrics = planner.metric, planner.rung_metric
-        self._sampler = Sampler(space, settings.search, config.train.seed, usual, *metrics)
+        self._sampler = Sampler(space, settings.search, usual["train.seed"], usual, *metrics)
         self._started = time.monotonic() - state.seconds
         self._failures, self._scoring_base = 0, dict[str, int]()
         self.active: set[int] = set()
@@ -55,7 +53,7 @@ class TrialQueue:
     @property
     def is_out_of_time(self) -> bool:
         """A sweep always goes on until one trial has finished."""
-        minutes = self.config.tune.minutes
+        minutes = self.settings.minutes
         is_late = minutes and time.monotonic() - self._started > 60 * minutes
         return bool(is_late and self.state.winner(self.planner.metric))
 
@@ -106,16 +104,15 @@ class TrialQueue:
     def _plan(self, trial: Trial, hardware: Hardware) -> PlannedTrial:
         folder, winner = self.state.folder_of(trial), self.state.winner(self.planner.metric)
         more: Settings = {
-            "mlflow.uri": tracking_uri(self.config, self.state.folder),
+            "mlflow.uri": tracking_uri(self.planner.base.mlflow.uri, self.state.folder),
             "mlflow.log_model": False,  # only the winner's, once it is known
             "mlflow.register_as": None,
             "eval.keep_best": True,
             "checkpoint.keep": int(trial.kind == "learning"),
         } | self._first_cropping(trial)
         if trial.kind == "learning":
-            planned = self.planner.planned(trial.config, folder, hardware, more)
-            planned = flatten(planned.job.config.model_dump())
-            trial.config |= {key: planned[key] for key in self.planner.space.speed}
+            planned = self.planner.plan(trial.config, folder, hardware, more)
+            trial.config |= {key: planned.job.settings[key] for key in self.planner.space.speed}
             trial.examples_planned = planned.examples
             key = self.planner.baseline_key(trial.config)
             is_scored = key in self.state.baselines or self._scoring_base.get(key) in self.active
@@ -129,15 +126,15 @@ class TrialQueue:
             max(math.ceil(_TIMED_S * winner.examples_per_second / batch_size), fewest), most
         )
         more |= {"train.max_steps": timed + 2, "eval.at": None, "eval.patience": None}
-        planned = self.planner.planned(trial.config, folder, hardware, more)
+        planned = self.planner.plan(trial.config, folder, hardware, more)
         return replace(planned, job=replace(planned.job, evaluation=None, pauses=(timed + 1,)))
 
     def _first_cropping(self, trial: Trial) -> Settings:
         """Trials compare only if laid out alike, and `auto` depends on hardware and release."""
-        if load_config(self.config, trial.config).speech.crop != "auto":
+        if self.planner.config_of(trial.config).speech.crop != "auto":
             return {}
         for earlier in self.state.trials:
-            is_auto = load_config(self.config, earlier.config).speech.crop == "auto"
+            is_auto = self.planner.config_of(earlier.config).speech.crop == "auto"
             if is_auto and (record := self.state.folder_of(earlier).read_record()):
                 return {"speech.crop": record["identity"]["speech.crop"]}
         return {}

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
+from whisper_ray import process
 from whisper_ray.cluster.nodes import Cluster
 from whisper_ray.cluster.placement import place
 from whisper_ray.metrics import cost
@@ -47,7 +47,7 @@ class Tuner:
         self._queue, self._cluster, self._tags = queue, cluster, tags
         self._slots, self._hardware = share
         self._terminal, self._asked_to_stop = terminal, asked_to_stop
-        reduction = queue.config.tune.reduction
+        reduction = queue.settings.reduction
         # ASHA's rungs are exact powers, and ours are where the batch sizes meet.
         self._times = {rung: reduction**n for n, rung in enumerate(queue.planner.rungs)}
         self._numbers: dict[str, int] = {}
@@ -59,7 +59,7 @@ class Tuner:
         here = f"node:{ray.util.get_node_ip_address()}"  # beside a local MLflow store
         scratch = tempfile.TemporaryDirectory(prefix="whisper-ray-")
         try:
-            with scratch, patch.dict(os.environ, _TUNE_SETTINGS):
+            with scratch, process.environment(**_TUNE_SETTINGS):
                 tune.run(
                     tune.with_parameters(Runner, mailbox=self._mailbox),
                     name="whisper-ray",
@@ -83,9 +83,9 @@ class Tuner:
 
     def _scheduler(self) -> Any:
         queue = self._queue
-        if queue.config.tune.scheduler == "none" or not self._times:
+        if queue.settings.scheduler == "none" or not self._times:
             return None
-        reduction = queue.config.tune.reduction
+        reduction = queue.settings.reduction
         top = reduction ** len(self._times)
         asha = ASHAScheduler("rung", "cost", "min", top, 1, reduction_factor=reduction)
         for trial in queue.state.learning:  # what earlier commands learnt
@@ -104,10 +104,9 @@ class Tuner:
         if self._asked_to_stop() or not (found := queue.next(self._hardware)):
             return None if queue.active else tune.search.Searcher.FINISHED
         (trial, planned), is_timing = found, found[0].kind == "speed"
-        config, schedule = planned.job.config, planned.job.training.schedule
-        assert config.workers != "auto" and config.device != "auto"
+        layout, schedule = planned.job.layout, planned.job.training.schedule
         # Each slot is given its part of a placement for them all, so none can wait for another.
-        placement = place(self._cluster, config.workers * self._slots, config.device)
+        placement = place(self._cluster, layout.workers * self._slots, layout.device)
         name = f"{trial.number}: {settings_line(trial.config).replace('train.', '')}"[:200]
         context = SweepContext(
             queue.state.key,
@@ -115,16 +114,16 @@ class Tuner:
             | {"trial.kind": trial.kind, "trial.status": "running", "mlflow.runName": name},
             None if is_timing else queue.baseline_of(trial),
         )
-        order = TrialSpec(
+        spec = TrialSpec(
             planned,
-            replace(placement, workers=config.workers),
+            replace(placement, workers=layout.workers),
             context,
             queue.planner.rung_metric,
             {step_reaching(schedule, rung): time for rung, time in self._times.items()},
             is_timing,
             {k: v for k, v in os.environ.items() if k.startswith(("MLFLOW_", "DATABRICKS_", "PG"))},
         )
-        ray.get(self._mailbox.give.remote(trial.number, [ray.put(order)]))
+        ray.get(self._mailbox.give.remote(trial.number, [ray.put(spec)]))
         self._numbers[trial_id] = trial.number
         return {"number": trial.number}
 

@@ -12,8 +12,8 @@ from whisper_ray.audio import Waveform
 from whisper_ray.audio.mel import HOP_SAMPLES, log_mel
 from whisper_ray.data.sound import load_sound, recover_sound
 from whisper_ray.data.types import Example, Skip
+from whisper_ray.tasks.base import Batch
 from whisper_ray.tasks.batching import teacher_forcing
-from whisper_ray.tasks.protocols import Batch
 from whisper_ray.tasks.speech.augment import Augmenter
 from whisper_ray.tasks.speech.vocabulary import SAMPLES_PER_POSITION, Segment, Vocabulary
 from whisper_ray.tasks.speech.windows import Capacity, Window

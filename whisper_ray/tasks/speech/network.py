@@ -17,11 +17,11 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.audio.mel import HOP_SAMPLES
-from whisper_ray.config import Config
 from whisper_ray.hub import ModelFiles
+from whisper_ray.tasks.base import Batch
 from whisper_ray.tasks.loss import ChunkedLoss, summed_loss
 from whisper_ray.tasks.pretrained import load_pretrained, save_without_weights
-from whisper_ray.tasks.protocols import Batch
+from whisper_ray.tasks.specs import NetworkSpec
 from whisper_ray.tasks.speech.generation import Answer, Generator, lift_limit
 from whisper_ray.tasks.speech.vocabulary import SPELLINGS, UNKNOWN_LANGUAGE, Vocabulary
 
@@ -108,7 +108,7 @@ def _set_dropout(model: Whisper, rate: float) -> None:
 @dataclass(frozen=True)
 class WhisperNetwork:
     files: ModelFiles
-    config: Config
+    spec: NetworkSpec
     vocabulary: Vocabulary
     language: str | None
     translates: bool = False
@@ -121,11 +121,11 @@ class WhisperNetwork:
         # `_decode` passes no causal mask, which only this kind of attention does without.
         model = load_pretrained(Whisper, folder, attn_implementation="sdpa")
         model.model.encoder.embed_positions.requires_grad_(False)  # sinusoids; loading thaws them
-        if (dropout := self.config.train.dropout) is not None:
+        if (dropout := self.spec.dropout) is not None:
             _set_dropout(model, dropout)
         generation = model.generation_config
         # Stated even when it is 1, or `pipeline` would use five.
-        generation.num_beams = self.config.eval.beams or generation.num_beams or 1
+        generation.num_beams = self.spec.beams or generation.num_beams or 1
         lift_limit(model)
         if self.vocabulary.languages:
             generation.forced_decoder_ids = model.config.forced_decoder_ids = None
@@ -158,7 +158,7 @@ class WhisperNetwork:
     def infer(self, model: Whisper, batch: Batch) -> list[dict[str, Any]]:
         inputs = batch.inputs
         seconds = (inputs["samples"] / SAMPLE_RATE).tolist()
-        if _is_long(model, batch) or self.config.predict.timestamps is True:
+        if _is_long(model, batch) or self.spec.timestamps:
             features = inputs["input_features"].to(model.dtype)
             _detect_languages(model, inputs["prompts"], input_features=features)
             frames = torch.arange(features.shape[-1], device=features.device)
@@ -179,7 +179,7 @@ class WhisperNetwork:
         ]
 
     def _generator(self, model: Whisper) -> Generator:
-        return Generator(model, self.vocabulary, self.config.eval.max_tokens)
+        return Generator(model, self.vocabulary, self.spec.max_tokens)
 
     def _texts(self, answers: list[Answer], batch: Batch) -> list[str]:
         for at, answer in enumerate(answers):

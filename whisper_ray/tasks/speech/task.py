@@ -1,85 +1,110 @@
 """The data side of Whisper: it ties the measuring, packing and batching of clips together."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
 from whisper_ray import audio
-from whisper_ray.config import Config, DataConfig
-from whisper_ray.data.index import Index
-from whisper_ray.data.types import Example, OnRows, Split
-from whisper_ray.errors import UserError
+from whisper_ray.config import DataConfig
+from whisper_ray.data.index import Index, fingerprint_of
+from whisper_ray.data.types import Example, OnRows, Row, Split
+from whisper_ray.errors import UserError, counted
 from whisper_ray.hub import ModelFiles
-from whisper_ray.locations import Location
-from whisper_ray.metrics import Tally, generation_tallies, scores_of, transcription_tallies
+from whisper_ray.hub.sizes import require_sizes
+from whisper_ray.locations import Location, locate
+from whisper_ray.metrics import Tally, generation_tallies, transcription_tallies
 from whisper_ray.metrics.normalisers import as_spoken, normalise
 from whisper_ray.tasks.adapters import lora_learning_rate
-from whisper_ray.tasks.protocols import Batch, Network
-from whisper_ray.tasks.speech.augment import Augmenter
+from whisper_ray.tasks.base import Batch, CostModel, Network, Shape, Task
+from whisper_ray.tasks.specs import TaskSpec
+from whisper_ray.tasks.speech.augment import Augmenter, recordings_in
 from whisper_ray.tasks.speech.batcher import Batcher
 from whisper_ray.tasks.speech.indexer import ClipIndexer
 from whisper_ray.tasks.speech.languages import assign_languages, language_token, tuned_for
 from whisper_ray.tasks.speech.vocabulary import SAMPLES_PER_POSITION, SPELLINGS, Vocabulary
 from whisper_ray.tasks.speech.windows import Capacity, Window, arrange_windows
 
+_SIZES = ("num_mel_bins", "max_source_positions", "max_target_positions")
+_CROP_ON_CPU_S = 10
 
-class SpeechTask:
+
+class SpeechTask(Task):
     name = "speech"
-    ranks_documents = False
+    families = ("whisper",)
+    reads_audio = True
 
-    def __init__(self, model: ModelFiles, config: Config, like: "SpeechTask | None" = None) -> None:
-        """What is slow to read is taken from `like`, a task of the same model, where it can be."""
-        shape = model.read_json("config.json")
-        self.model = model
-        self.config: Config = config
-        self.vocabulary: Vocabulary = like.vocabulary if like else Vocabulary.of(model)
+    def __init__(self, model: ModelFiles, spec: TaskSpec) -> None:
+        super().__init__(model, spec)
+        require_sizes(shape := model.read_json("config.json"), model.name, needed=_SIZES)
+        self.vocabulary, self._width = Vocabulary.of(model), shape["d_model"]
         self.capacity = Capacity(
             samples=shape["max_source_positions"] * SAMPLES_PER_POSITION,
             tokens=shape["max_target_positions"],
             frame_tokens=5 if self.vocabulary.languages else 3,
         )
-        self._augmenter: Augmenter = (
-            like._augmenter
-            if like and like.config.augment == config.augment
-            else Augmenter.of(config.augment)
-        )
-        self._batcher = Batcher(
-            self.vocabulary, self.capacity, shape["num_mel_bins"], self._augmenter
-        )
-        # 1e-4 for tiny, down to 9e-6 for large.
-        rate = float(f"{1e-4 * (384 / max(shape['d_model'], 384)) ** 2:.2g}")
-        if config.lora.rank:
-            rate = lora_learning_rate(shape["d_model"])
-        self.defaults = {
-            "train.learning_rate": rate,
+        augmenter = Augmenter.of(spec.augment)
+        self._batcher = Batcher(self.vocabulary, self.capacity, shape["num_mel_bins"], augmenter)
+        self._models_language, translates = tuned_for(model, self.vocabulary)
+        self._set_default_prompt(self._models_language, translates)
+        self._scores_translations = False
+        self._spellings = _spellings(model) if spec.normaliser == "english" else {}
+
+    def _set_default_prompt(self, language: str | None, translates: bool) -> None:
+        """What the saved model does by default. With no language, it detects one."""
+        self.language, self.translates = language, translates
+        self.metric = "chrf" if translates else "cer"  # WER says little in a script without spaces
+
+    def with_spec(self, spec: TaskSpec) -> Self:
+        task = super().with_spec(spec)
+        if spec.augment != self.spec.augment:
+            task._batcher = replace(self._batcher, augmenter=Augmenter.of(spec.augment))
+        return task
+
+    @classmethod
+    def require_precision(cls, precision: str) -> None:
+        """Whisper works in all."""
+
+    @classmethod
+    def cost_model(cls, shape: dict[str, Any], spec: TaskSpec) -> CostModel:
+        from whisper_ray.tasks.speech.cost_model import WhisperCostModel
+
+        return WhisperCostModel(shape, spec)
+
+    def defaults(self, on_gpu: bool | None = None) -> dict[str, Any]:
+        rate = 1e-4 * (384 / max(self._width, 384)) ** 2  # 1e-4 for tiny, down to 9e-6 for large
+        if self.spec.trainable.lora.rank:
+            rate = lora_learning_rate(self._width)
+        return {
+            "train.learning_rate": float(f"{rate:.2g}"),
             "train.decay": "linear",
             "speech.layout": "pack",
+            # A cropped window needs a pass of its own, or a mask. On a GPU, neither repays it.
+            "speech.crop": {None: "auto", True: False, False: _CROP_ON_CPU_S}[on_gpu],
         }
-        self._models_language, self.translates = tuned_for(model, self.vocabulary)
-        self.language = self._models_language
-        """What the saved model transcribes by default. None: it detects the language."""
-        self._scores_translations = False
-        self._spellings = _spellings(model) if config.eval.normaliser == "english" else {}
 
-    @property
-    def metric(self) -> str:
-        return "chrf" if self.translates else "cer"  # WER says little in a script without spaces
+    def identity(self) -> dict[str, Any]:
+        if not (folder := self.spec.augment.noise_folder):
+            return {}
+        names = recordings_in(locate(folder))  # a recording is drawn by its place in this list
+        listed = f"{counted(len(names), 'file')} ({fingerprint_of(*names)})"
+        return {"the noise": listed, "the noise's audio": self._batcher.augmenter.digest}
 
-    @property
-    def longest_target(self) -> int:
-        return self.capacity.tokens
+    def prompt_settings(self) -> dict[str, Any]:
+        settings = {"language": self.language, "task": "translate" * self.translates}
+        return {name: value for name, value in settings.items() if value}
 
-    def with_config(self, config: Config) -> "SpeechTask":
-        task = SpeechTask(self.model, config, like=self)
-        task.language, task.translates = self.language, self.translates
-        task._scores_translations = self._scores_translations
-        return task
+    @classmethod
+    def index_without_model(
+        cls, path: Location, split: Split, data: DataConfig, on_rows: OnRows
+    ) -> Index:
+        return ClipIndexer(split, Capacity(), vocabulary=None).index(path, data, on_rows)
 
     def index(
         self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None
     ) -> Index:
-        data = data or self.config.data
+        data = data or self.spec.data
         # Beside data.train, `translate: false` describes that corpus, and not what is predicted.
         is_stated = "translate" in data.model_fields_set and not data.train
         if self.translates and not is_stated and (split == "input" or not data.train):
@@ -101,8 +126,8 @@ class SpeechTask:
         translated = index.has("translate") and len(index) - index.table["translate"].null_count
         index.facts |= {"languages": languages, "translated": int(translated)}
         if split == "train":
-            self.language = next(iter(languages)) if len(languages) == 1 else None
-            self.translates = translated == len(index)
+            only = next(iter(languages)) if len(languages) == 1 else None
+            self._set_default_prompt(only, translates=translated == len(index))
         else:
             self._scores_translations = translated > 0
 
@@ -111,9 +136,13 @@ class SpeechTask:
         translates = {"data.translate": True} if index.facts["translated"] == len(index) else {}
         return translates | ({} if others or rival.language else {"data.language": first})
 
+    def extreme_rows(self, index: Index, limit: Shape, sample: Sequence[Row]) -> set[Shape]:
+        """Any clips may come to share a window, so the longest is the limit."""
+        return {limit, min((Shape(1, r.source_length, r.target_length) for r in sample), key=sum)}
+
     def arrange(self, examples: list[Example], random: np.random.RandomState) -> list[Any]:
-        clips = self._augmenter.draw(examples, self.capacity.samples, random)
-        return arrange_windows(clips, self.config.speech, self.capacity, random)
+        clips = self._batcher.augmenter.draw(examples, self.capacity.samples, random)
+        return arrange_windows(clips, self.spec.speech, self.capacity, random)
 
     def encode(self, rows: Sequence[Window]) -> Batch:
         return self._batcher.for_training(rows)
@@ -126,18 +155,18 @@ class SpeechTask:
         return self._batcher.for_sounds([clip] * len(inputs), list(map(audio.decode, inputs)))
 
     def compared(self, row: Example) -> tuple[str, str]:
-        if self.config.eval.normaliser == "auto":
+        if self.spec.normaliser == "auto":
             language = "en" if row.get("translate") else row.get("language")
             return as_spoken(row["target"], row["prediction"], language)
         clean = normalise
-        if self.config.eval.normaliser == "english":
+        if self.spec.normaliser == "english":
             from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 
             clean = EnglishTextNormalizer(self._spellings)
         return clean(row["target"]), clean(row["prediction"])
 
     def tally(self, targets: list[Any], predictions: list[Any]) -> dict[str, Tally]:
-        stated = self.vocabulary.language_code(self.config.data.language or "")
+        stated = self.vocabulary.language_code(self.spec.data.language or "")
         about = {"language": stated or self.language, "translate": self.translates}
         pairs = zip(targets, predictions, strict=True)
         return self.tally_rows([about | {"target": a, "prediction": b} for a, b in pairs])
@@ -146,20 +175,14 @@ class SpeechTask:
         targets, predictions = ([row[key] for row in rows] for key in ("target", "prediction"))
         tallies = transcription_tallies(targets, predictions, list(map(self.compared, rows)))
         if self.translates or self._scores_translations:
-            tallies |= generation_tallies(targets, predictions, self.config.eval.normaliser)
+            tallies |= generation_tallies(targets, predictions, self.spec.normaliser)
         return tallies
-
-    def score(self, targets: list[Any], predictions: list[Any]) -> dict[str, float]:
-        return scores_of(self.tally(targets, predictions))
-
-    def remarks(self, predictions: list[Any]) -> list[str]:
-        return []
 
     def network(self) -> Network:
         from whisper_ray.tasks.speech.network import WhisperNetwork
 
         return WhisperNetwork(
-            self.model, self.config, self.vocabulary, self.language, self.translates
+            self.model, self.spec.network, self.vocabulary, self.language, self.translates
         )
 
 

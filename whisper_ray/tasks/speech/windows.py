@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from whisper_ray.audio import SAMPLE_RATE
-from whisper_ray.config import Config, SpeechConfig
+from whisper_ray.config import SpeechConfig
 from whisper_ray.data.index import Index
 from whisper_ray.data.schedule import Schedule, ScheduleSpec
 from whisper_ray.data.types import Example, Row
@@ -96,15 +96,17 @@ def _sound(clips: Sequence[Example]) -> int:
     return sum(clip["length"] for clip in clips)
 
 
-def window_fill(index: Index, config: Config, sampled: int = 4096) -> float:
+def window_fill(
+    index: Index, speech: SpeechConfig, spec: ScheduleSpec, sampled: int = 4096
+) -> float:
     """The share of the encoder's work that is spent on sound, at this batch size."""
-    schedule = Schedule.of(index, ScheduleSpec(config.train.batch_size, config.train.seed))
+    schedule = Schedule.of(index, spec)
     sound = room = 0
     for step in range(
         1, min(schedule.steps_per_epoch, math.ceil(sampled / schedule.batch_size)) + 1
     ):
         clips = index.examples(schedule.examples(step))
-        windows = arrange_windows(clips, config.speech, Capacity(), schedule.random(step))
+        windows = arrange_windows(clips, speech, Capacity(), schedule.random(step))
         sound += _sound(clips)
         room += sum(window.source_length for window in windows) * SAMPLES_PER_POSITION
     return sound / room

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedModel
 
-from whisper_ray.config import Config
 from whisper_ray.hub import ModelFiles
+from whisper_ray.tasks.base import Batch
 from whisper_ray.tasks.limits import Limit
 from whisper_ray.tasks.loss import ChunkedLoss, summed_loss
 from whisper_ray.tasks.pretrained import load_pretrained, save_without_weights
-from whisper_ray.tasks.protocols import Batch
+from whisper_ray.tasks.specs import NetworkSpec
 from whisper_ray.tasks.text.generation import generate
 from whisper_ray.tasks.text.layers import streamline
 from whisper_ray.tasks.text.measure import PairTokenizer
@@ -65,21 +65,21 @@ def _decode(model: PreTrainedModel, embedded: Tensor, read: Tensor, mask: Tensor
 @dataclass(frozen=True)
 class T5Network:
     files: ModelFiles
-    config: Config
+    spec: NetworkSpec
     pair_tokenizer: PairTokenizer
     saved: SavedSettings
 
     def load(self, folder: Path) -> PreTrainedModel:
         # Only this way of loading keeps a separate head: the config says "tied" whatever is true.
         model = load_pretrained(AutoModelForSeq2SeqLM, folder)
-        if (dropout := self.config.train.dropout) is not None:
+        if (dropout := self.spec.dropout) is not None:
             for module in model.modules():
                 if isinstance(module, nn.Dropout):
                     module.p = dropout
                 elif isinstance(getattr(module, "dropout", None), int | float):
                     module.dropout = dropout  # attention keeps a number
         generation = model.generation_config
-        generation.num_beams = self.config.eval.beams or generation.num_beams or 1
+        generation.num_beams = self.spec.beams or generation.num_beams or 1
         # The library's default of 20 tokens, or a folder's own, would stop in mid-sentence.
         own = generation.max_new_tokens or generation.max_length or 0
         most = max(own, self.saved.max_new_tokens)
@@ -102,7 +102,7 @@ class T5Network:
     def _generate(self, model: PreTrainedModel, read: Tensor, batch: Batch) -> list[Any]:
         mask, saved = batch.inputs["attention_mask"], model.generation_config.max_new_tokens
         limits = [
-            Limit.of(source, self.saved.longest_target, saved, self.config.eval.max_tokens)
+            Limit.of(source, self.saved.longest_target, saved, self.spec.max_tokens)
             for source in mask.sum(dim=1).tolist()
         ]
         # Sentinels such as <extra_id_0> stay, so that they can be counted and explained.
@@ -132,12 +132,12 @@ class RetrievalNetwork(T5Network):
 
     def _generate(self, model: PreTrainedModel, read: Tensor, batch: Batch) -> list[Any]:
         mask = batch.inputs["attention_mask"]
-        rankings = rank_documents(model, read, mask, self.trie, self.config.retrieval.beams)
+        rankings = rank_documents(model, read, mask, self.trie, self.spec.documents_ranked)
         return [[name for _, name in ranking] for ranking in rankings]
 
     def infer(self, model: PreTrainedModel, batch: Batch) -> list[dict[str, Any]]:
         rankings = rank_documents(
-            model, *_read(model, batch), self.trie, self.config.retrieval.beams
+            model, *_read(model, batch), self.trie, self.spec.documents_ranked
         )
         return [
             {"text": ranking[0][1], "ranking": [{"id": name, "score": s} for s, name in ranking]}

@@ -9,7 +9,7 @@ from whisper_ray.data.readers.retrieval import read_retrieval
 from whisper_ray.data.types import Split
 from whisper_ray.errors import UserError
 from whisper_ray.metrics import Tally, ranking_tallies
-from whisper_ray.tasks.protocols import Network
+from whisper_ray.tasks.base import Network
 from whisper_ray.tasks.text.task import TextTask
 from whisper_ray.tasks.text.trie import build_trie
 
@@ -37,7 +37,7 @@ class RetrievalTask(TextTask):
             )
 
     def _document_ids(self) -> list[str]:
-        data = self.config.data
+        data = self.spec.data
         if not self.saved.document_ids:  # a model that was not tuned here
             if data.train is None:
                 raise UserError(
@@ -74,4 +74,6 @@ class RetrievalTask(TextTask):
 
         ids = self.saved.document_ids
         trie = build_trie(ids, self.pair_tokenizer.tokenizer.encode(ids), self.pair_tokenizer.end)
-        return RetrievalNetwork(self.model, self.config, self.pair_tokenizer, self.saved, trie)
+        return RetrievalNetwork(
+            self.model, self.spec.network, self.pair_tokenizer, self.saved, trie
+        )

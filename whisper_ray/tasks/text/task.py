@@ -7,19 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from whisper_ray.config import Config, DataConfig
-from whisper_ray.data.index import Index
+from whisper_ray.config import DataConfig
+from whisper_ray.data.index import Index, build_index
 from whisper_ray.data.index_cache import cached_index
 from whisper_ray.data.readers.pairs import read_pairs
 from whisper_ray.data.types import Example, OnRows, Row, Split
+from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import Location
-from whisper_ray.metrics import Tally, generation_tallies, scores_of
+from whisper_ray.metrics import Tally, generation_tallies
 from whisper_ray.metrics.normalisers import tidy
 from whisper_ray.metrics.spelling import as_displayed
 from whisper_ray.tasks.adapters import lora_learning_rate
+from whisper_ray.tasks.base import Batch, CostModel, Network, Shape, Task
 from whisper_ray.tasks.batching import pad, teacher_forcing
-from whisper_ray.tasks.protocols import Batch, Network
+from whisper_ray.tasks.specs import TaskSpec
 from whisper_ray.tasks.text.measure import PairTokenizer, measure_corpus
 from whisper_ray.tasks.text.saved_settings import SavedSettings
 from whisper_ray.tasks.tokenizer import ByteTokenizer, FastTokenizer
@@ -28,19 +30,18 @@ _SENTINEL = re.compile(r"<extra_id_\d+>")
 _MOST_READ = 2048  # tokens of a source, by default: attention's memory grows with their square
 
 
-class TextTask:
+class TextTask(Task):
     name = "text"
+    families = ("t5", "mt5", "umt5")
     metric = "chrf"
-    ranks_documents = False
     _peak_rate = 3e-4  # for a width of 512; wider models get less
     _decay = "linear"
     _spells: tuple[str, ...] = ("source", "target")  # the sides whose every character matters
     _read: Any = staticmethod(read_pairs)
 
-    def __init__(self, model: ModelFiles, config: Config) -> None:
-        shape, text, saved = model.read_json("config.json"), config.text, SavedSettings.read(model)
-        self.model = model
-        self.config = config
+    def __init__(self, model: ModelFiles, spec: TaskSpec) -> None:
+        super().__init__(model, spec)
+        shape, text, saved = model.read_json("config.json"), spec.text, SavedSettings.read(model)
         self.saved = replace(
             saved,
             task=self.name,
@@ -59,29 +60,43 @@ class TextTask:
             text.max_source_tokens or saved.max_source_tokens != SavedSettings.max_source_tokens
         )
         self._most_read = self.saved.max_source_tokens if is_chosen else _MOST_READ
-        rate = self._peak_rate * (512 / max(shape["d_model"], 512)) ** 0.5
-        if config.lora.rank:
-            rate = lora_learning_rate(shape["d_model"])
-        self.defaults: dict[str, Any] = {
+        self._width = shape["d_model"]
+
+    @classmethod
+    def require_precision(cls, precision: str) -> None:
+        if precision == "fp16":
+            raise UserError(
+                "train.precision=fp16: T5 models overflow in fp16, and their loss becomes NaN. "
+                "Use bf16, or fp32 on a card that has no bf16."
+            )
+
+    @classmethod
+    def cost_model(cls, shape: dict[str, Any], spec: TaskSpec) -> CostModel:
+        from whisper_ray.tasks.text.cost_model import T5CostModel
+
+        return T5CostModel(shape, spec, cls.ranks_documents)
+
+    def defaults(self, on_gpu: bool | None = None) -> dict[str, Any]:
+        rate = self._peak_rate * (512 / max(self._width, 512)) ** 0.5
+        if self.spec.trainable.lora.rank:
+            rate = lora_learning_rate(self._width)
+        return {
             "train.learning_rate": float(f"{rate:.2g}"),
             "train.decay": self._decay,
             "text.prefix": self.saved.prefix,
             "text.max_source_tokens": self.saved.max_source_tokens,
         }
 
-    @property
-    def longest_target(self) -> int:
-        return self.saved.longest_target
-
-    def with_config(self, config: Config) -> "TextTask":
-        task = type(self)(self.model, config)
-        task.saved, task._most_read = self.saved, self._most_read
-        return task
+    @classmethod
+    def index_without_model(
+        cls, path: Location, split: Split, data: DataConfig, on_rows: OnRows
+    ) -> Index:
+        return build_index(*cls._read(path, split, data), measure=list, on_rows=on_rows)
 
     def index(
         self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None
     ) -> Index:
-        data, max_unknown = data or self.config.data, self.config.text.max_unknown
+        data, max_unknown = data or self.spec.data, self.spec.text.max_unknown
         if split == "train":  # a run is scored as it is trained, and as its config.yaml says
             self._most_read = self.saved.max_source_tokens
         limits = self.pair_tokenizer.limits | {"source": self._most_read}
@@ -105,6 +120,16 @@ class TextTask:
         return {"task": self.name} | (
             {"text.prefix": self.saved.prefix} if not SavedSettings.read(rival.model).task else {}
         )
+
+    def extreme_rows(self, index: Index, limit: Shape, sample: Sequence[Row]) -> set[Shape]:
+        sources, targets = index.column("length"), index.column("target_length")
+        rows = (sources.argmax(), targets.argmax(), (sources + targets).argmin())
+        both = Shape(1, int(sources.max()), int(targets.max()))
+        return {both, *(Shape(1, int(sources[at]), int(targets[at])) for at in rows)}
+
+    def longest_evaluated(self, index: Index, limit: Shape) -> Shape:
+        source, target = (int(index.column(n).max()) for n in ("read_length", "target_length"))
+        return Shape(len(index), source, max(target, self.saved.longest_target))
 
     def arrange(self, examples: list[Example], random: np.random.RandomState) -> list[Row]:
         return [Row([e], e["length"], e["target_length"]) for e in examples]
@@ -143,17 +168,11 @@ class TextTask:
         }
 
     def compared(self, row: Example) -> tuple[str, str]:
-        shown = as_displayed if self.config.eval.normaliser == "auto" else tidy
+        shown = as_displayed if self.spec.normaliser == "auto" else tidy
         return shown(row["target"]), shown(row["prediction"])
 
     def tally(self, targets: list[Any], predictions: list[Any]) -> dict[str, Tally]:
-        return generation_tallies(targets, predictions, self.config.eval.normaliser)
-
-    def tally_rows(self, rows: list[Example]) -> dict[str, Tally]:
-        return self.tally([row["target"] for row in rows], [row["prediction"] for row in rows])
-
-    def score(self, targets: list[Any], predictions: list[Any]) -> dict[str, float]:
-        return scores_of(self.tally(targets, predictions))
+        return generation_tallies(targets, predictions, self.spec.normaliser)
 
     def remarks(self, predictions: list[Any]) -> list[str]:
         count = sum(bool(_SENTINEL.search(text)) for text in predictions)
@@ -165,10 +184,20 @@ class TextTask:
             "Train for longer, or at a higher learning rate."
         ]
 
+    def may_be_cut(self, index: Index, stored: Example) -> bool:
+        sources, limits = index.column("length"), self.pair_tokenizer.limits
+        if sources[stored["position"]] >= limits["source"]:
+            return True
+        if self.ranks_documents or self.spec.network.max_tokens:
+            return False
+        (tokens,) = self.pair_tokenizer.tokenizer.encode([stored["text"]])
+        limit = min(self.saved.max_new_tokens or sources.max() + 16, limits["target"])
+        return bool(2 * len(tokens) >= limit)
+
     def network(self) -> Network:
         from whisper_ray.tasks.text.network import T5Network
 
-        return T5Network(self.model, self.config, self.pair_tokenizer, self.saved)
+        return T5Network(self.model, self.spec.network, self.pair_tokenizer, self.saved)
 
 
 def _reads_bytes(model: ModelFiles, shape: dict[str, Any]) -> bool:

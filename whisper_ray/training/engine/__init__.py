@@ -12,16 +12,14 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from whisper_ray import private
-from whisper_ray.config import Config
-from whisper_ray.tasks.protocols import Batch, Network, Update
+from whisper_ray.checkpoints.tensor_file import Read
+from whisper_ray.job.jobs import TrainingJob
+from whisper_ray.tasks.base import Batch, Network, Update
 from whisper_ray.training.allocator import release_freed_memory
 from whisper_ray.training.distributed import DTYPES, DistributedContext
 from whisper_ray.training.engine import adam
 from whisper_ray.training.engine.loss_scale import read_scaler, restore_scaler
 from whisper_ray.training.engine.settings import deepspeed_config
-
-Read = Callable[[str], Tensor]
-"""Gives a stored tensor, whole and flat, by the name that `Engine.state` gave it."""
 
 
 def import_deepspeed() -> Any:
@@ -48,37 +46,38 @@ class Engine:
     def __init__(
         self,
         model: PreTrainedModel,
-        network: Network,
-        config: Config,
+        job: TrainingJob,
         context: DistributedContext,
         warn: Callable[[str], None],
     ) -> None:
         """Takes over a mapped model."""
         deepspeed = import_deepspeed()
         deepspeed.init_distributed(torch.distributed.get_backend())
-        self.model = model
-        self._context, self._seed = context, config.train.seed
-        self._stage, self._precision = config.zero.stage, config.train.precision
+        self.model, layout, optimizer = model, job.layout, job.optimizer
+        self._context, self._seed = context, job.training.schedule.seed
+        self._stage, self._precision = layout.stage, layout.precision
         self.shards_weights = self._stage == 3
         self._trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self._shapes = {name: p.shape for name, p in self._trained.items()}
-        if config.train.gradient_checkpointing is True:
+        if layout.recompute:
             model.activation_checkpointing_enable({"use_reentrant": False})
             if model.main_input_name == "input_ids":
                 model.disable_input_require_grads()  # it would run a frozen encoder backwards
 
         mapped = {name: p.data for name, p in model.named_parameters()}
-        settings = deepspeed_config(config, on_gpu=context.device.type == "cuda")
-        groups = adam.parameter_groups(self._trained.values(), config.train.weight_decay)
+        settings = deepspeed_config(layout, optimizer.max_grad_norm)
+        groups = adam.parameter_groups(self._trained.values(), optimizer.weight_decay)
         dtype = DTYPES[self._precision if self._stage else "fp32"]
         for name, parameter in model.named_parameters():  # one at a time: the whole may not fit
             parameter.data = context.copy_in(mapped[name], dtype)
             if self.shards_weights:
                 alone = torch.nn.ParameterList([parameter])
                 deepspeed.zero.Init(alone, config_dict_or_path=settings, dtype=dtype)
-        self._adam = adam.create_adam(groups, config, warn)
+        self._adam = adam.create_adam(
+            groups, layout.offload != "none" and optimizer.compile_adam, warn
+        )
         self._engine, *_ = deepspeed.initialize(
-            model=network.objective(model).train(), optimizer=self._adam, config=settings
+            model=job.network.objective(model).train(), optimizer=self._adam, config=settings
         )
         release_freed_memory()
         if (

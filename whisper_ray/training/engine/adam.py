@@ -6,15 +6,13 @@ import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from filelock import FileLock
 from torch import nn
 
-from whisper_ray.config import Config
+from whisper_ray import process
 from whisper_ray.planner.layout import GROUP_ELEMENTS
-from whisper_ray.training.engine.settings import offloads
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -35,9 +33,9 @@ def parameter_groups(trained: Iterable[nn.Parameter], decay: float) -> list[dict
 
 
 def create_adam(
-    groups: list[dict[str, Any]], config: Config, warn: Callable[[str], None]
+    groups: list[dict[str, Any]], compiles: bool, warn: Callable[[str], None]
 ) -> torch.optim.Optimizer:
-    if offloads(config) and config.zero.compile_adam:
+    if compiles:
         from deepspeed.ops.adam import DeepSpeedCPUAdam
 
         try:
@@ -62,7 +60,7 @@ def _build_kernel() -> None:
     path = os.pathsep.join([os.environ.get("PATH", ""), ninja.BIN_DIR])
     with (
         FileLock(folder / ".lock"),
-        patch.dict(os.environ, TORCH_EXTENSIONS_DIR=str(folder), PATH=path),
+        process.environment(TORCH_EXTENSIONS_DIR=str(folder), PATH=path),
     ):
         # A killed build leaves torch's own lock, and the next would wait on it for ever.
         (folder / "cpu_adam" / "lock").unlink(missing_ok=True)

@@ -1,16 +1,15 @@
-"""DeepSpeed's config, from ours."""
+"""DeepSpeed's config, from a layout."""
 
 from typing import Any
 
-from whisper_ray.config import Config
-from whisper_ray.planner.layout import BUCKET_ELEMENTS, GROUP_ELEMENTS, LIVE_ELEMENTS
+from whisper_ray.planner.layout import BUCKET_ELEMENTS, GROUP_ELEMENTS, LIVE_ELEMENTS, Layout
 
 
-def deepspeed_config(config: Config, on_gpu: bool) -> dict[str, Any]:
-    stage, precision = int(config.zero.stage), config.train.precision
+def deepspeed_config(layout: Layout, max_grad_norm: float) -> dict[str, Any]:
+    stage, precision = layout.stage, layout.precision
     zero: dict[str, Any] = {
         "stage": stage,
-        "overlap_comm": stage >= 2 and on_gpu,
+        "overlap_comm": stage >= 2 and layout.device == "cuda",
         "reduce_bucket_size": BUCKET_ELEMENTS,
         "allgather_bucket_size": BUCKET_ELEMENTS,
         "sub_group_size": GROUP_ELEMENTS,
@@ -19,14 +18,14 @@ def deepspeed_config(config: Config, on_gpu: bool) -> dict[str, Any]:
     }
     # Not pinned: torch rounds a pinned block up to a power of two, which can double it.
     host = {"device": "cpu", "pin_memory": False}
-    if offloads(config):
+    if layout.offload != "none":
         zero["offload_optimizer"] = host
-    if config.zero.offload == "all":
+    if layout.offload == "all":
         zero["offload_param"] = host
     settings: dict[str, Any] = {
         "train_micro_batch_size_per_gpu": 1,  # required, and unused
         "managed_gradient_accumulation": False,  # the number of passes varies between updates
-        "gradient_clipping": config.train.max_grad_norm,
+        "gradient_clipping": max_grad_norm,
         "zero_optimization": zero,
         "zero_force_ds_cpu_optimizer": False,
     }
@@ -38,7 +37,3 @@ def deepspeed_config(config: Config, on_gpu: bool) -> dict[str, Any]:
     elif precision == "fp16":  # and a loss scale that moves as stage 0's does
         settings["fp16"] = {"enabled": True, "hysteresis": 1, "loss_scale_window": 2000}
     return settings
-
-
-def offloads(config: Config) -> bool:
-    return config.zero.offload in ("optimizer", "all")

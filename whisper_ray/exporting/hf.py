@@ -12,18 +12,14 @@ from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.exporting.probe import Probe
 from whisper_ray.storage import read_json, write_json
-from whisper_ray.tasks.protocols import Task
+from whisper_ray.tasks.base import Task
+
+LIBRARY = "transformers"
 
 
 def require(task: Task, quantization: str) -> None:
     if quantization.startswith("int8"):
         raise UserError(f"export.quantization={quantization} needs export.format=ctranslate2.")
-    refuse_float16_for_t5(task, quantization)
-
-
-def refuse_float16_for_t5(task: Task, quantization: str) -> None:
-    if task.name != "speech" and quantization in ("float16", "int8_float16"):
-        raise UserError("T5 models overflow in float16. Set export.quantization to another kind.")
 
 
 def write(task: Task, source: Path, folder: Path, quantization: str) -> None:
@@ -48,3 +44,13 @@ def outputs(probe: Probe, folder: Path) -> dict[Any, np.ndarray]:
     features = extractor(probe.sound, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
     model = hf.AutoModelForSpeechSeq2Seq.from_pretrained(folder)
     return {...: probe.log_probabilities(model, features)}
+
+
+def usage(task: Task) -> str:
+    if not task.reads_audio:
+        return 'import whisper_ray\n\nwhisper_ray.predict(model=FOLDER, data={"input": "in.txt"})'
+    return (
+        "from transformers import pipeline\n\n"
+        'transcribe = pipeline("automatic-speech-recognition", FOLDER)\n'
+        'print(transcribe("talk.wav", return_timestamps=True)["text"])'
+    )

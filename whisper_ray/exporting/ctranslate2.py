@@ -11,9 +11,10 @@ import transformers as hf
 
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.errors import UserError
-from whisper_ray.exporting import stock
 from whisper_ray.exporting.probe import Probe
-from whisper_ray.tasks.protocols import Task
+from whisper_ray.tasks.base import Task
+
+LIBRARY = "ctranslate2"
 
 # Without them faster-whisper assumes 80 mel bins, and fetches whisper-tiny's tokenizer.
 _GO_ALONG = (
@@ -28,9 +29,8 @@ _GO_ALONG = (
 def require(task: Task, quantization: str) -> None:
     if not find_spec("ctranslate2"):
         raise UserError("That format needs CTranslate2. Install whisper-ray's [ctranslate2] extra.")
-    if task.name == "retrieval":
+    if task.ranks_documents:
         raise UserError("CTranslate2 cannot keep to a list of document ids. Use export.format=hf.")
-    stock.refuse_float16_for_t5(task, quantization)
 
 
 def write(task: Task, source: Path, folder: Path, quantization: str) -> None:
@@ -41,7 +41,7 @@ def write(task: Task, source: Path, folder: Path, quantization: str) -> None:
     class Converter(TransformersConverter):
         def load_model(self, *arguments: Any, **options: Any) -> Any:
             model = network.load(source).float()  # its own way can tie a separate head
-            if task.name == "speech":  # a pruned model keeps its parent's list, and would crash
+            if task.reads_audio:  # a pruned model keeps its parent's list, and would crash
                 layers, heads = model.config.decoder_layers, model.config.decoder_attention_heads
                 listed = getattr(model.generation_config, "alignment_heads", None) or []
                 real = [pair for pair in listed if pair[0] < layers and pair[1] < heads]
@@ -50,7 +50,6 @@ def write(task: Task, source: Path, folder: Path, quantization: str) -> None:
 
     with tempfile.TemporaryDirectory(prefix="whisper-ray-") as scratch:
         network.save(network.load(source), Path(scratch))
-        folder.parent.mkdir(parents=True, exist_ok=True)
         Converter(scratch).convert(str(folder), quantization=quantization, force=True)
         for file in (Path(scratch, name) for name in _GO_ALONG):
             if file.exists():
@@ -93,3 +92,19 @@ def outputs(probe: Probe, folder: Path) -> dict[Any, np.ndarray]:
     places = range(probe.inputs["prompts"].shape[1] + 1, len(prompt))
     steps = zip(places, (np.array(logits).ravel() for logits in result.logits[0]), strict=False)
     return {at: logits - np.logaddexp.reduce(logits) for at, logits in steps}
+
+
+def usage(task: Task) -> str:
+    if task.reads_audio:
+        told = "".join(f", {key}={value!r}" for key, value in task.prompt_settings().items())
+        return (
+            "from faster_whisper import WhisperModel\n\n"
+            f'segments, _ = WhisperModel(FOLDER).transcribe("talk.wav"{told})\n'
+            'print("".join(segment.text for segment in segments))'
+        )
+    return (
+        "import ctranslate2, transformers\n\n"
+        "tokenizer = transformers.AutoTokenizer.from_pretrained(FOLDER)\n"
+        "source = tokenizer.convert_ids_to_tokens(tokenizer.encode(PREFIX + TEXT))\n"
+        "print(ctranslate2.Translator(FOLDER).translate_batch([source])[0].hypotheses[0])"
+    )

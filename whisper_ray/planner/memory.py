@@ -2,13 +2,19 @@
 
 from dataclasses import dataclass
 
-from whisper_ray.config import Config
 from whisper_ray.planner.hardware import GIB, Hardware
-from whisper_ray.planner.layout import BUCKET_ELEMENTS, GROUP_ELEMENTS, LIVE_ELEMENTS, Layout
+from whisper_ray.planner.layout import (
+    BUCKET_ELEMENTS,
+    GROUP_ELEMENTS,
+    LIVE_ELEMENTS,
+    Layout,
+    LayoutSpec,
+    StorageSpec,
+)
 from whisper_ray.planner.model_profile import Arithmetic, ModelProfile
 from whisper_ray.planner.workload import Workload
+from whisper_ray.tasks.base import Shape
 from whisper_ray.tasks.loss import CHUNK_LOGITS
-from whisper_ray.tasks.protocols import Shape
 
 # Measured by benchmarks/memory.py: what the processes hold before any tensor.
 _RAY_AND_DRIVER = 1.2 * GIB
@@ -53,7 +59,8 @@ class MemoryEstimator:
     profile: ModelProfile
     workload: Workload
     hardware: Hardware
-    config: Config
+    asked: LayoutSpec
+    storage: StorageSpec
 
     def budget(self, layout: Layout) -> Budget:
         on_gpu = self.hardware.card is not None
@@ -65,7 +72,7 @@ class MemoryEstimator:
         gathering = self._gathering(layout)
 
         passing = max(activations + logits, stepping, evaluation - on_host, gathering)
-        heap = _HEAP_SLACK_WITH_LORA if self.config.lora.rank else _HEAP_SLACK
+        heap = _HEAP_SLACK_WITH_LORA if self.profile.trainable.lora.rank else _HEAP_SLACK
         slack = passing * _ALLOCATOR_SLACK + _CUDA_WORKSPACES if on_gpu else passing * heap
         device_bytes = sum(state.values()) + passing + slack
         device = state | {"activations": activations, "logits": logits}
@@ -79,7 +86,7 @@ class MemoryEstimator:
             "generation": on_host,
             "data_stream": _STREAM,
             "saving": max(
-                self._saving(layout) + _UPLOAD_BYTES * self._on_bucket, self._restoring()
+                self._saving(layout) + _UPLOAD_BYTES * self.storage.on_bucket, self._restoring()
             ),
             "training": 0 if on_gpu else device_bytes,
         }
@@ -151,30 +158,24 @@ class MemoryEstimator:
     def _saving(self, layout: Layout) -> float:
         """A copy of the state behind which training goes on, or else one tensor at a time."""
         on_cpu = self.hardware.card is None
-        if not (layout.background and self.config.checkpoint.keep):
+        if not (layout.background and self.storage.checkpoints):
             return 4 * self.profile.largest * (not on_cpu)
         # Stage 0 has no gradients between updates, and a disk takes the copy before it has again.
-        reused = on_cpu and not layout.stage and not self._on_bucket
+        reused = on_cpu and not layout.stage and not self.storage.on_bucket
         return (12 - 4 * reused) * self.profile.trained / layout.workers
 
     def _restoring(self) -> float:
         """What is fetched of a checkpoint, and one tensor both in parts and whole."""
-        if not (self._on_bucket and self.config.checkpoint.keep):
+        if not (self.storage.on_bucket and self.storage.checkpoints):
             return 0
         return min(RESTORE_BYTES, 12 * self.profile.trained) + 8 * self.profile.largest_trained
 
-    @property
-    def _on_bucket(self) -> bool:
-        return "://" in (self.config.output or "")
-
     def temporary_disk(self) -> float:
         """On each node, a bucket's `model/` passes through the temporary folder."""
-        return 4 * self.profile.parameters * self._on_bucket
+        return 4 * self.profile.parameters * self.storage.on_bucket
 
     def disk(self) -> Parts:
         """A new checkpoint is whole before the oldest goes, and the best may be older still."""
-        config, profile = self.config, self.profile
-        best = bool(config.eval.between_updates and config.eval.keep_best)
-        count = config.checkpoint.keep and config.checkpoint.keep + 1 + best
+        profile, count = self.profile, self.storage.checkpoints and self.storage.checkpoints + 1
         one = 12 * profile.trained * bool(count)
         return {"checkpoint": one, "checkpoints": count * one, "model": 4 * profile.parameters}

@@ -1,14 +1,15 @@
-"""Every use of a library's private names, each with its reason. tests/test_private.py pins them."""
+"""Ray's private names and switches, each with the reason why no public one serves."""
 
 import os
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any
-from unittest.mock import patch
+
+from whisper_ray import process
 
 _HURRIED_ROUND_S, _EASY_ROUND_S, _LAZY_S = 0.02, 0.05, 0.5
 
@@ -26,14 +27,6 @@ UNWATCHED = {
 
 USUAL_PRIORITY = {"RAY_worker_niceness": "0"}
 """Ray runs workers at nice 15, so every wake-up of its daemons stalls a trainer's threads."""
-
-
-def skip_shared_memory_build(deepspeed: Any) -> None:
-    """On a CPU, DeepSpeed compiles an inference-only op for over a minute. It has no switch.
-
-    Nothing else reads this table, and filling it would run the compiler for each op.
-    """
-    deepspeed.ops.__compatible_ops__ = {}
 
 
 def started_ray_address() -> str | None:
@@ -55,28 +48,19 @@ def started_ray_address() -> str | None:
     return str(address)
 
 
-@contextmanager
-def without_ray_api_server() -> Iterator[None]:
+def without_ray_api_server() -> AbstractContextManager[None]:
     """With the dashboard off, that process only runs the usage module.
 
     Even with reporting off, the module asks three cloud metadata addresses where it is.
     """
     from ray._private.node import Node
 
-    with patch.object(Node, "start_api_server", lambda node, **options: None):
-        yield
+    return process.replaced(Node, "start_api_server", lambda node, **options: None)
 
 
-@contextmanager
-def unwatched() -> Iterator[None]:
+def unwatched() -> AbstractContextManager[None]:
     """For a Ray started meanwhile. What the user has set stands."""
-    ours = {name: value for name, value in UNWATCHED.items() if name not in os.environ}
-    os.environ.update(ours)
-    try:
-        yield
-    finally:
-        for name in ours:
-            del os.environ[name]
+    return process.environment(**{k: v for k, v in UNWATCHED.items() if k not in os.environ})
 
 
 def keep_ray_on_loopback() -> None:
@@ -87,13 +71,11 @@ def keep_ray_on_loopback() -> None:
     ray_constants.ENABLE_RAY_CLUSTER = False
 
 
-@contextmanager
-def ray_network_restored() -> Iterator[None]:
+def ray_network_restored() -> AbstractContextManager[None]:
     """After `keep_ray_on_loopback`, a Ray that the caller starts must reach other nodes again."""
     from ray._private import ray_constants
 
-    with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER):
-        yield
+    return process.replaced(ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
 
 
 @cache
@@ -124,13 +106,6 @@ def pace_ray_data() -> None:
     StreamingExecutor._scheduling_loop_step = paced
 
 
-def tensors_without_storage() -> AbstractContextManager[Any]:
-    """Unlike the public meta device, these take the kernels that a real CPU tensor would."""
-    from torch._subclasses.fake_tensor import FakeTensorMode
-
-    return FakeTensorMode()
-
-
 def ray_in_its_own_sessions() -> AbstractContextManager[Any]:
     """`timeout` and batch schedulers signal a whole process group, and would end Ray in mid-save.
 
@@ -140,7 +115,9 @@ def ray_in_its_own_sessions() -> AbstractContextManager[Any]:
 
     apart = partial(services.ConsolePopen, start_new_session=True)
     return (
-        patch.object(services, "ConsolePopen", apart) if sys.platform == "linux" else nullcontext()
+        process.replaced(services, "ConsolePopen", apart)
+        if sys.platform == "linux"
+        else nullcontext()
     )
 
 
@@ -216,11 +193,3 @@ def autoscaler_refuses(resource: str) -> bool | None:
         return False
     gangs = state.infeasible_gang_resource_requests
     return any(resource in wish.resources_bundle for gang in gangs for wish in gang.requests)
-
-
-def sacrebleu_statistics(metric: Any, references: Any, hypotheses: Any) -> tuple[Any, Any]:
-    """Each row's counts, and the score of their sums. No public call gives the counts."""
-    import numpy as np
-
-    rows = np.array(metric._extract_corpus_statistics(hypotheses, [references]))
-    return rows, lambda sums: float(metric._compute_score_from_stats(sums.tolist()).score)

@@ -1,0 +1,181 @@
+"""From a `Config` to a `Job`. Each `auto` is decided by the task, or else by the planner."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from whisper_ray.checkpoints.manifest import Checkpoint
+from whisper_ray.config import Config, load_config
+from whisper_ray.config.schema import EvalConfig
+from whisper_ray.config.sources import settings_of
+from whisper_ray.data.corpora import load_splits
+from whisper_ray.data.index import Index
+from whisper_ray.data.schedule import Schedule
+from whisper_ray.errors import UserError, did_you_mean
+from whisper_ray.job.feeds import EvaluationFeed, TrainingFeed
+from whisper_ray.job.inputs import JobInputs
+from whisper_ray.job.jobs import Job, RecordSpec, TrainingJob
+from whisper_ray.job.score_history import ScoreHistory
+from whisper_ray.job.specs import (
+    layout_spec,
+    optimizer_spec,
+    report_spec,
+    schedule_spec,
+    storage_spec,
+    task_of,
+    task_spec,
+)
+from whisper_ray.locations import locate
+from whisper_ray.planner.hardware import Hardware
+from whisper_ray.planner.layout import PASS_TOKENS, Layout, LayoutSpec
+from whisper_ray.planner.workload import Workload
+from whisper_ray.storage import RunFolder
+from whisper_ray.tasks import find_model, tasks_for
+from whisper_ray.tasks.base import CostModel, Shape, Task
+from whisper_ray.tasks.published import PUBLISHED
+
+if TYPE_CHECKING:  # the planner imports transformers, which can wait until Ray is starting
+    from whisper_ray.planner.plan import Plan
+
+
+def resolve(
+    config: Config,
+    inputs: JobInputs,
+    hardware: Hardware,
+    resume_from: Checkpoint | None = None,
+    preferring: LayoutSpec | None = None,
+) -> TrainingJob:
+    """Its `record.plan` says whether it fits."""
+    config, task = _decided(config, inputs.task, hardware.device)
+    plan = plan_for(config, replace(inputs, task=task), hardware, preferring)
+    left = count_steps(config, inputs.training) - (resume_from.step if resume_from else 0)
+    job = _training_job(config, task, inputs, plan.layout, plan.budget.heaviest, plan.report(left))
+    return replace(job, resume_from=resume_from, has_room_to_spare=plan.has_room_to_spare)
+
+
+def resolve_unplanned(config: Config) -> TrainingJob:
+    """For `training.bare`. With no cluster to ask, what the config leaves out suits one CPU."""
+    asked = {name: value for name, value in layout_spec(config).items() if value != "auto"}
+    tokens = 2**62 if "rows" in asked else PASS_TOKENS[asked.get("device", "cpu")]
+    layout, task = Layout(**{"tokens": tokens} | asked), task_of(config)
+    inputs = JobInputs(task, *load_splits(task, config.data))
+    job = _training_job(*_decided(config, task, layout.device), inputs, layout, Shape(1, 2, 2), {})
+    job.folder.write_record({})
+    return job
+
+
+def resolve_inference(config: Config, task: Task, index: Index, hardware: Hardware) -> Job:
+    from whisper_ray.planner.plan import plan_evaluation
+
+    cost_model, must_fit = _cost_model(task), config.train.check_memory
+    longest = task.longest_evaluated(index, cost_model.longest)
+    layout = plan_evaluation(layout_spec(config), cost_model, longest, hardware, must_fit)
+    feed = EvaluationFeed(task, index, layout.eval_rows)
+    return Job(task, layout, feed, config.train.max_restarts)
+
+
+def plan_for(
+    config: Config, inputs: JobInputs, hardware: Hardware, preferring: LayoutSpec | None = None
+) -> Plan:
+    config, task = _decided(config, inputs.task, hardware.device)
+    task.require_precision(config.train.precision)
+    limit = (cost_model := _cost_model(task)).longest
+    workload = Workload.of(task, inputs.training, inputs.held_out, limit, schedule_spec(config))
+    return _plan(config, cost_model, workload, hardware, preferring)
+
+
+def plan_without_data(config: Config, hardware: Hardware) -> Plan:
+    """For rows as long as the config allows. A published model needs no download."""
+    is_published = config.model in PUBLISHED and not Path(config.model).exists()
+    shape = PUBLISHED[str(config.model)] if is_published else None
+    shape = shape or find_model(config.model).read_json("config.json")
+    task, *_ = tasks_for(shape, config.model, config.task)
+    task.require_precision(config.train.precision)
+    cost_model = task.cost_model(shape, task_spec(config))
+    workload = Workload.at_worst(cost_model.longest, config.train.batch_size)
+    return _plan(config, cost_model, workload, hardware, None)
+
+
+def with_task_defaults(config: Config, task: Task, on_gpu: bool | None = None) -> Config:
+    settings, defaults = settings_of(config), task.defaults(on_gpu) | {"eval.metric": task.metric}
+    chosen = {key: value for key, value in defaults.items() if settings[key] in ("auto", None)}
+    model = task.model.pinned if "@" in str(config.model) else task.model.name
+    return load_config(config, chosen, {"model": model, "task": task.name})
+
+
+def count_steps(config: Config, index: Index) -> int:
+    schedule = Schedule(len(index), *schedule_spec(config))
+    return config.train.max_steps or schedule.steps_in(config.train.epochs)
+
+
+def check_evaluation(settings: EvalConfig, inputs: JobInputs, in_sweep: bool = False) -> None:
+    """Refuses now what the first evaluation would."""
+    task, held_out = inputs.task, inputs.held_out
+    if settings.patience and not ((settings.between_updates or in_sweep) and held_out):
+        raise UserError("eval.patience counts evaluations. Set data.eval and eval.every too.")
+    if held_out:
+        targets = [example["target"] for example in held_out.examples([0])]
+        known = ["loss", *task.score(targets, targets)]
+        if settings.metric not in known:
+            raise UserError(
+                f"eval.metric={settings.metric} is not a score of task={task.name}."
+                f"{did_you_mean(str(settings.metric), known)} Give one of {', '.join(known)}."
+            )
+
+
+def _decided(config: Config, task: Task, device: str) -> tuple[Config, Task]:
+    task = task.with_spec(task_spec(config))
+    config = with_task_defaults(config, task, on_gpu=device == "cuda")
+    return config, task.with_spec(task_spec(config))
+
+
+def _cost_model(task: Task) -> CostModel:
+    model, spec = task.model, task.spec
+    if not spec.network.beams and (model.folder() / "generation_config.json").is_file():
+        beams = model.read_json("generation_config.json").get("num_beams")
+        spec = replace(spec, network=replace(spec.network, beams=beams))
+    return task.cost_model(model.read_json("config.json"), spec)
+
+
+def _plan(
+    config: Config,
+    cost_model: CostModel,
+    workload: Workload,
+    hardware: Hardware,
+    preferring: LayoutSpec | None,
+) -> Plan:
+    from whisper_ray.planner.memory import MemoryEstimator
+    from whisper_ray.planner.model_profile import ModelProfile
+    from whisper_ray.planner.plan import Plan
+
+    profile = ModelProfile(cost_model, task_spec(config).trainable)
+    specs = (layout_spec(config), storage_spec(config))
+    return Plan.make(MemoryEstimator(profile, workload, hardware, *specs), preferring)
+
+
+def _training_job(
+    config: Config,
+    task: Task,
+    inputs: JobInputs,
+    layout: Layout,
+    heaviest: Shape,
+    plan: dict[str, Any],
+) -> TrainingJob:
+    schedule, held_out = Schedule.of(inputs.training, schedule_spec(config)), inputs.held_out
+    return TrainingJob(
+        task,
+        layout,
+        EvaluationFeed(task, held_out, layout.eval_rows) if held_out else None,
+        config.train.max_restarts,
+        TrainingFeed(task, inputs.training, schedule, layout.pass_limits),
+        steps=count_steps(config, inputs.training),
+        optimizer=optimizer_spec(config),
+        eval=config.eval,
+        checkpoint=config.checkpoint,
+        record=RecordSpec(settings_of(config), plan, config.mlflow, report_spec(config)),
+        folder=RunFolder(locate(str(config.output))),
+        heaviest=heaviest,
+        history=ScoreHistory(config.eval.metric or task.metric, config.eval.patience),
+    )

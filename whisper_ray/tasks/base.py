@@ -1,0 +1,216 @@
+"""All that the loop knows of a model, and the small values that pass between the two."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from whisper_ray.config import DataConfig
+from whisper_ray.data.index import Index
+from whisper_ray.data.types import Example, OnRows, Row, Skip, Split
+from whisper_ray.hub import ModelFiles
+from whisper_ray.locations import Location
+from whisper_ray.metrics import Tally, scores_of
+from whisper_ray.tasks.specs import TaskSpec
+
+if TYPE_CHECKING:
+    import torch
+    from transformers import PreTrainedModel
+
+
+class Shape(NamedTuple):
+    """Of one pass: its rows, and the positions in each."""
+
+    rows: int
+    source: int
+    target: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The input of one forward pass. With no `tokens` it only keeps a rank in step."""
+
+    inputs: dict[str, Any]  # NumPy arrays in the stream, tensors on the device
+    tokens: int
+    examples: int
+    skipped: list[Skip] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)
+    """In evaluation, each row's position among the examples. It is not a line of their file."""
+    warnings: dict[int, str] = field(default_factory=dict)
+    """By row of this batch: what the user must know of its input, or of its prediction."""
+
+    def warn(self, row: int, warning: str) -> None:
+        self.warnings[row] = f"{self.warnings.get(row, '')} {warning}".strip()
+
+
+@dataclass(frozen=True)
+class Update:
+    """One rank's share of one optimizer step. Steps count from 1."""
+
+    step: int
+    passes: list[Batch]
+    seconds: float = field(default=0.0, compare=False)
+    """That a data task took to make it."""
+
+
+class Task(ABC):
+    """The data side of a task. It travels to data workers, so it imports no torch.
+
+    Other code asks these attributes and methods, and never compares `name`.
+    """
+
+    name: str
+    families: tuple[str, ...]
+    """The `model_type` of each model that can do it."""
+    metric: str
+    """The score that says whether one model is better than another."""
+    reads_audio = False
+    ranks_documents = False
+    """It chooses ids from a list, and writes no text of its own."""
+
+    def __init__(self, model: ModelFiles, spec: TaskSpec) -> None:
+        self.model, self.spec = model, spec
+
+    def with_spec(self, spec: TaskSpec) -> Self:
+        """For settings under which its corpora read the same. It keeps what they taught it."""
+        (task := copy(self)).spec = spec
+        return task
+
+    @classmethod
+    @abstractmethod
+    def require_precision(cls, precision: str) -> None:
+        """Refuses one in which its models fail."""
+
+    @classmethod
+    @abstractmethod
+    def cost_model(cls, shape: dict[str, Any], spec: TaskSpec) -> CostModel:
+        """From a model's `config.json` alone, so that `plan` needs no download."""
+
+    @abstractmethod
+    def defaults(self, on_gpu: bool | None = None) -> dict[str, Any]:
+        """What `auto`, or no value, means by config key. Some wait until the device is known."""
+
+    def identity(self) -> dict[str, Any]:
+        """What a result depends on beyond the model, the corpora and the config."""
+        return {}
+
+    def prompt_settings(self) -> dict[str, Any]:
+        """What another runtime must be told, to generate as this task does."""
+        return {}
+
+    @classmethod
+    @abstractmethod
+    def index_without_model(
+        cls, path: Location, split: Split, data: DataConfig, on_rows: OnRows
+    ) -> Index:
+        """For `check`: as `index`, but for what needs a tokenizer."""
+
+    @abstractmethod
+    def index(
+        self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None
+    ) -> Index:
+        """Reads and measures a corpus, and learns from it. Those for training come first."""
+
+    @abstractmethod
+    def learn(self, index: Index, split: Split) -> None:
+        """Takes from a split what the saved model must know, such as its language."""
+
+    @abstractmethod
+    def settings_to_share(self, index: Index, rival: Any) -> dict[str, Any]:
+        """What another model must be told to do this task, unless it was tuned for its own."""
+
+    @abstractmethod
+    def extreme_rows(self, index: Index, limit: Shape, sample: Sequence[Row]) -> set[Shape]:
+        """Those that could make the heaviest pass, given that more fit if they are shorter."""
+
+    def longest_evaluated(self, index: Index, limit: Shape) -> Shape:
+        """The count of these rows, and the most that one reads and writes in generation."""
+        return limit._replace(rows=len(index))
+
+    @abstractmethod
+    def arrange(self, examples: list[Example], random: np.random.RandomState) -> list[Row]:
+        """Lays one update's examples out in rows."""
+
+    @abstractmethod
+    def encode(self, rows: Sequence[Any]) -> Batch:
+        """One training pass over rows from `arrange`. No rows give a tiny pass of no weight."""
+
+    @abstractmethod
+    def encode_for_evaluation(self, examples: list[Example]) -> list[Batch]: ...
+
+    @abstractmethod
+    def encode_inputs(self, inputs: Sequence[Any]) -> list[Batch]:
+        """For prediction, from texts or the bytes of audio files."""
+
+    @abstractmethod
+    def compared(self, row: Example) -> tuple[str, str]:
+        """A row's `target` and `prediction`, as their words are compared."""
+
+    @abstractmethod
+    def tally(self, targets: list[Any], predictions: list[Any]) -> dict[str, Tally]: ...
+
+    def tally_rows(self, rows: list[Example]) -> dict[str, Tally]:
+        """Of examples with their `prediction`. Unlike `tally`, it can use each one's language."""
+        return self.tally([row["target"] for row in rows], [row["prediction"] for row in rows])
+
+    def score(self, targets: list[Any], predictions: list[Any]) -> dict[str, float]:
+        return scores_of(self.tally(targets, predictions))
+
+    def remarks(self, predictions: list[Any]) -> list[str]:
+        """What the user should be told about these predictions, beyond their scores."""
+        return []
+
+    def may_be_cut(self, index: Index, stored: Example) -> bool:
+        """Whether a prediction that release 0.1 stored came near a limit that it kept quiet."""
+        return False
+
+    @abstractmethod
+    def network(self) -> Network: ...
+
+
+class CostModel(Protocol):
+    """What a model's `config.json` says of its cost. It needs no weights and no tokenizer."""
+
+    allows_fp16: bool
+    depths: tuple[int, int]
+    """The encoder's layers, and the decoder's."""
+    attention_width: int
+    longest: Shape
+    """One row, as long as the model and the config allow."""
+
+    def build(self, depths: tuple[int, int]) -> torch.nn.Module:
+        """The training objective over a new model of this depth, which is its `model`."""
+
+    def blank(self, shape: Shape) -> Batch:
+        """A pass of this shape and of no weight."""
+
+    def generation_bytes(self, shape: Shape, itemsize: int, on_cpu: bool) -> int:
+        """What scoring these rows takes beyond the weights, if each runs to its limit."""
+
+
+class Network(Protocol):
+    """The torch side of a task."""
+
+    def load(self, folder: Path) -> PreTrainedModel:
+        """A plain model whose weights are mapped from its files, and so take no memory yet."""
+
+    def objective(self, model: PreTrainedModel) -> torch.nn.Module:
+        """A module over the model's own parameters: a batch's inputs in, its summed loss out."""
+
+    def predict(self, model: PreTrainedModel, batch: Batch) -> tuple[list[Any], float]:
+        """Each row's prediction, by real generation, and the batch's summed loss.
+
+        Like `infer`, it adds a warning to the batch for each answer that a limit cut.
+        """
+
+    def infer(self, model: PreTrainedModel, batch: Batch) -> list[dict[str, Any]]:
+        """For `predict`: each row's `text`, and whatever else the task gives."""
+
+    def save(self, model: PreTrainedModel, folder: Path) -> None:
+        """Writes all of a model's folder but its weights."""
