@@ -212,8 +212,9 @@ class User:
             assert not seen.updates and not seen.batches, f"refused after work began: {message}"
             if self.move_away(message, output):
                 continue
-            if (name, not changed) in used and not overwrite and "overwrite=true" in message:
-                assert verb.changed.partition("=")[0] in message or "the settings" in message
+            is_named = verb.changed.partition("=")[0] in message or "the settings" in message
+            if (name, not changed) in used and is_named and not overwrite:
+                assert "overwrite=true" in message
                 overwrite = True
                 continue
             is_taken = any(other != name for other, _ in used) or (verb.suffix and output.exists())

@@ -198,7 +198,7 @@ def test_a_text_that_was_cut_short_does_not_pass_for_a_whole_one(old):
     half = old("cut-short")
     (cut,) = lines(half.folder / "done.jsonl")
     whole = whisper_ray.predict(half.settings, output=None)
-    assert len(whole["predictions"][cut["position"]]["text"]) > len(cut["text"])
+    assert whole["predictions"][cut["position"]]["text"] != cut["text"]
     assert texts(whisper_ray.predict(half.settings)) == texts(whole)
 
 

@@ -4,6 +4,7 @@
 the three names that it needs are in `Names`.
 """
 
+import json
 import signal
 from contextlib import contextmanager
 from itertools import count
@@ -17,6 +18,7 @@ import ray
 import ray.data
 import ray.train
 import ray.tune
+import torch
 from transformers import T5Tokenizer
 
 from tests.support import make_t5, training_without_ray
@@ -103,7 +105,14 @@ def make_quick_t5(folder):
     """It knows only letters. Loading a real vocabulary takes longer than a small run does."""
     pieces = ["<pad>", "</s>", "<unk>", "▁", *ascii_letters, *digits, *punctuation]
     tokenizer = T5Tokenizer([(piece, -1.0) for piece in pieces], extra_ids=0)
-    return make_t5(folder, tokenizer=tokenizer, layers=1)
+    make_t5(folder, tokenizer=tokenizer, layers=1)
+    # It has an end token, as published models do, but never picks it: no answer is empty.
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"pad_token_id": 0, "eos_token_id": 1}))
+    weights = torch.load(folder / "pytorch_model.bin")
+    weights["lm_head.weight"][:4] = 0
+    torch.save(weights, folder / "pytorch_model.bin")
+    return folder
 
 
 def press_ctrl_c():
