@@ -30,7 +30,7 @@ KEYS = set(flatten(Config().model_dump()))
 SECTIONS = "|".join({key.partition(".")[0] for key in KEYS if "." in key})
 TOP_KEYS = "|".join(key for key in KEYS if "." not in key)
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
-NOT_A_KEY = re.compile(r".*\.(jsonl?|tsv|txt|html|py|md|yaml|db|pyfunc)")
+NOT_A_KEY = re.compile(r".*\.(jsonl?|tsv|txt|html|py|md|yaml|db|log|pyfunc|src|tgt|en|de)")
 
 
 def each(files):
