@@ -30,7 +30,8 @@ KEYS = set(flatten(Config().model_dump()))
 SECTIONS = "|".join({key.partition(".")[0] for key in KEYS if "." in key})
 TOP_KEYS = "|".join(key for key in KEYS if "." not in key)
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
-NOT_A_KEY = re.compile(r".*\.(jsonl?|tsv|txt|html|py|md|yaml|db|log|pyfunc|src|tgt|en|de)")
+NOT_A_KEY = re.compile(r".*\.(jsonl?|tsv|txt|html|py|md|yaml|db|log|pyfunc)")
+ALIGNED_FILES = {f"train.{side}" for side in ("src", "tgt", "source", "target", "en", "de")}
 
 
 def each(files):
@@ -156,7 +157,7 @@ def test_keys_in_the_text_are_the_schemas(file):
         if re.match(rf'([a-z]+\.[\w.]+|{TOP_KEYS})=(?!")', span):  # with a quote, it is Python
             load_config(*re.split(r" (?=[\w.]+=)", span))
         elif re.fullmatch(rf"({SECTIONS})\.[\w.]+", span) and not NOT_A_KEY.fullmatch(span):
-            assert ".".join(span.split(".")[:2]) in KEYS
+            assert ".".join(span.split(".")[:2]) in KEYS | ALIGNED_FILES
 
 
 @each(PAGES)
