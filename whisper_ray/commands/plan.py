@@ -6,8 +6,7 @@ from whisper_ray.cluster.hardware import measure_hardware
 from whisper_ray.config import Config
 from whisper_ray.errors import UserError
 from whisper_ray.job.inputs import JobInputs
-from whisper_ray.job.jobs import count_steps
-from whisper_ray.job.resolve import plan_for, plan_without_data
+from whisper_ray.job.resolve import count_steps, plan_for, plan_without_data
 from whisper_ray.planner.hardware import named
 from whisper_ray.reporting.terminal import Terminal
 

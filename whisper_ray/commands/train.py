@@ -13,8 +13,8 @@ from whisper_ray.data.index import Index
 from whisper_ray.errors import Interrupted, UserError, counted
 from whisper_ray.job.first_start import as_begun, pinned
 from whisper_ray.job.inputs import JobInputs
-from whisper_ray.job.jobs import TrainingJob, count_steps
-from whisper_ray.job.resolve import check_evaluation, resolve, with_task_defaults
+from whisper_ray.job.jobs import TrainingJob
+from whisper_ray.job.resolve import check_evaluation, count_steps, resolve, with_task_defaults
 from whisper_ray.launch.launcher import Launcher
 from whisper_ray.launch.supervisor import TrainingSupervisor
 from whisper_ray.reporting import plan_text

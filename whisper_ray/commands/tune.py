@@ -13,14 +13,14 @@ from whisper_ray.cluster.reachability import require_reach
 from whisper_ray.commands.preflight import fetch, persistent_output, require_disk
 from whisper_ray.config import Config, flatten
 from whisper_ray.errors import Interrupted, UserError
-from whisper_ray.job.first_start import as_begun
+from whisper_ray.job.first_start import as_begun, commit_of
 from whisper_ray.job.specs import report_spec
 from whisper_ray.launch.signals import stop_requests
 from whisper_ray.redaction import without_secrets
 from whisper_ray.reporting.page import of_run, write_report
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.runs import publishing
-from whisper_ray.runs.identity import changes_in, commit_of, identify, refusal
+from whisper_ray.runs.identity import changes_in, identify, refusal
 from whisper_ray.runs.lock import locked
 from whisper_ray.storage import RunFolder, require_apart
 from whisper_ray.storage.provenance import provenance

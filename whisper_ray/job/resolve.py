@@ -59,7 +59,7 @@ def resolve_unplanned(config: Config) -> TrainingJob:
     """For `training.bare`. With no cluster to ask, what the config leaves out suits one CPU."""
     asked = {name: value for name, value in layout_spec(config).items() if value != "auto"}
     tokens = 2**62 if "rows" in asked else PASS_TOKENS[asked.get("device", "cpu")]
-    layout, task = Layout(**{"tokens": tokens} | asked), task_of(config)
+    layout, task = replace(Layout(tokens=tokens), **asked), task_of(config)
     inputs = JobInputs(task, *load_splits(task, config.data))
     job = _training_job(*_decided(config, task, layout.device), inputs, layout, Shape(1, 2, 2), {})
     job.folder.write_record({})

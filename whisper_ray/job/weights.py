@@ -16,12 +16,11 @@ from whisper_ray.config import load_config
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
 from whisper_ray.hub.layouts import origin_of
-from whisper_ray.job.first_start import CONTENT, pinned
+from whisper_ray.job.first_start import CONTENT, WEIGHTS, pinned
 from whisper_ray.job.inputs import JobInputs
 from whisper_ray.job.specs import task_spec
 from whisper_ray.locations import Location, copy_file, local_copy, locate
 from whisper_ray.reporting.terminal import Terminal
-from whisper_ray.runs.identity import WEIGHTS
 from whisper_ray.storage import RunFolder
 from whisper_ray.storage.export_folder import open_export
 from whisper_ray.storage.run_folder import checkpoint_folder

@@ -5,7 +5,7 @@ from typing import Any
 
 from whisper_ray.data.schedule import SCHEDULE_VERSION
 from whisper_ray.errors import UserError
-from whisper_ray.job.first_start import CONTENT, OVERLAP, Identity
+from whisper_ray.job.first_start import CONTENT, OVERLAP, WEIGHTS, Identity, commit_of
 from whisper_ray.job.inputs import JobInputs
 from whisper_ray.planner.layout import KEYS, LayoutSpec
 

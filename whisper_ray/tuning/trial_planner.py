@@ -10,8 +10,14 @@ from whisper_ray.data.schedule import Schedule
 from whisper_ray.errors import UserError
 from whisper_ray.job.first_start import Identity, pinned
 from whisper_ray.job.inputs import JobInputs
-from whisper_ray.job.jobs import TrainingJob, count_steps
-from whisper_ray.job.resolve import check_evaluation, plan_for, resolve, with_task_defaults
+from whisper_ray.job.jobs import TrainingJob
+from whisper_ray.job.resolve import (
+    check_evaluation,
+    count_steps,
+    plan_for,
+    resolve,
+    with_task_defaults,
+)
 from whisper_ray.locations import Location
 from whisper_ray.planner.hardware import Hardware
 from whisper_ray.redaction import without_secrets

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from whisper_ray.errors import require_format
 from whisper_ray.hub import ModelFiles
-from whisper_ray.runs.events import Saved
 from whisper_ray.storage import write_json
 
 _FILE, _FORMAT = "whisper_ray.json", 1
@@ -23,7 +22,7 @@ class SavedSettings:
     document_ids: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(cls, model: ModelFiles) -> "Saved":
+    def read(cls, model: ModelFiles) -> "SavedSettings":
         if not (model.folder() / _FILE).exists():
             return cls()
         stored = model.read_json(_FILE)

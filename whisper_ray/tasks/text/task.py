@@ -91,7 +91,8 @@ class TextTask(Task):
     def index_without_model(
         cls, path: Location, split: Split, data: DataConfig, on_rows: OnRows
     ) -> Index:
-        return build_index(*cls._read(path, split, data), measure=list, on_rows=on_rows)
+        table, records = cls._read(path, split, data)
+        return build_index(table, records, list, on_rows)
 
     def index(
         self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None

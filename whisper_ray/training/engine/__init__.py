@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 from whisper_ray import private
 from whisper_ray.checkpoints.tensor_file import Read
 from whisper_ray.job.jobs import TrainingJob
-from whisper_ray.tasks.base import Batch, Network, Update
+from whisper_ray.tasks.base import Batch, Update
 from whisper_ray.training.allocator import release_freed_memory
 from whisper_ray.training.distributed import DTYPES, DistributedContext
 from whisper_ray.training.engine import adam
