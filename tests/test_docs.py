@@ -220,7 +220,7 @@ def test_ready_configs_fit_the_hardware_that_they_name(job, gpu, host_gib):
     assert whisper_ray.plan(ROOT / f"jobs/{job}.yaml", "data.train=null", hardware=hardware)["fits"]
 
 
-@pytest.mark.parametrize("file", sorted(ROOT.glob("benchmarks/*.py")), ids=lambda file: file.stem)
+@each(sorted(ROOT.glob("benchmarks/*/[!_]*.py")))
 def test_what_a_benchmark_imports_from_us_exists(file):
     for node in ast.walk(ast.parse(file.read_text())):
         if isinstance(node, ast.ImportFrom) and node.module.startswith(("whisper_ray", "tests")):

@@ -1,0 +1,1 @@
+"""What whisper-ray is compared with."""

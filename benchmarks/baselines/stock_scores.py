@@ -1,0 +1,59 @@
+"""Scores a saved folder with transformers alone, as the people who serve it would run it.
+
+python -m benchmarks.baselines.stock_scores MODEL_FOLDER TABLE
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import sacrebleu
+import torch
+import transformers
+from rapidfuzz.distance import Levenshtein
+
+from whisper_ray import audio
+from whisper_ray.config import load_config
+from whisper_ray.metrics import transcription_scores
+from whisper_ray.metrics.normalisers import normalise
+from whisper_ray.tasks import create_task
+
+BATCH = 8
+
+
+def character_errors(references: list[str], texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's errors, and its length. One loop can make more errors than fifty rows have."""
+    pairs = [(normalise(a), normalise(b)) for a, b in zip(references, texts, strict=True)]
+    errors = [Levenshtein.distance(*pair) for pair in pairs]
+    return np.array(errors), np.array([len(reference) for reference, _ in pairs])
+
+
+def stock_scores(folder: Path, table: Path, **generation: object) -> dict[str, float]:
+    task = create_task(load_config({"model": folder}))
+    rows = task.index(table.absolute(), "eval").table.sort_by("length").to_pylist()
+    references = [row["target"] for row in rows]
+    if task.name == "speech":
+        pipe = transformers.pipeline("automatic-speech-recognition", str(folder))
+        sounds = [audio.load(row["audio"]) for row in rows]
+        heard = pipe(sounds, batch_size=BATCH, generate_kwargs=generation)
+        errors, lengths = character_errors(references, texts := [row["text"] for row in heard])
+        capped = float(np.minimum(errors, lengths).sum() / lengths.sum())
+        return transcription_scores(references, texts) | {"cer_without_loops": capped}
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    prefix, written = json.loads((folder / "whisper_ray.json").read_bytes())["prefix"], []
+    for start in range(0, len(rows), BATCH):
+        sources = [prefix + row["source"] for row in rows[start : start + BATCH]]
+        with torch.no_grad():
+            inputs = tokenizer(sources, padding=True, truncation=True, return_tensors="pt")
+            written += tokenizer.batch_decode(model.generate(**inputs), skip_special_tokens=True)
+    return {
+        "chrf": sacrebleu.corpus_chrf(written, [references]).score,
+        "bleu": sacrebleu.corpus_bleu(written, [references]).score,
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(stock_scores(Path(sys.argv[1]), Path(sys.argv[2]))))

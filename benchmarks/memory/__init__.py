@@ -1,0 +1,1 @@
+"""How much memory a run takes, and how well the planner predicts it."""

@@ -1,0 +1,1 @@
+"""How well tuned and exported models score."""

@@ -1,0 +1,1 @@
+"""Whether a run survives kills, outages and lost nodes."""

@@ -1,0 +1,1 @@
+"""How time and memory grow with the corpus and the number of trainers."""

@@ -1,0 +1,58 @@
+"""What the schedule costs as trainers multiply, with 32 clips for each in an update.
+
+    python -m benchmarks.scaling.schedule SPEECH_TRAIN --language fa
+
+Every rank's data task works out the whole update, and then decodes only its own share.
+"""
+
+import argparse
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from benchmarks.harness.measure import print_table
+from whisper_ray.config import load_config
+from whisper_ray.data.schedule import Schedule, ScheduleSpec, deal, padded_tokens
+from whisper_ray.planner.layout import pass_limits
+from whisper_ray.tasks import create_task
+
+CLIPS_EACH, STEPS, ROWS = 32, range(2, 5), 1_000_000
+
+
+def measure(args: argparse.Namespace) -> Iterator[list[str]]:
+    config = load_config({"model": args.model, "data.language": args.language, "device": "cuda"})
+    task = create_task(config)
+    index = task.index(args.train.absolute(), "train")
+    table = index.table.take(np.arange(ROWS) % len(index))
+    index = replace(index, table=table.set_column(0, "line", [np.arange(ROWS)]))
+    for ranks in args.trainers:
+        schedule = Schedule.of(index, ScheduleSpec(CLIPS_EACH * ranks, seed=0))
+        limits = pass_limits(load_config(config, {"train.batch_size": schedule.batch_size}))
+        schedule.examples(1)  # the epoch's order is drawn once
+        planning, decoding, idle = [], [], []
+        for step in STEPS:
+            started = time.perf_counter()
+            rows = task.arrange(index.examples(schedule.examples(step)), schedule.random(step))
+            dealt = deal(rows, ranks, limits)
+            planning.append(time.perf_counter() - started)
+            for rows_of_pass in dealt[0]:
+                task.encode(rows_of_pass)
+            decoding.append(time.perf_counter() - started - planning[-1])
+            loads = [sum(map(padded_tokens, mine)) for mine in dealt]
+            idle.append(1 - fmean(loads) / max(loads))
+        times = (f"{1000 * fmean(seconds):,.0f} ms" for seconds in (planning, decoding))
+        yield [f"{ranks}", f"{schedule.batch_size:,}", *times, f"{fmean(idle):.0%}"]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("train", type=Path)
+    parser.add_argument("--language", required=True)
+    parser.add_argument("--model", default="openai/whisper-tiny")
+    parser.add_argument("--trainers", type=int, nargs="+", default=[1, 8, 64, 512])
+    header = ["trainers", "clips an update", "the schedule", "a rank's decoding", "ranks idle"]
+    print_table(header, measure(parser.parse_args()))

@@ -1,0 +1,1 @@
+"""How fast each command and the data pipeline are."""
