@@ -15,9 +15,9 @@ from rapidfuzz.distance import Levenshtein
 
 from whisper_ray import audio
 from whisper_ray.config import load_config
+from whisper_ray.job.specs import task_of
 from whisper_ray.metrics import transcription_scores
 from whisper_ray.metrics.normalisers import normalise
-from whisper_ray.tasks import create_task
 
 BATCH = 8
 
@@ -30,10 +30,10 @@ def character_errors(references: list[str], texts: list[str]) -> tuple[np.ndarra
 
 
 def stock_scores(folder: Path, table: Path, **generation: object) -> dict[str, float]:
-    task = create_task(load_config({"model": folder}))
+    task = task_of(load_config({"model": folder}))
     rows = task.index(table.absolute(), "eval").table.sort_by("length").to_pylist()
     references = [row["target"] for row in rows]
-    if task.name == "speech":
+    if task.reads_audio:
         pipe = transformers.pipeline("automatic-speech-recognition", str(folder))
         sounds = [audio.load(row["audio"]) for row in rows]
         heard = pipe(sounds, batch_size=BATCH, generate_kwargs=generation)

@@ -8,6 +8,7 @@ Each variant tunes the model in this process. Rows of EVAL that last over 30 s a
 
 import argparse
 import tempfile
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -21,10 +22,11 @@ from tests.support import tensors
 from whisper_ray import audio
 from whisper_ray.config import load_config
 from whisper_ray.job.feeds import EvaluationFeed, in_process
-from whisper_ray.job.jobs import evaluation_feed
-from whisper_ray.runs.events import Scored
+from whisper_ray.job.resolve import resolve_unplanned
+from whisper_ray.job.specs import task_of
+from whisper_ray.planner.layout import EVAL_ROWS, Layout
+from whisper_ray.runs.events import Event, Scored
 from whisper_ray.storage import write_json_lines
-from whisper_ray.tasks import create_task
 from whisper_ray.training import bare
 from whisper_ray.training.allocator import reuse_freed_memory
 from whisper_ray.training.evaluation import Evaluator
@@ -47,8 +49,9 @@ def with_joined_recordings(clips: list[dict], count: int, folder: Path) -> Path:
 
 def packed_loss(feed: EvaluationFeed, model_folder: Path) -> float:
     """In whole windows with timestamps, as long audio is read. No loop can sway this."""
-    settings = {"speech": {"layout": "pack", "crop": False, "lone": 0, "timestamps": 1}}
-    task = feed.task.with_config(load_config(feed.task.config, settings))
+    settings = {"layout": "pack", "crop": False, "lone": 0, "timestamps": 1}
+    spec = feed.task.spec
+    task = feed.task.with_spec(replace(spec, speech=spec.speech.model_copy(update=settings)))
     clips = [clip for clip in feed.index.table.to_pylist() if clip["length"] <= LONG_SAMPLES]
     batches = [task.encode([row]) for row in task.arrange(clips, np.random.RandomState(0))]
     network = task.network()
@@ -60,9 +63,9 @@ def packed_loss(feed: EvaluationFeed, model_folder: Path) -> float:
 
 def scores(feed: EvaluationFeed, model_folder: Path, device: str) -> list[str]:
     """As `COLUMNS` names them."""
-    network, events = feed.task.network(), []
-    config = load_config({"train.precision": "fp32"})
-    evaluator = Evaluator(feed, network, config, bare.alone(device), in_process, events.append)
+    events: list[Event] = []
+    network, layout = feed.task.network(), Layout(device, precision="fp32")
+    evaluator = Evaluator(feed, network, layout, bare.alone(device), in_process, events.append)
     evaluator.evaluate(evaluator.place(network.load(model_folder)), 0, "final", "")
     (scored,) = (event for event in events if isinstance(event, Scored))
     errors, lengths = character_errors(
@@ -90,11 +93,12 @@ def main() -> None:
     config = load_config(
         "model=openai/whisper-tiny", "checkpoint.keep=0", f"data.train={args.train}", *args.settings
     )
-    task = create_task(config)
+    task = task_of(config)
     clips = task.index(args.eval.absolute(), "eval").table.to_pylist()[: args.clips]
     with tempfile.TemporaryDirectory() as scratch:
         table = with_joined_recordings(clips, args.join, Path(scratch))
-        feed = evaluation_feed(config, task, task.index(table, "eval"))
+        rows = EVAL_ROWS[0] if config.eval.batch_size == "auto" else config.eval.batch_size
+        feed = EvaluationFeed(task, task.index(table, "eval"), rows)
         device = "cpu" if config.device == "auto" else config.device
 
         def show(name: str, seed: object, folder: Path) -> None:
@@ -106,7 +110,7 @@ def main() -> None:
             show("base", "", task.model.folder_with_weights())
         for variant, seed in product(args.variant, args.seeds):
             words = (*variant.split(), f"train.seed={seed}", f"output={scratch}/run")
-            bare.run(job := bare.prepare(load_config(config, *words)))
+            bare.run(job := resolve_unplanned(load_config(config, *words)))
             show(variant, seed, job.folder.model)
 
 

@@ -14,8 +14,8 @@ from benchmarks.baselines.stock_scores import stock_scores
 from benchmarks.harness.measure import disk_bytes, print_table, run_module
 from whisper_ray.config import load_config
 from whisper_ray.data.schedule import Schedule
+from whisper_ray.job.specs import task_of
 from whisper_ray.storage import write_json_lines
-from whisper_ray.tasks import create_task
 
 SIDES = {"recipe": "fp32", "ours": "fp32", "ours-bf16": "bf16"}
 
@@ -56,8 +56,8 @@ def measure(
 
 
 def compare(args: argparse.Namespace, scratch: Path) -> None:
-    task = create_task(load_config({"model": args.model, "data.language": args.language}))
-    index, rate = task.index(args.train.absolute(), "train"), task.defaults["train.learning_rate"]
+    task = task_of(load_config({"model": args.model, "data.language": args.language}))
+    index, rate = task.index(args.train.absolute(), "train"), task.defaults()["train.learning_rate"]
     sample = index.examples(np.random.RandomState(0).permutation(len(index))[: args.clips])
     clips = [{"path": clip["audio"], "text": clip["target"]} for clip in sample]
     runs: dict[str, list[dict[str, float]]] = {side: [] for side in args.sides}

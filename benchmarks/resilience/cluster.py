@@ -22,10 +22,11 @@ from ray.util import state
 from benchmarks.harness.mlflow_server import URI, Server, steps_of
 from tests.s3 import CREDENTIALS, S3Server
 from whisper_ray.config import load_config
+from whisper_ray.job.resolve import resolve_unplanned
+from whisper_ray.job.specs import task_of
 from whisper_ray.locations import copy_file, locate
 from whisper_ray.runs.events import Stepped
 from whisper_ray.storage import RunFolder, read_json, read_json_lines, write_json_lines
-from whisper_ray.tasks import create_task
 from whisper_ray.training import bare
 
 ROOT, HEAD, API = Path(__file__).parents[2], "10.77.0.1", "http://127.0.0.1:8265"
@@ -77,7 +78,7 @@ def submit(settings: dict, *options: str) -> subprocess.CompletedProcess:
 
 
 def upload(args: argparse.Namespace) -> str:
-    task = create_task(load_config({"model": args.model, "data.language": args.language}))
+    task = task_of(load_config({"model": args.model, "data.language": args.language}))
     clips = task.index(args.train.absolute(), "train").examples(range(16 * STEPS))
     for number, clip in enumerate(clips):
         copy_file(Path(clip["audio"]), locate(f"s3://bucket/corpus/{number}.mp3"))
@@ -120,7 +121,7 @@ def run(nodes: Nodes, settings: dict, scratch: Path) -> None:
 
 def compare(settings: dict, scratch: Path) -> None:
     alone = {"workers": 1, "zero.stage": 0, "output": scratch / "alone", "checkpoint.keep": 0}
-    events = bare.run(bare.prepare(load_config(settings, alone)))
+    events = bare.run(resolve_unplanned(load_config(settings, alone)))
     expected = [event.loss for event in events if isinstance(event, Stepped)]
     losses = [row["loss"] for row in read_json_lines(RunFolder(locate(settings["output"])).metrics)]
     gap = max(abs(a - b) for a, b in zip(losses, expected, strict=True))

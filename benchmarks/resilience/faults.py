@@ -24,6 +24,7 @@ from benchmarks.harness.measure import print_table
 from tests.s3 import CREDENTIALS, S3Server
 from tests.support import largest_gap, make_t5, saved_weights, sentence_pairs, write_rows
 from whisper_ray.config import load_config
+from whisper_ray.job.resolve import resolve_unplanned
 from whisper_ray.locations import local_copy
 from whisper_ray.runs.events import Stepped
 from whisper_ray.storage import read_json_lines
@@ -183,8 +184,9 @@ def compare(run: Command, scratch: Path) -> list[str]:
     result = run.end()
     plan = result["plan"]["settings"]
     passes = {key: value for key, value in plan.items() if "micro_batch" in key}
-    unbroken = {"output": tempfile.mkdtemp(dir=scratch), "zero.stage": 0, "checkpoint.keep": 0}
-    job = bare.prepare(load_config(run.settings, passes, unbroken))
+    alone = {"workers": 1, "zero.stage": 0, "checkpoint.keep": 0}
+    output = {"output": tempfile.mkdtemp(dir=scratch)}
+    job = resolve_unplanned(load_config(run.settings, passes, alone, output))
     expected = [event.loss for event in bare.run(job) if isinstance(event, Stepped)]
     lines, steps = read_json_lines(run.folder.metrics), list(job.steps_left)
     assert [line["step"] for line in lines] == steps

@@ -17,21 +17,20 @@ import numpy as np
 from benchmarks.harness.measure import print_table
 from whisper_ray.config import load_config
 from whisper_ray.data.schedule import Schedule, ScheduleSpec, deal, padded_tokens
-from whisper_ray.planner.layout import pass_limits
-from whisper_ray.tasks import create_task
+from whisper_ray.job.specs import task_of
+from whisper_ray.planner.layout import PASS_TOKENS, Layout
 
 CLIPS_EACH, STEPS, ROWS = 32, range(2, 5), 1_000_000
 
 
 def measure(args: argparse.Namespace) -> Iterator[list[str]]:
-    config = load_config({"model": args.model, "data.language": args.language, "device": "cuda"})
-    task = create_task(config)
+    task = task_of(load_config({"model": args.model, "data.language": args.language}))
     index = task.index(args.train.absolute(), "train")
     table = index.table.take(np.arange(ROWS) % len(index))
     index = replace(index, table=table.set_column(0, "line", [np.arange(ROWS)]))
     for ranks in args.trainers:
         schedule = Schedule.of(index, ScheduleSpec(CLIPS_EACH * ranks, seed=0))
-        limits = pass_limits(load_config(config, {"train.batch_size": schedule.batch_size}))
+        limits = Layout("cuda", rows=schedule.batch_size, tokens=PASS_TOKENS["cuda"]).pass_limits
         schedule.examples(1)  # the epoch's order is drawn once
         planning, decoding, idle = [], [], []
         for step in STEPS:

@@ -26,10 +26,10 @@ from whisper_ray.config import load_config
 from whisper_ray.data.index import Index
 from whisper_ray.data.schedule import Schedule, ScheduleSpec
 from whisper_ray.job.feeds import TrainingFeed
-from whisper_ray.planner.layout import pass_limits
+from whisper_ray.job.specs import task_of
+from whisper_ray.planner.layout import Layout
 from whisper_ray.storage import write_json_lines
 from whisper_ray.streaming.stream import RayStreams
-from whisper_ray.tasks import create_task
 
 _RATE = 48_000
 
@@ -58,14 +58,13 @@ def as_released(index: Index, folder: Path) -> Path:
 
 
 def measure(args: argparse.Namespace, scratch: Path) -> None:
-    settings = {"data.language": args.language, "train.batch_size": args.batch_size}
-    config = load_config({"model": args.model, "device": "cpu"}, settings)
-    task = create_task(config)
+    task = task_of(load_config({"model": args.model, "data.language": args.language}))
     index = task.index(args.train.absolute(), "train")
     if args.encode:
         index = task.index(as_released(index, scratch), "train")
     schedule = Schedule.of(index, ScheduleSpec(args.batch_size, seed=0))
-    feed, epoch = TrainingFeed(task, index, schedule, pass_limits(config)), schedule.steps_per_epoch
+    feed = TrainingFeed(task, index, schedule, Layout(rows=args.batch_size).pass_limits)
+    epoch = schedule.steps_per_epoch
     seconds, cores, files = index.hours * 3600, len(os.sched_getaffinity(0)), index.column("audio")
     print(f"{len(index):,} clips at {sorted({soundfile.info(f).samplerate for f in files})} Hz")
 

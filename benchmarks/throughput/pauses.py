@@ -20,6 +20,7 @@ from tests.s3 import CREDENTIALS, S3Server
 from tests.support import DEMO, make_t5, sentence_pairs, write_rows
 from whisper_ray.config import load_config
 from whisper_ray.job.feeds import in_process
+from whisper_ray.job.resolve import resolve_unplanned
 from whisper_ray.runs.events import Event, Spent, Stepped
 from whisper_ray.storage import read_json_lines
 from whisper_ray.training import bare, loop
@@ -53,7 +54,7 @@ def slow_link(port: int) -> int:
 def one_save(output: str, background: bool) -> list[str]:
     settings = {"model": "openai/whisper-small", "output": output, "train.batch_size": 4}
     settings |= {"data": {"train": DEMO, "language": "en"}, "speech.lone": 0}
-    job = bare.prepare(
+    job = resolve_unplanned(
         load_config(settings, {"checkpoint": {"every": 2, "background": background}})
     )
     context, seconds = bare.alone(), []

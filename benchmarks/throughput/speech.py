@@ -24,8 +24,8 @@ from benchmarks.harness.models import random_model
 from whisper_ray import audio
 from whisper_ray.config import load_config
 from whisper_ray.data.schedule import Schedule
+from whisper_ray.job.specs import task_of
 from whisper_ray.storage import write_json_lines
-from whisper_ray.tasks import create_task
 
 SIDES = ("recipe", "packed", "ours", "limit")
 
@@ -116,7 +116,7 @@ def measure(side: str, clips: list[dict], args: argparse.Namespace, scratch: Pat
 def compare(args: argparse.Namespace, scratch: Path) -> None:
     if args.random_weights:
         args.model = random_model(args.model, scratch / "model")
-    task = create_task(load_config({"model": args.model, "data.language": args.language}))
+    task = task_of(load_config({"model": args.model, "data.language": args.language}))
     index = task.index(args.train.absolute(), "train")
     sample = index.examples(np.random.RandomState(0).permutation(len(index)))
     clips = [{"path": c["audio"], "text": c["target"], "length": c["length"]} for c in sample]

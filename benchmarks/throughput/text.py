@@ -17,8 +17,8 @@ from benchmarks.harness.measure import print_table, run_module
 from whisper_ray.config import load_config
 from whisper_ray.data.index import Index
 from whisper_ray.data.schedule import Schedule
+from whisper_ray.job.specs import task_of
 from whisper_ray.storage import read_json_lines, write_json_lines
-from whisper_ray.tasks import create_task
 
 
 def grouped_updates(index: Index, batch_size: int, count: int) -> list[np.ndarray]:
@@ -47,8 +47,8 @@ def compare(args: argparse.Namespace, scratch: Path) -> None:
         "checkpoint.keep": 0,
         "output": scratch / "ours",
     }
-    task = create_task(load_config(settings))
-    index, rate = task.index(args.train.absolute(), "train"), task.defaults["train.learning_rate"]
+    task = task_of(load_config(settings))
+    index, rate = task.index(args.train.absolute(), "train"), task.defaults()["train.learning_rate"]
     schedule = Schedule(len(index), args.batch_size, seed=0)
     same = [schedule.examples(step) for step in range(1, args.steps + 2)]
     grouped = grouped_updates(index, args.batch_size, args.steps)
