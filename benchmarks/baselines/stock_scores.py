@@ -11,22 +11,13 @@ import numpy as np
 import sacrebleu
 import torch
 import transformers
-from rapidfuzz.distance import Levenshtein
 
+from benchmarks.harness.scores import basic_scores, character_errors
 from whisper_ray import audio
 from whisper_ray.config import load_config
 from whisper_ray.job.specs import task_of
-from whisper_ray.metrics import transcription_scores
-from whisper_ray.metrics.normalisers import normalise
 
 BATCH = 8
-
-
-def character_errors(references: list[str], texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's errors, and its length. One loop can make more errors than fifty rows have."""
-    pairs = [(normalise(a), normalise(b)) for a, b in zip(references, texts, strict=True)]
-    errors = [Levenshtein.distance(*pair) for pair in pairs]
-    return np.array(errors), np.array([len(reference) for reference, _ in pairs])
 
 
 def stock_scores(folder: Path, table: Path, **generation: object) -> dict[str, float]:
@@ -39,7 +30,7 @@ def stock_scores(folder: Path, table: Path, **generation: object) -> dict[str, f
         heard = pipe(sounds, batch_size=BATCH, generate_kwargs=generation)
         errors, lengths = character_errors(references, texts := [row["text"] for row in heard])
         capped = float(np.minimum(errors, lengths).sum() / lengths.sum())
-        return transcription_scores(references, texts) | {"cer_without_loops": capped}
+        return basic_scores(references, texts) | {"cer_without_loops": capped}
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)

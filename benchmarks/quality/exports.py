@@ -11,8 +11,8 @@ from faster_whisper import WhisperModel
 
 import whisper_ray
 from benchmarks.harness.measure import print_table
+from benchmarks.harness.scores import BASIC, basic_scores
 from tests.support import speech_index
-from whisper_ray.metrics import transcription_scores
 
 
 def score_export(run: str, clips: list[dict], language: str, quantization: str) -> list[str]:
@@ -26,13 +26,14 @@ def score_export(run: str, clips: list[dict], language: str, quantization: str) 
             "".join(part.text for part in model.transcribe(clip["audio"], language, **options)[0])
             for clip in clips
         ]
-    cer = transcription_scores([clip["target"] for clip in clips], texts)["cer"]
+    cer = basic_scores([clip["target"] for clip in clips], texts)["cer"]
     return [f"faster-whisper, {quantization}", f"{cer:.2%}", f"{exported['bytes'] / 2**20:.0f}"]
 
 
 if __name__ == "__main__":
     run, corpus, language = sys.argv[1:]
-    ours = whisper_ray.evaluate(model=run, data={"eval": corpus, "language": language})
+    data = {"eval": corpus, "language": language, "drop_overlap": []}  # the exports get every row
+    ours = whisper_ray.evaluate(BASIC, model=run, data=data)
     clips = speech_index(Path(corpus).absolute()).table.to_pylist()
     exports = [score_export(run, clips, language, kind) for kind in ("float32", "int8")]
     print_table(["", "CER", "MiB"], [["`evaluate`", f"{ours['metrics']['cer']:.2%}", ""], *exports])

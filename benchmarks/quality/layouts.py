@@ -16,8 +16,8 @@ import numpy as np
 import soundfile
 import torch
 
-from benchmarks.baselines.stock_scores import character_errors
 from benchmarks.harness.measure import print_table
+from benchmarks.harness.scores import character_errors
 from tests.support import tensors
 from whisper_ray import audio
 from whisper_ray.config import load_config

@@ -10,8 +10,8 @@ from pathlib import Path
 import transformers
 
 from benchmarks.harness.measure import print_table
+from benchmarks.harness.scores import basic_scores
 from whisper_ray import audio
-from whisper_ray.metrics import transcription_scores
 
 
 def main(recording: str, subtitles: str, language: str, *models: str) -> None:
@@ -22,7 +22,7 @@ def main(recording: str, subtitles: str, language: str, *models: str) -> None:
         pipe = transformers.pipeline("automatic-speech-recognition", model)
         options = {"language": language, "num_beams": 1}
         heard = pipe(sound, return_timestamps=True, generate_kwargs=options)
-        scores = transcription_scores([cues], [heard["text"]])
+        scores = basic_scores([cues], [heard["text"]])
         end = f"{heard['chunks'][-1]['timestamp'][1]} of {len(sound) / audio.SAMPLE_RATE:.1f} s"
         rates = (f"{100 * scores[name]:.1f}" for name in ("wer", "cer"))
         return [model, *rates, str(len(heard["chunks"])), end]

@@ -25,7 +25,7 @@ from tests.s3 import CREDENTIALS, S3Server
 from tests.support import largest_gap, make_t5, saved_weights, sentence_pairs, write_rows
 from whisper_ray.config import load_config
 from whisper_ray.job.resolve import resolve_unplanned
-from whisper_ray.locations import local_copy
+from whisper_ray.locations import is_partial, local_copy
 from whisper_ray.runs.events import Stepped
 from whisper_ray.storage import read_json_lines
 from whisper_ray.training import bare
@@ -58,10 +58,18 @@ def kill_everything(run: Command) -> str:
     return "goes on when run again"
 
 
+def unfinished_shards(run: Command) -> list[Path]:
+    """A manifest or a record has such a name too while it is written, but is far smaller."""
+    with suppress(OSError):
+        files = Path(str(run.folder.checkpoints)).glob("*/*")
+        return [file for file in files if is_partial(file.name) and file.stat().st_size > 2**16]
+    return []
+
+
 def kill_in_mid_save(run: Command) -> str:
     (worker,) = run.named(TRAINER)
     while True:
-        part = run.wait_until(lambda: list(run.folder.checkpoints.glob("*/.rank-*")), every=0)[0]
+        part = run.wait_until(lambda: unfinished_shards(run), every=0)[0]
         worker.suspend()
         if part.exists():
             return kill_everything(run)

@@ -1,6 +1,6 @@
 """Whether MLflow's record stays true: a real server goes down in mid-run, and a sweep is killed.
 
-python -m benchmarks.resilience.tracking FOLDER model=... data.train=... data.eval=... [key=value ...]
+python -m benchmarks.resilience.tracking FOLDER model=... data.train=... data.eval=... [key=value]
 
 FOLDER keeps the server's store, so that its page can be looked at afterwards.
 """

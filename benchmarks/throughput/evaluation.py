@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness.measure import print_table, run_module
+from benchmarks.harness.scores import BASIC, basic_scores
 from tests.support import speech_index, write_rows
-from whisper_ray.metrics import transcription_scores
 from whisper_ray.storage import read_json_lines
 
 
@@ -26,6 +26,7 @@ def compare(args: argparse.Namespace, scratch: Path) -> None:
     ours = run_module(
         *("whisper_ray", "evaluate", "--json", f"model={args.model}", f"data.eval={rows}"),
         *(f"data.language={args.language}", "eval.batch_size=16", f"output={scratch}/ours"),
+        *(BASIC, "data.drop_overlap=[]"),  # the peer scores every row, trained on or not
         watch_memory=False,
     )
     theirs = run_module(
@@ -39,7 +40,7 @@ def compare(args: argparse.Namespace, scratch: Path) -> None:
         *("--batch-size", 16, "--learning-rate", 0, "--language", args.language),
         watch_memory=False,
     )
-    theirs["metrics"] = transcription_scores([clip["target"] for clip in clips], theirs["texts"])
+    theirs["metrics"] = basic_scores([clip["target"] for clip in clips], theirs["texts"])
     print_table(
         ["", "whole command, s", "WER", "CER"],
         (

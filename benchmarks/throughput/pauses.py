@@ -94,6 +94,7 @@ def one_evaluation(model: Path, scratch: Path, rows: int) -> list[str]:
             "output": scratch / f"run-{rows}",
             "data.train": write_rows(scratch / "train.jsonl", pairs),
             "data.eval": write_rows(scratch / "eval.jsonl", pairs * (rows // 100)),
+            "data.drop_overlap": [],  # or only a tenth of the pairs would be evaluated
             "train.max_steps": 2,
             "eval.every": 1,
             "eval.keep_best": False,

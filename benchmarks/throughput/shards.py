@@ -8,7 +8,6 @@ usual model has one small layer, so that the data's cost shows.
 
 import argparse
 import io
-import shutil
 import tarfile
 import tempfile
 from contextlib import suppress
@@ -27,6 +26,7 @@ from benchmarks.harness.measure import disk_bytes, print_table
 from tests.support import make_whisper, speech_index, write_rows
 from whisper_ray import audio
 from whisper_ray.storage import read_json_lines
+from whisper_ray.storage.run_folder import checkpoint_folders, remove_checkpoint
 
 SHARD, ROW_GROUP, BATCH = 500, 100, 32
 
@@ -74,10 +74,12 @@ def measure(name: str, settings: dict, folder: Path, epoch: int) -> list[str]:
     figures = [name, f"{speed:.1f}", f"{read / disk_bytes(folder / name):.2f}"]
     if name == "loose" or not settings["checkpoint.keep"]:
         return [*figures, ""]
-    run.result.unlink()
-    shutil.rmtree(max(run.checkpoints.iterdir()))
+    run.files.remove(run.result.name)
+    remove_checkpoint(checkpoint_folders(run.checkpoints)[0])
+    assert 0 < command.saved_step() < len(rows) and not run.is_finished()
     command.start()
-    command.end()
+    result = command.end()
+    assert "error" not in result, result  # a refusal would leave the losses as they were
     again = zip(rows, read_json_lines(run.metrics), strict=True)
     return [*figures, f"{max(abs(a['loss'] - b['loss']) for a, b in again):g}"]
 
