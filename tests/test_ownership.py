@@ -8,6 +8,7 @@ import pytest
 
 import whisper_ray
 from tests.support import sentence_pairs, training_without_ray, write_rows
+from tests.without_ray import make_quick_t5, verbs_without_ray
 from whisper_ray import locations
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.locations import locate
@@ -213,3 +214,63 @@ def test_only_the_owner_removes_or_replaces_files():
             found.add(file.stem)
     scratch = {"parcel", "stored", "lock", "reach", "export", "adam", "json_files"}
     assert found - scratch == {"ownership", "locations"}
+
+
+def test_what_was_copied_from_another_run_is_not_taken_for_this_ones(train, tmp_path):
+    train()
+    for name in ("model", "checkpoints"):
+        shutil.copytree(tmp_path / "out" / name, (project := tmp_path / f"with-{name}") / name)
+        before = contents(project)
+        with pytest.raises(UserError, match=f"{project / name}.* is from another run"):
+            train(f"output={project}", "train.seed=1")
+        assert contents(project) == before
+
+
+def test_a_run_goes_on_from_a_copy_without_its_hidden_files(train, tmp_path):
+    train()
+    shutil.copytree(tmp_path / "out", tmp_path / "copy", ignore=shutil.ignore_patterns(".*"))
+    assert train(f"output={tmp_path / 'copy'}", "train.max_steps=2")["steps"] == 2
+
+
+@pytest.mark.parametrize(
+    ("verb", "fault"),
+    [("train", "mlflow.uri=htp://x"), ("tune", "device=cuda"), ("predict", "device=cuda")],
+)
+def test_a_refused_overwrite_leaves_the_old_output(tmp_path, monkeypatch, verb, fault):
+    verbs_without_ray(monkeypatch)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    rows = [{"source": f"boat {n} sails", "target": f"boat {n}"} for n in range(3)]
+    corpora = {"train": rows[:2], "eval": rows[2:], "input": rows[2:]}
+    data = {key: write_rows(tmp_path / f"{key}.jsonl", some) for key, some in corpora.items()}
+    settings = {"model": make_quick_t5(tmp_path / "t5"), "output": tmp_path / "out", "data": data}
+    settings |= {"train.max_steps": 1, "tune.trials": 1, "eval.max_tokens": 2}
+    (run := getattr(whisper_ray, verb))(settings)
+    before = contents(tmp_path / "out")
+    with pytest.raises(UserError, match=r"MLflow|GPU"):
+        run(settings, fault, "overwrite=true")
+    assert before.items() <= contents(tmp_path / "out").items()
+
+
+def test_an_export_never_replaces_the_base_of_its_model(train, mt5, tmp_path):
+    whisper_ray.export({"model": mt5, "export.to": (base := tmp_path / "base")})
+    train(f"model={base}", "lora.rank=2")
+    before = contents(base)
+    for model in (tmp_path / "out", shutil.copytree(tmp_path / "out/adapter", tmp_path / "lora")):
+        with pytest.raises(UserError, match="was tuned from"):
+            whisper_ray.export({"model": model, "export.to": base})
+    assert contents(base) == before
+
+
+def test_a_link_to_a_runs_model_is_not_scored_on_its_rows(train, tmp_path):
+    train()
+    (tmp_path / "best").symlink_to(tmp_path / "out/model")
+    with pytest.raises(UserError, match="would mean nothing"):
+        whisper_ray.evaluate({"model": tmp_path / "best", "data.eval": tmp_path / "train.jsonl"})
+
+
+def test_predicting_to_a_file_needs_no_cache(mt5, tmp_path, monkeypatch):
+    (tmp_path / "cache").write_text("not a folder")
+    monkeypatch.setenv("WHISPER_RAY_CACHE", str(tmp_path / "cache"))
+    settings = {"model": mt5, "data.input": write_rows(tmp_path / "in.jsonl", PAIRS[:1])}
+    result = whisper_ray.predict(settings, "eval.max_tokens=2", output=tmp_path / "out.jsonl")
+    assert result["files"] == [str(tmp_path / "out.jsonl")] and (tmp_path / "out.jsonl").is_file()

@@ -208,6 +208,8 @@ def test_a_finished_prediction_is_given_again(old, job):
     assert texts(whisper_ray.predict(whole.settings)) == texts(whole.result)
     with pytest.raises(whisper_ray.UserError, match="holds other predictions"):
         whisper_ray.predict(whole.settings, "eval.beams=2")
+    again = whisper_ray.predict(whole.settings, "eval.beams=2", "overwrite=true")
+    assert lines(whole.folder / "predictions.jsonl") == again["predictions"]
 
 
 def test_a_stopped_sweep_ends_as_an_unbroken_one(old):

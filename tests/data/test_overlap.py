@@ -113,3 +113,24 @@ def test_spans_overlap_as_a_plain_comparison_says(ours, theirs):
         for d, a, n, c in ours
     ]
     assert overlapping(spans(ours), spans(theirs)).tolist() == expected
+
+
+def test_one_table_is_divided_though_the_splits_reject_other_rows(corpus):
+    seconds = sorted(len(audio.load(clip["path"])) / 16_000 for clip in CLIPS)
+    limit = (seconds[7] + seconds[8]) / 2
+    assert sum(counts := kept(corpus, corpus, f"data.max_seconds={limit}")) == 8
+    assert 0 < counts[1] < 4
+
+
+def test_sounds_are_compared_once(tmp_path, monkeypatch):
+    def corpus_of(name, seed):
+        for n in range(40):
+            noise = np.random.RandomState(seed * n).uniform(-0.3, 0.3, 16_000)  # the first is alike
+            soundfile.write(tmp_path / f"{name}{n}.wav", noise * (0.5 if seed == 41 else 1), 16_000)
+        rows = [{"path": f"{name}{n}.wav", "text": f"Line {n}."} for n in range(40)]
+        return write_rows(tmp_path / f"{name}.jsonl", rows)
+
+    corpora = corpus_of("a", 1), corpus_of("b", 41)
+    assert kept(*corpora) == (39, 40)
+    monkeypatch.setattr("whisper_ray.data.overlap._sound", pytest.fail)
+    assert kept(*corpora) == (39, 40)

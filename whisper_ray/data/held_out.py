@@ -25,16 +25,19 @@ def kept_apart(
     trained, scored = overlap.shared_rows(training, held_out)
     if not trained.any():
         return training, held_out
+    is_one_table = _is_one_table(training, held_out, trained)
+    if learns_targets and is_one_table:
+        raise _nothing_to_score(held_out, "data.train")
     if learns_targets:
         targets = training.table["target"]
         trained &= np.asarray(pc.is_in(targets, targets.filter(~trained).combine_chunks()))
         training = _without_scored(training, trained)
         return training, without_trained(held_out, overlap.spans_of(training), "data.train")
-    if not trained.all():
-        return _without_scored(training, trained), held_out
-    if not scored.all():
+    if is_one_table or (trained.all() and scored.all()):
+        return _split_in_two(training, seed)
+    if trained.all():
         return training, held_out.without(scored, "overlap", "is in data.train")
-    return _split_in_two(training, seed)
+    return _without_scored(training, trained), held_out
 
 
 def without_trained(held_out: Index, trained: np.ndarray, whose: str) -> Index:
@@ -43,11 +46,21 @@ def without_trained(held_out: Index, trained: np.ndarray, whose: str) -> Index:
         return held_out
     scored = overlap.overlapping(overlap.spans_of(held_out), trained)
     if scored.all():
-        raise UserError(
-            f"Every row of {held_out.path} is in {whose}, so its scores would mean nothing.\n"
-            f"Set data.eval to rows that were not trained on. {_ANYWAY}"
-        )
+        raise _nothing_to_score(held_out, whose)
     return held_out.without(scored, "overlap", f"is in {whose}")
+
+
+def _is_one_table(training: Index, held_out: Index, trained: np.ndarray) -> bool:
+    """The two then differ only in what each rejects, which would be a poor choice of rows."""
+    ours, theirs = (len(index) + len(index.rejects) for index in (training, held_out))
+    return ours == theirs and bool((~trained).sum() <= len(held_out.rejects))
+
+
+def _nothing_to_score(held_out: Index, whose: str) -> UserError:
+    return UserError(
+        f"Every row of {held_out.path} is in {whose}, so its scores would mean nothing.\n"
+        f"Set data.eval to rows that were not trained on. {_ANYWAY}"
+    )
 
 
 def _without_scored(training: Index, rows: np.ndarray) -> Index:

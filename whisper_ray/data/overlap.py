@@ -1,6 +1,8 @@
 """Finds the rows that are trained on and scored too, by what they are and not where they lie."""
 
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,6 +12,7 @@ from whisper_ray import audio
 from whisper_ray.audio import SAMPLE_RATE, Waveform
 from whisper_ray.data.index import Index
 from whisper_ray.data.sound import load_sound
+from whisper_ray.data.stored import cached_marks
 from whisper_ray.task import Example
 
 SPAN = np.dtype([("digest", "<i8"), ("start", "<i4"), ("end", "<i4"), ("channel", "<i2")])
@@ -21,6 +24,7 @@ _LIKE_LENGTH = SAMPLE_RATE // 8  # encoders add a frame or two
 _MOST_CANDIDATES = 4  # beyond that, the same words at the same length say nothing
 _SAME_SOUND = 0.9  # of correlation. Two takes of one sentence reach about 0.3
 _PIECE_ROWS = 2**13
+_FEW_PAIRS, _THREADS = 32, 16
 
 
 def spans_of(index: Index) -> np.ndarray:
@@ -75,13 +79,16 @@ def shared_rows(training: Index, held_out: Index) -> tuple[np.ndarray, np.ndarra
     """Marks, in each, the rows whose audio or source is in the other."""
     ours, theirs = spans_of(training), spans_of(held_out)
     trained, scored = overlapping(ours, theirs), overlapping(theirs, ours)
-    for at, other in _copies(training, held_out, ~trained) if training.has("audio") else ():
-        trained[at] = scored[other] = True
+    if training.has("audio") and len(pairs := _likely_copies(training, held_out, ~trained)):
+        key = xxhash.xxh3_64_hexdigest(ours[pairs[:, 0]].tobytes() + theirs[pairs[:, 1]].tobytes())
+        compare = partial(_compare_sounds, training, held_out, pairs)
+        copies = pairs[cached_marks(key, compare) if len(pairs) > _FEW_PAIRS else compare()]
+        trained[copies[:, 0]] = scored[copies[:, 1]] = True
     return trained, scored
 
 
-def _copies(training: Index, held_out: Index, among: np.ndarray) -> list[tuple[int, int]]:
-    """A clip in another encoding has other bytes. Those alike in words and length are compared."""
+def _likely_copies(training: Index, held_out: Index, among: np.ndarray) -> np.ndarray:
+    """A clip in another encoding has other bytes. These pairs of rows match in words and length."""
     (texts, lengths), (theirs, their_lengths) = (
         (index.comparable_texts(), index.column("length")) for index in (training, held_out)
     )
@@ -90,16 +97,22 @@ def _copies(training: Index, held_out: Index, among: np.ndarray) -> list[tuple[i
     for at, text in zip(rows.tolist(), texts.take(rows).to_pylist(), strict=True):
         by_text[text].append(at)
     alike = {text: np.array(found) for text, found in by_text.items()}
-    copies = []
+    pairs = []
     for other, text in enumerate(theirs.to_pylist()):
-        if text not in alike:
-            continue
-        near = alike[text][np.abs(lengths[alike[text]] - their_lengths[other]) <= _LIKE_LENGTH]
-        if 0 < len(near) <= _MOST_CANDIDATES:
-            sound = _sound(*held_out.examples([other]))
-            clips = zip(near.tolist(), training.examples(near), strict=True)
-            copies += [(at, other) for at, clip in clips if _sound_alike(sound, _sound(clip))]
-    return copies
+        if text in alike:
+            near = alike[text][np.abs(lengths[alike[text]] - their_lengths[other]) <= _LIKE_LENGTH]
+            pairs += [(at, other) for at in near if len(near) <= _MOST_CANDIDATES]
+    return np.array(pairs, np.int64)
+
+
+def _compare_sounds(training: Index, held_out: Index, pairs: np.ndarray) -> np.ndarray:
+    def compare(group: np.ndarray) -> list[bool]:
+        sound = _sound(*held_out.examples(group[:1, 1]))
+        return [_sound_alike(sound, _sound(clip)) for clip in training.examples(group[:, 0])]
+
+    groups = np.split(pairs, np.flatnonzero(np.diff(pairs[:, 1])) + 1)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return np.concatenate(list(pool.map(compare, groups)))
 
 
 def _sound(clip: Example) -> Waveform:

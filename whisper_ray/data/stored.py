@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from whisper_ray.config import DataConfig
@@ -46,11 +47,23 @@ def remembered(
             return index
     index = build()
     with suppress(OSError):  # it only saves time and memory
-        if not file.exists() or _is_an_index(file):
+        if _is_free(file):
             index.table = _write(file, index, [tables, _state_of(_watched(index))])
             pa.default_memory_pool().release_unused()
     index.facts["index_reused"] = False
     return index
+
+
+def cached_marks(key: str, find: Callable[[], np.ndarray]) -> np.ndarray:
+    """Booleans that are slow to find, and follow from `key` alone. They are kept as indexes are."""
+    file = cache_folder() / "indexes" / f"{fingerprint_of(source_digest(), key)}.arrow"
+    with suppress(OSError, ValueError, KeyError):
+        return np.asarray(mapped(file)["marks"])
+    marks = find()
+    with suppress(OSError):
+        if _is_free(file):
+            _store(file, pa.table({"marks": marks}, metadata={"index": "{}"}))
+    return marks
 
 
 def times_of_audio(index: Index) -> str:
@@ -102,7 +115,10 @@ def _write(file: Path, index: Index, state: list[str]) -> pa.Table:
     """Gives the table back as a view of the file, whose pages the kernel can take back."""
     about = {name: getattr(index, name) for name in _PLAIN}
     about |= {"format": INDEX_FORMAT, "path": str(index.path), "state": state}
-    table = index.table.replace_schema_metadata({"index": json.dumps(about)})
+    return _store(file, index.table.replace_schema_metadata({"index": json.dumps(about)}))
+
+
+def _store(file: Path, table: pa.Table) -> pa.Table:
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     partial = partial_in(file.parent)
     try:
@@ -113,6 +129,10 @@ def _write(file: Path, index: Index, state: list[str]) -> pa.Table:
         partial.unlink(missing_ok=True)
     remove_oldest(file.parent, _KEPT, is_ours=_is_an_index)
     return table.replace_schema_metadata()
+
+
+def _is_free(file: Path) -> bool:
+    return not file.is_symlink() and (not file.exists() or _is_an_index(file))
 
 
 def _is_an_index(file: Path) -> bool:

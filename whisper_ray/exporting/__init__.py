@@ -69,8 +69,14 @@ def _target(config: Config) -> Location:
 
 
 def _refuse_a_likely_slip(config: Config, weights: Weights, task: Task, target: Location) -> None:
-    if task.model.name == str(target.resolve() if isinstance(target, Path) else target):
+    name = str(target.resolve() if isinstance(target, Path) else target)
+    if name == task.model.name:
         raise UserError(f"export.to={target} is the model itself. Choose another folder.")
+    if name == (config_of(weights.run).model if weights.run else weights.base):
+        raise UserError(
+            f"export.to={target} is what model={config.model} was tuned from, and still needs. "
+            "Choose another folder."
+        )
     run = RunFolder(locate(config.output)) if config.output and not weights.run else None
     if run and run.config.exists() and config_of(run).model == task.model.name:
         raise UserError(

@@ -1,16 +1,17 @@
 """The `predict` verb."""
 
+import os
 import re
 import tempfile
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from whisper_ray.config import Config, load_config
 from whisper_ray.data.index import fingerprint_of
 from whisper_ray.errors import UserError
-from whisper_ray.inference import formats
+from whisper_ray.inference import formats, running
 from whisper_ray.inference.progress_folder import DONE, REJECTED, ProgressFolder
 from whisper_ray.inference.work import Work
 from whisper_ray.locations import Location, cache_folder
@@ -40,8 +41,9 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
 
     with ExitStack() as stack:
         path = file.parent / f".{file.name}.progress" if file else output
-        progress = ProgressFolder(path or Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        results = _beside_the_users_files(file) if file else progress.files
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        progress = ProgressFolder(path or scratch)
+        results = _beside_the_users_files(file, scratch) if file else progress.files
         progress.require_free()
         if file:
             _require_a_free_file(results, file, config.overwrite)
@@ -55,8 +57,13 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
         require_apart({"data.input": index.tables()}, [results.path / name for name in ours])
 
         stack.enter_context(locked(progress.path))
+        if progress.is_of_release_1() and not file:
+            _adopt_unedited(
+                results, Work(config, task, index, progress.files, terminal), names, kind
+            )
         if config.overwrite:
             results.require_free(dict.fromkeys(names))
+            running.planned(config, task, index, terminal)  # a refusal must leave the old ones
             progress.files.clear(first=[DONE])
         elif output:
             progress.require_same(config, task, index)
@@ -67,12 +74,8 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
             progress.write_record(config, task, index)
         work = Work(config, task, index, progress.files, terminal)
         work.finish(can_resume=bool(output))
-        predictions, files = work.predictions(), defaultdict(list)
-        for position, row in predictions.items() if names else ():
-            files[names[position]].append(row)
-        _write(
-            results, {name: formats.render(rows, kind) for name, rows in files.items()}, terminal
-        )
+        predictions = work.predictions()
+        _write(results, files := _render(predictions, names, kind), terminal)
         if output and not file:
             progress.files.write(REJECTED, json_lines(work.rejects()))
     if file:
@@ -94,11 +97,30 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
     }
 
 
-def _beside_the_users_files(file: Location) -> OwnedFolder:
+def _beside_the_users_files(file: Location, scratch: Path) -> OwnedFolder:
     """Its record is kept in the cache, so that `output=talk.srt` makes that file and no other."""
-    return OwnedFolder(
-        file.parent, "predict", cache_folder() / f"written/{fingerprint_of(file)}.json"
-    )
+    with suppress(OSError):
+        (cache_folder() / "written").mkdir(parents=True, exist_ok=True)
+    records = cache_folder() / "written"
+    records = records if records.is_dir() and os.access(records, os.W_OK) else scratch
+    return OwnedFolder(file.parent, "predict", records / f"{fingerprint_of(file)}.json")
+
+
+def _render(predictions: dict[int, dict[str, Any]], names: list[str], kind: str) -> dict[str, str]:
+    files = defaultdict(list)
+    for position, row in predictions.items() if names else ():
+        files[names[position]].append(row)
+    return {name: formats.render(rows, kind) for name, rows in files.items()}
+
+
+def _adopt_unedited(results: OwnedFolder, work: Work, names: list[str], kind: str) -> None:
+    """Release 0.1 kept no record of its files. One that its rows give again is its own."""
+    texts = _render(work.predictions(), names, kind) if work.is_finished else {}
+    results.adopt(name for name, text in texts.items() if _holds(results.path / name, text))
+
+
+def _holds(file: Location, text: str) -> bool:
+    return file.is_file() and file.read_bytes() == text.encode()
 
 
 def _require_a_free_file(results: OwnedFolder, file: Location, overwrite: bool) -> None:
@@ -111,7 +133,7 @@ def _write(results: OwnedFolder, texts: dict[str, str], terminal: Terminal) -> N
     """A file that differs is kept, as when subtitles have been corrected since."""
     foreign = set(results.foreign(texts))
     for name in sorted(foreign):
-        if not (file := results.path / name).is_file() or file.read_bytes() != texts[name].encode():
+        if not _holds(file := results.path / name, texts[name]):
             terminal.warn(
                 f"{file} differs from its prediction, and is kept. To renew it, remove it."
             )

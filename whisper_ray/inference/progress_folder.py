@@ -39,6 +39,9 @@ class ProgressFolder:
             self.files.adopt([REJECTED, "ray.log", ".lock"], opened=[RECORD, DONE])
         return record
 
+    def is_of_release_1(self) -> bool:
+        return "model" in (self.read_record() or {})
+
     def require_free(self) -> None:
         self.read_record()
         self.files.require_free([RECORD, DONE, REJECTED, LOG])

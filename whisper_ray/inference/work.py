@@ -30,16 +30,21 @@ class Work:
         self._config, self._task, self._index = config, task, index
         self._folder, self._terminal, self._progress = folder, terminal, Progress(terminal)
         earlier = storage.read_json_lines(folder.path / DONE)
-        self._done = {row.pop("position"): row for row in map(dict, earlier)}
-        self._journal = storage.Journal(folder, DONE, earlier)
+        self._done = {row.pop("position"): row for row in earlier}
         self._flushed = time.monotonic()
 
+    @property
+    def is_finished(self) -> bool:
+        return len(self._done) == len(self._index)
+
     def finish(self, can_resume: bool) -> None:
-        if len(self._done) == len(self._index):
+        if self.is_finished:
             return
         if self._done:
             self._terminal.say(f"Going on after {counted(len(self._done), 'row')}.")
         self._config = running.planned(self._config, self._task, self._index, self._terminal)
+        earlier = ({"position": position, **row} for position, row in self._done.items())
+        self._journal = storage.Journal(self._folder, DONE, earlier)
         director = running.Director(self._what_is_left(), self._hear, self._what_is_left)
         try:
             with self._folder.growing(LOG) as log:
@@ -52,7 +57,7 @@ class Work:
             )
             raise Interrupted(f"Stopped after {counted(len(self._done), 'row')}. {more}") from None
         finally:
-            self._journal.flush()
+            self._journal.close()
 
     def _what_is_left(self) -> PredictionJob:
         self._left = np.setdiff1d(np.arange(len(self._index)), list(self._done)).astype(np.int64)

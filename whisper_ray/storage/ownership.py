@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -224,18 +225,26 @@ class OwnedFolder:
 def require_apart(inputs: Mapping[str, Iterable[Location]], outputs: Iterable[Location]) -> None:
     """Refuses to write, or to write around, anything that is read. `inputs` are by config key."""
     written = {_real(output): output for output in outputs if output.exists()}
+
+    @cache
+    def output_at(path: Location) -> Location | None:
+        real = _real(path)
+        return next((written[p] for p in (real, *real.parents) if p in written), None)
+
+    names = {path.name for path in written}
     for key, paths in inputs.items() if written else ():
-        for path in map(_real, paths):
-            if output := next((written[p] for p in (path, *path.parents) if p in written), None):
+        for path in paths:  # there may be one for each clip, so most are judged by their folder
+            is_plain = path.name not in names and not (isinstance(path, Path) and path.is_symlink())
+            if output := output_at(path.parent if is_plain and path.name != ".." else path):
                 raise UserError(
                     f"{key} reads {output}, which this command would overwrite. "
                     "Choose another output, or give it a copy."
                 )
 
 
-def remove_oldest(cache: Path, keep: int, is_ours: Callable[[Path], bool]) -> None:
+def remove_oldest(folder: Path, keep: int, is_ours: Callable[[Path], bool]) -> None:
     """Many commands share a cache and no record, so each file itself shows whose it is."""
-    files = [file for file in cache.iterdir() if _is_plain_file(file) and is_ours(file)]
+    files = [file for file in folder.iterdir() if _is_plain_file(file) and is_ours(file)]
     for old in sorted(files, key=lambda file: -file.stat().st_mtime)[keep:]:
         old.unlink(missing_ok=True)
 

@@ -105,7 +105,7 @@ class RunFolder:
         return (self.model / "config.json").exists()
 
     def is_finished(self) -> bool:
-        return self.result.exists() and self.has_model()
+        return self.record.is_file() and self.result.exists() and self.has_model()
 
     def read_record(self) -> dict[str, Any] | None:
         """What the run that started here wrote about itself; None if none has."""
@@ -138,6 +138,8 @@ class RunFolder:
         self.files.require_free(n for n in names if n != _CONFIG or not self.files.is_edited(n))
         for folder in (self.model, self.adapter):
             owned(folder).require_free(_MODEL_FILES)
+        if not self.record.exists():
+            self._require_nothing_of_another_run()
         owned(self.checkpoints).require_free([])
         for folder in checkpoint_folders(self.checkpoints):
             if _step_in(folder) not in (None, _step_of(folder)):
@@ -165,6 +167,15 @@ class RunFolder:
             self.remove_model()
             self.files.clear(first=_FILES)
 
+    def _require_nothing_of_another_run(self) -> None:
+        """A folder that is copied here brings its hidden record, and would pass for this run's."""
+        for folder in (self.model, self.adapter, *checkpoint_folders(self.checkpoints)):
+            if any((folder / name).exists() for name in owned(folder).names()) or _step_in(folder):
+                raise UserError(
+                    f"{folder} is from another run, and would be overwritten. "
+                    "Move it, or choose another output."
+                )
+
     def _adopt_unrecorded(self) -> None:
         """A run of release 0.1 has no record of its files, so its format's names serve."""
         if self.files.record.exists() or "identity" not in (record := self.read_record() or {}):
@@ -175,7 +186,8 @@ class RunFolder:
         for folder in checkpoint_folders(self.checkpoints):
             if folder.is_dir():
                 owned(folder).adopt([], opened=_checkpoint_files(folder))
-        self.files.adopt(set(_FILES) - {self.trained.name}, opened=[_RECORD])
+        is_a_copy = "config" in record  # of a later run, made without its hidden files
+        self.files.adopt(set(_FILES) - (set() if is_a_copy else {self.trained.name}), [_RECORD])
 
 
 def as_yaml(settings: dict[str, Any]) -> str:

@@ -1,7 +1,6 @@
 """A sweep's folder: which files it holds, and how they are claimed and cleared."""
 
 import re
-from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +11,7 @@ from whisper_ray.storage.ownership import OwnedFolder
 from whisper_ray.storage.run_folder import RunFolder
 
 SWEEP_FORMAT = 1
+CLEARING = "is_being_removed"  # so that a kill in the middle leaves nothing that seems finished
 
 _RECORD = "sweep.json"
 _FILES = (
@@ -56,22 +56,25 @@ class SweepFolder:
         self._adopt_unrecorded()
         return [name for name in self.files.names() if not self.files.is_edited(name)]
 
-    def require_free(self, but: Container[str] = ()) -> None:
+    def require_free(self, overwrite: bool) -> None:
         """Refuses now whatever of the user's is in the way of the sweep, or of any trial."""
         self._adopt_unrecorded()
+        but = RunFolder(self.path).own_names() if overwrite else ()
         self.files.require_free(name for name in (*reversed(_FILES), "run.json") if name not in but)
         OwnedFolder(self.path / "trials", "tune").require_free([])
         count = len((self.read_record() or {}).get("trials", ()))
         for number, trial in self._trials().items():
             if number >= count and trial.record.exists():
                 raise UserError(f"{trial.path} is no trial of this sweep. Move it.")
-            if not trial.is_finished():
+            if overwrite or not trial.is_finished():
                 trial.require_free()
 
     def clear(self) -> None:
         """Removes all that the sweep wrote, and nothing else."""
         self._adopt_unrecorded()
         if self.files.record.exists():
+            if record := self.read_record():
+                self.write_record(record | {CLEARING: True})
             self.files.remove("result.json")
             for trial in self._trials().values():
                 trial.clear()

@@ -4,8 +4,8 @@ import logging
 import os
 import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module, metadata
 from pathlib import Path
@@ -21,7 +21,7 @@ _KEY_TAG = "whisper_ray.key"
 _FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # or its page shows traces
 _SERVING_NEEDS = (
     "av filelock huggingface-hub numpy psutil pyarrow pydantic pyyaml rich safetensors "
-    "sentencepiece soundfile soxr tokenizers torch transformers"
+    "sentencepiece soundfile soxr tokenizers torch transformers xxhash"
 )
 _DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -61,17 +61,23 @@ def quieten_mlflow() -> None:
     warnings.filterwarnings("ignore", ".*An input example was not provided")
 
 
+@contextmanager
+def opened_store(uri: str) -> Iterator[Any]:
+    """Gives a client. Processes that create one sqlite store at once crash, so it holds a lock."""
+    import mlflow
+
+    if database := sqlite_file(uri):
+        database.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(lock_of(database)) if database else nullcontext():
+        yield mlflow.MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+
+
 class StoredRun:
     def __init__(self, address: Address) -> None:
         """Finds the run, or makes it."""
-        import mlflow
-
-        if database := sqlite_file(address.uri):
-            database.parent.mkdir(parents=True, exist_ok=True)
-        # Processes that create one sqlite store at once crash.
-        with FileLock(lock_of(database)) if database else nullcontext():
-            registry = os.environ.get("MLFLOW_REGISTRY_URI") or address.uri
-            self._client = client = mlflow.MlflowClient(address.uri, registry)
+        database = sqlite_file(address.uri)
+        with opened_store(address.uri) as client:
+            self._client = client
             found = client.get_experiment_by_name(address.experiment)
             artifacts = artifacts_of(database).as_uri() if database else None
             self._experiment = (

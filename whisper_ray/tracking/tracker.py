@@ -4,11 +4,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 
 from whisper_ray.errors import UserError
 from whisper_ray.redaction import learn_secrets, redact, without_secrets
 from whisper_ray.tracking.address import require_own_store
-from whisper_ray.tracking.store import Address, Point, StoredRun, quieten_mlflow
+from whisper_ray.tracking.store import Address, Point, StoredRun, opened_store, quieten_mlflow
 
 SEND_EVERY_S = 5.0
 _POINTS_PER_REQUEST = 1000  # MLflow's limit
@@ -19,7 +20,6 @@ Request = Callable[[StoredRun], None]
 
 class Tracker:
     def __init__(self, address: Address, warn: Callable[[str], None]) -> None:
-        """A server may come back. Any other store must open now, or its address is wrong."""
         self.run_id = address.run_id
         self._address, self._warn = address, warn
         self._run: StoredRun | None = None
@@ -30,18 +30,7 @@ class Tracker:
         self._refusals, self._is_whole = 0, True
         self._answered = time.monotonic()
         self._hurry, self._given_up = threading.Event(), False
-        learn_secrets(address.uri)  # a trial's process has not seen it yet
-        require_own_store(address.uri)
-        quieten_mlflow()
-        if not address.uri.startswith(("http://", "https://")):
-            try:
-                self._open()
-            except Exception as error:  # each kind of store has errors of its own
-                raise UserError(
-                    f"MLflow at {without_secrets(address.uri)} could not be opened: "
-                    f"{self._reason(error)}\n"
-                    "Correct mlflow.uri or MLFLOW_TRACKING_URI, or unset both to use a local file."
-                ) from None
+        require_store(address.uri, self._open)
         self._sender = threading.Thread(target=self._keep_sending, daemon=True)
         self._sender.start()
 
@@ -76,7 +65,7 @@ class Tracker:
             except Exception as error:
                 self._run = None  # what failed may yet have arrived, so the store is asked again
                 if not self._trouble and not self._given_up:
-                    self._trouble = self._reason(error)
+                    self._trouble = _reason(error, self._address.uri)
                     self._warn(f"MLflow is not answering: {self._trouble}. The run goes on.")
             else:
                 self._trouble = None
@@ -110,11 +99,27 @@ class Tracker:
             if self._refusals < _TRIES:
                 raise
             self._is_whole = False
-            self._warn(f"MLflow refused a part of the record: {self._reason(error)}.")
+            self._warn(f"MLflow refused a part of the record: {_reason(error, self._address.uri)}.")
         self._refusals = 0
         self._requests.popleft()
 
-    def _reason(self, error: Exception) -> str:
-        uri = self._address.uri
-        text = str(error).replace(uri, without_secrets(uri)).strip() or repr(error)
-        return redact(text).splitlines()[0][:200]
+
+def require_store(uri: str, open_run: Callable[[], object] | None = None) -> None:
+    """A server may come back. Any other store must open now, or its address is wrong."""
+    learn_secrets(uri)  # a trial's process has not seen it yet
+    require_own_store(uri)
+    quieten_mlflow()
+    if not uri.startswith(("http://", "https://")):
+        try:
+            with nullcontext(open_run()) if open_run else opened_store(uri):
+                return
+        except Exception as error:  # each kind of store has errors of its own
+            raise UserError(
+                f"MLflow at {without_secrets(uri)} could not be opened: {_reason(error, uri)}\n"
+                "Correct mlflow.uri or MLFLOW_TRACKING_URI, or unset both to use a local file."
+            ) from None
+
+
+def _reason(error: Exception, uri: str) -> str:
+    text = str(error).replace(uri, without_secrets(uri)).strip() or repr(error)
+    return redact(text).splitlines()[0][:200]

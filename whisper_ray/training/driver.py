@@ -13,6 +13,7 @@ from whisper_ray.storage import RunFolder, read_json, read_json_lines, require_a
 from whisper_ray.storage.sweep_folder import SweepFolder, clear_output
 from whisper_ray.task import Task
 from whisper_ray.terminal import Terminal
+from whisper_ray.tracking import require_store, tracking_uri
 from whisper_ray.training.checkpoint import Checkpoint, checkpoint_to_resume, committed_folders
 from whisper_ray.training.directors import TrainingDirector
 from whisper_ray.training.identity import as_begun, as_continued, earlier_passes, load_material
@@ -83,6 +84,7 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
         terminal.say(_describe(job, report))
         fetch(task, hardware, terminal)
         if config.overwrite:  # only now, so that a job that is refused leaves the old one
+            require_store(tracking_uri(config, folder.path))
             clear_output(folder.path)
             open_log()
 

@@ -100,8 +100,9 @@ def changes_in(stored: Identity, now: Identity, material: Material) -> list[str]
     if WEIGHTS in stored:
         now = now | {WEIGHTS: material.task.model.fingerprint()}
     changed = [key for key, value in stored.items() if now.get(key, value) != value]
-    if "model" in changed and stored.get(CONTENT) == now[CONTENT]:  # it has only moved
-        changed.remove("model")
+    for place, content in (("model", CONTENT), ("augment.noise_folder", "the noise's audio")):
+        if place in changed and stored.get(content) == now.get(content):  # it has only moved
+            changed.remove(place)
     return [f"  {key} was {stored[key]}, and is now {now[key]}" for key in changed]
 
 

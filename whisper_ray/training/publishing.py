@@ -106,7 +106,7 @@ def send_what_is_missing(
     known = record.get("tags", {})
     is_current = _wanted_model(config, record) in (None, record.get("mlflow_model"))
     is_current &= known | (tags or {}) == known and not record.get("mlflow_pending")
-    if is_current or not folder.config.exists():
+    if is_current or not record or not folder.config.exists():
         return True
     record = record | {"tags": known | (tags or {})}
     try:

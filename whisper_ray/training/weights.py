@@ -40,6 +40,9 @@ def plain_weights(name: str | None, terminal: Terminal) -> Iterator[Weights]:
     if name is None:
         raise UserError("Set model to a Hub id or a folder, as in model=runs/first.")
     path = locate(name) if "://" in name else Path(name).expanduser().absolute()
+    if isinstance(path, Path) and path.is_symlink():
+        real = path.resolve()
+        path = real if any(map(_run_at, (real, *real.parents[:2]))) else path
     is_checkpoint = path.parent.name == "checkpoints" and path.name.startswith("step-")
     run = _run_at(path.parent.parent) if is_checkpoint else _run_at(path) or _run_at(path.parent)
     if run and not is_checkpoint and path in (run.path, run.model, run.adapter) and run.has_model():

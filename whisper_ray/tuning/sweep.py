@@ -8,14 +8,15 @@ from typing import Any
 from whisper_ray import storage
 from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.errors import Interrupted, UserError
+from whisper_ray.planner.hardware import Hardware
 from whisper_ray.provenance import provenance
 from whisper_ray.redaction import without_secrets
 from whisper_ray.reporting.page import of_run, write_report
 from whisper_ray.storage import RunFolder, require_apart
 from whisper_ray.storage.run_folder import as_yaml
-from whisper_ray.storage.sweep_folder import SweepFolder, clear_output
+from whisper_ray.storage.sweep_folder import CLEARING, SweepFolder, clear_output
 from whisper_ray.terminal import Terminal
-from whisper_ray.tracking import Address, StoredRun, Tracker, tracking_uri
+from whisper_ray.tracking import Address, StoredRun, Tracker, require_store, tracking_uri
 from whisper_ray.training import publishing
 from whisper_ray.training.chatter import logged_to
 from whisper_ray.training.cluster import connected
@@ -43,7 +44,9 @@ def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
         raise UserError("A sweep compares its trials on held-out data. Set data.eval.")
     sweep = SweepFolder(folder := lasting_output(config, terminal.warn))
     run = RunFolder(folder)
-    sweep.require_free(but=run.own_names() if config.overwrite else ())
+    if CLEARING in (sweep.read_record() or {}):
+        config = load_config(config, {"overwrite": True})
+    sweep.require_free(config.overwrite)
     begun = None if config.overwrite else (sweep.read_record() or {}).get("identity")
     config = as_begun(config, begun)
     workshop = Workshop(config, terminal, begun)
@@ -53,20 +56,22 @@ def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
     if begun and (changes := changes_in(begun, identity, workshop.material)):
         raise refusal(config, "sweep", changes)
     with locked(folder) as check_lock:
-        if config.overwrite:
-            clear_output(folder)
-        ledger = Ledger.open(folder, identity)
+        ledger = Ledger(folder, identity) if config.overwrite else Ledger.open(folder, identity)
         foreman, tags = Foreman(config, workshop, ledger, terminal, check_lock), provenance()
-        foreman.save()
         uri, status = tracking_uri(config, folder), "FAILED"
+        planned = _plan(foreman, terminal) if foreman.has_work() else None
+        if config.overwrite:  # only now, so that a sweep that is refused leaves the old one
+            require_store(uri)
+            clear_output(folder)
+        foreman.save()
         parent = Tracker(
             Address(uri, config.mlflow.experiment, folder.name, ledger.key), terminal.warn
         )
         parent.request(lambda run: _describe(run, workshop, tags))
         try:
             try:
-                if foreman.has_work():
-                    _run_trials(foreman, tags, terminal)
+                if planned:
+                    _run_trials(foreman, *planned, tags, terminal)
             finally:
                 _settle(foreman, uri, terminal)
             result = _conclude(foreman, parent, terminal)
@@ -110,7 +115,8 @@ def _describe(run: StoredRun, workshop: Workshop, tags: dict[str, Any]) -> None:
     )
 
 
-def _run_trials(foreman: Foreman, tags: dict[str, Any], terminal: Terminal) -> None:
+def _plan(foreman: Foreman, terminal: Terminal) -> tuple[Hardware, tuple[int, Hardware]]:
+    """All the hardware, and how the trials share it."""
     workshop = foreman.workshop
     terminal.begin("Planning")
     config, material, parallel = foreman.config, workshop.material, foreman.config.tune.parallel
@@ -127,6 +133,17 @@ def _run_trials(foreman: Foreman, tags: dict[str, Any], terminal: Terminal) -> N
         )
     )
     fetch(material.task, hardware, terminal)
+    return hardware, share
+
+
+def _run_trials(
+    foreman: Foreman,
+    hardware: Hardware,
+    share: tuple[int, Hardware],
+    tags: dict[str, Any],
+    terminal: Terminal,
+) -> None:
+    workshop, folder = foreman.workshop, foreman.ledger.folder
     terminal.begin("Joining Ray" if hardware.has_ray else "Starting Ray")
     device = "cuda" if hardware.card else "cpu"
     with (
