@@ -8,8 +8,8 @@ Each takes any number of sources, later ones winning: a YAML file, `key=value` w
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +18,7 @@ from whisper_ray.errors import redacted_errors
 from whisper_ray.redaction import learn_secrets
 
 if TYPE_CHECKING:
-    from whisper_ray.config import Config, ConfigSource
-    from whisper_ray.reporting.terminal import Terminal
+    from whisper_ray.config import ConfigSource
 else:
     ConfigSource = Any  # for callers that resolve the hints
 
@@ -33,83 +32,57 @@ _DEMO = {
     "train.epochs": 1.5,
 }
 
-# The imports below are late, so that `--help` and config errors answer at once.
 
-
-@contextmanager
-def _invocation(*sources: ConfigSource) -> Iterator[tuple[Config, Terminal]]:
+def _run(verb: str, *sources: ConfigSource) -> dict[str, Any]:
+    """Calls `commands/VERB.py`. Imports are late, so that `--help` and errors answer at once."""
     learn_secrets()
     with redacted_errors(), process.borrowed():
-        from whisper_ray.commands import require_registered
+        from whisper_ray.commands import check_config
         from whisper_ray.config import load_config
         from whisper_ray.hub import forget_commits
         from whisper_ray.reporting.terminal import Terminal
 
         config = load_config(*sources)
         learn_secrets(config.mlflow.uri or "")
-        require_registered(config)
+        check_config(config, verb)
         forget_commits()
         with Terminal() as terminal:
-            yield config, terminal
+            return getattr(import_module(f"whisper_ray.commands.{verb}"), verb)(config, terminal)
 
 
 def check(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Audit the corpora without training: what would be left out, and what looks wrong."""
-    with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray.commands.check import check
-
-        return check(config, terminal)
+    return _run("check", *sources, settings)
 
 
 def plan(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Say what a job needs, and how it would run, here or on the `hardware` named."""
-    with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray.commands.plan import plan
-
-        return plan(config, terminal)
+    return _run("plan", *sources, settings)
 
 
 def train(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Fine-tune `model` on `data.train`, and write the run to `output`."""
-    with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray.commands.train import train
-
-        return train(config, terminal)
+    return _run("train", *sources, settings)
 
 
 def tune(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Search for the best learning rate, batch size and accumulation, or any `tune.space`."""
-    with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray.tuning.space import check_space
-
-        check_space(config)
-        from whisper_ray.commands.tune import tune
-
-        return tune(config, terminal)
+    return _run("tune", *sources, settings)
 
 
 def evaluate(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Score `model` on `data.eval`, by real generation."""
-    with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray.commands.evaluate import evaluate
-
-        return evaluate(config, terminal)
+    return _run("evaluate", *sources, settings)
 
 
 def predict(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Run `model` on `data.input`: audio of any length, texts or queries."""
-    with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray.commands.predict import predict
-
-        return predict(config, terminal)
+    return _run("predict", *sources, settings)
 
 
 def export(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Write `model` to `export.to` for Hugging Face or faster-whisper, and check the copy."""
-    with _invocation(*sources, settings) as (config, terminal):
-        from whisper_ray.commands.export import export
-
-        return export(config, terminal)
+    return _run("export", *sources, settings)
 
 
 def demo(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:

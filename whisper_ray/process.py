@@ -40,12 +40,8 @@ def _assigned(module: str, name: str) -> _Setting:
     return _Setting(module, lambda m: getattr(m, name), lambda m, value: setattr(m, name, value))
 
 
-_SHOWS_BARS = os.getenv("HF_HUB_DISABLE_PROGRESS_BARS", "").upper() not in (
-    "1",
-    "ON",
-    "YES",
-    "TRUE",
-)
+_YES = ("1", "ON", "YES", "TRUE")
+_SHOWS_BARS = os.getenv("HF_HUB_DISABLE_PROGRESS_BARS", "").upper() not in _YES
 _SETTINGS = (
     _assigned("sys", "excepthook"),
     _assigned("threading", "excepthook"),

@@ -86,14 +86,8 @@ def _add(verb: Callable[..., Result]) -> None:
         raise typer.Exit(failure.exit_status if failure else 0)
 
 
-_add(api.demo)
-_add(api.check)
-_add(api.plan)
-_add(api.train)
-_add(api.tune)
-_add(api.evaluate)
-_add(api.predict)
-_add(api.export)
+for _name in ("demo", "check", "plan", "train", "tune", "evaluate", "predict", "export"):
+    _add(getattr(api, _name))
 
 
 def main() -> None:

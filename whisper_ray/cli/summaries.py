@@ -92,6 +92,8 @@ def plan(report: dict[str, Any]) -> str:
         ]
         parts = [(k, v) for k, v in report[f"{side}_parts_gib"].items() if k != "checkpoint"]
         lines += [f"  {part.replace('_', ' '):<14}{gib:>7.2f}" for part, gib in parts if gib]
+    if temporary := report["temporary_disk_gib"]:
+        lines.append(f"Each host also needs {temporary:.2f} GiB of temporary disk.")
     lines += ["", "Totals are peaks: generation never meets activations."]
     if report["device"] == "cuda":
         lines.append("Figures for a GPU are estimates.")

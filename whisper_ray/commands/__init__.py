@@ -7,13 +7,17 @@ from whisper_ray.errors import UserError, did_you_mean
 from whisper_ray.exporting import FORMATS
 
 
-def require_registered(config: Config) -> None:
-    """The schema does not list tasks or export formats, so that adding one is a single line."""
+def check_config(config: Config, verb: str) -> None:
+    """What the schema cannot: it lists no tasks or formats, so that adding one is a single line."""
     _require_among(FORMATS, "export.format", config.export.format)
     if config.task is not None:
         from whisper_ray.tasks import TASKS
 
         _require_among(TASKS, "task", config.task)
+    if verb == "tune":  # here, because the verb's own module imports Ray
+        from whisper_ray.tuning.space import Space
+
+        Space.over(config.tune.space or {}, config)
 
 
 def _require_among(known: Collection[str], key: str, name: str) -> None:

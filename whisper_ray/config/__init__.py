@@ -3,15 +3,3 @@
 from whisper_ray.config.data import AugmentConfig, DataConfig
 from whisper_ray.config.schema import Config, HardwareConfig, SpeechConfig, TrainConfig
 from whisper_ray.config.sources import ConfigSource, flatten, load_config
-
-__all__ = [
-    "AugmentConfig",
-    "Config",
-    "ConfigSource",
-    "DataConfig",
-    "HardwareConfig",
-    "SpeechConfig",
-    "TrainConfig",
-    "flatten",
-    "load_config",
-]

@@ -2,13 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import (
-    AfterValidator,
-    Discriminator,
-    Field,
-    PositiveFloat,
-    Tag,
-)
+from pydantic import AfterValidator, Discriminator, Field, PositiveFloat, Tag
 
 from whisper_ray.config.fields import Auto, CorpusPath, PathOrUri, Section, Share, known_encoding
 

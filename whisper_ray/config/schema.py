@@ -2,10 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    Field,
-    PositiveFloat,
-)
+from pydantic import Field, PositiveFloat
 
 from whisper_ray.config.data import AugmentConfig, CheckConfig, DataConfig
 from whisper_ray.config.fields import Auto, Count, Few, ModelName, PathOrUri, Section, Share, Size

@@ -17,28 +17,11 @@ from whisper_ray.cluster.nodes import Cluster, kills, on_nodes
 from whisper_ray.cluster.placement import Placement
 from whisper_ray.errors import Diverged, Interrupted, RunError
 from whisper_ray.job.jobs import Job
-from whisper_ray.launch.mailbox import (
-    Controller,
-    Done,
-    Joined,
-    Lost,
-    Paused,
-    Raised,
-    open_mailbox,
-)
+from whisper_ray.launch.mailbox import Controller, Done, Joined, Lost, Paused, Raised, open_mailbox
 from whisper_ray.launch.ray_train import RayTrainRun
 from whisper_ray.launch.recovery import Crash
 from whisper_ray.planner import host_memory
-from whisper_ray.runs.events import (
-    Began,
-    Entered,
-    Event,
-    Failed,
-    FoundDamage,
-    Phase,
-    Warned,
-    begin,
-)
+from whisper_ray.runs.events import Began, Entered, Event, Failed, FoundDamage, Phase, Warned, begin
 from whisper_ray.streaming import shared_tables
 from whisper_ray.streaming.block_cache import open_block_cache
 

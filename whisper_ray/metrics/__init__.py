@@ -103,11 +103,6 @@ def ranking_tallies(
     }
 
 
-def transcription_scores(references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
-    normalised = list(map(as_spoken, references, hypotheses))
-    return scores_of(transcription_tallies(references, hypotheses, normalised))
-
-
 def is_unspaced(texts: Sequence[str]) -> bool:
     return 2 * sum(len(UNSPACED.findall(text)) for text in texts) > sum(map(len, texts))
 

@@ -12,18 +12,3 @@ from whisper_ray.storage.json_files import (
 )
 from whisper_ray.storage.ownership import OwnedFolder, require_apart
 from whisper_ray.storage.run_folder import RUN_FORMAT, RunFolder
-
-__all__ = [
-    "RUN_FORMAT",
-    "Journal",
-    "OwnedFolder",
-    "RunFolder",
-    "json_document",
-    "json_lines",
-    "read_json",
-    "read_json_lines",
-    "require_apart",
-    "to_json",
-    "write_json",
-    "write_json_lines",
-]

@@ -3,12 +3,3 @@
 from whisper_ray.tracking.address import require_own_store, tracking_uri
 from whisper_ray.tracking.store import Address, StoredRun
 from whisper_ray.tracking.tracker import Tracker, require_store
-
-__all__ = [
-    "Address",
-    "StoredRun",
-    "Tracker",
-    "require_own_store",
-    "require_store",
-    "tracking_uri",
-]

@@ -17,15 +17,7 @@ from whisper_ray.job.feeds import EvaluationFeed, Streams
 from whisper_ray.job.jobs import Job, PredictionJob
 from whisper_ray.metrics import scores_of
 from whisper_ray.planner.layout import Layout
-from whisper_ray.runs.events import (
-    Began,
-    Generated,
-    Occasion,
-    Predicted,
-    Report,
-    Scored,
-    Skipped,
-)
+from whisper_ray.runs.events import Began, Generated, Occasion, Predicted, Report, Scored, Skipped
 from whisper_ray.tasks.base import Batch, Network
 from whisper_ray.training.distributed import DTYPES, DistributedContext, on_host
 

@@ -118,11 +118,6 @@ class Space:
         }
 
 
-def check_space(config: Config) -> None:
-    """Refuses a bad space before any corpus is read."""
-    Space.over(config.tune.space or {}, config)
-
-
 def _around(usual: Config, examples: int) -> Mapping[str, list[Any] | Range]:
     rate, batch = float(usual.train.learning_rate), min(usual.train.batch_size, examples)
     span = _RATE_SPAN_WITH_LORA if usual.lora.rank else _RATE_SPAN

@@ -7,11 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import (
-    AutoTokenizer,
-    WhisperFeatureExtractor,
-    WhisperProcessor,
-)
+from transformers import AutoTokenizer, WhisperFeatureExtractor, WhisperProcessor
 from transformers import WhisperForConditionalGeneration as Whisper
 from transformers.modeling_outputs import BaseModelOutput
 
