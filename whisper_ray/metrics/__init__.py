@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whisper_ray import private
-from whisper_ray.metrics.normalisers import as_basic_words, as_spoken, as_words, tidy, words_of
+from whisper_ray.metrics.normalisers import as_basic_words, as_words, tidy, words_of
 from whisper_ray.metrics.normalisers import normalise as normalise
 from whisper_ray.metrics.spelling import UNSPACED, Pair, as_displayed, without_needless_spaces
 
