@@ -27,17 +27,22 @@ class Predictions:
         self._index = index
         self._folder, self._terminal, self._progress = folder, terminal, Progress(terminal)
         earlier = storage.read_json_lines(folder.path / DONE)
-        self._done = {row.pop("position"): row for row in map(dict, earlier)}
-        self._journal = storage.Journal(folder, DONE, earlier)
+        self._done = {row.pop("position"): row for row in earlier}
         self._flushed = time.monotonic()
+
+    @property
+    def is_finished(self) -> bool:
+        return len(self._done) == len(self._index)
 
     def finish(self, resolve: Callable[[], Job], can_resume: bool) -> None:
         """The job is resolved only if there is a row left to do."""
-        if len(self._done) == len(self._index):
+        if self.is_finished:
             return
         if self._done:
             self._terminal.say(f"Going on after {counted(len(self._done), 'row')}.")
         self._job = resolve()
+        earlier = ({"position": position, **row} for position, row in self._done.items())
+        self._journal = storage.Journal(self._folder, DONE, earlier)
         supervisor = running.InferenceSupervisor(
             self._what_is_left(), self._on_event, self._what_is_left
         )
@@ -52,7 +57,7 @@ class Predictions:
             )
             raise Interrupted(f"Stopped after {counted(len(self._done), 'row')}. {more}") from None
         finally:
-            self._journal.flush()
+            self._journal.close()
 
     def _what_is_left(self) -> PredictionJob:
         self._left = np.setdiff1d(np.arange(len(self._index)), list(self._done)).astype(np.int64)

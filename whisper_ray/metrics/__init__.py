@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whisper_ray import private
-from whisper_ray.metrics.normalisers import as_basic_words, as_spoken, as_words, tidy, words_of
+from whisper_ray.metrics.normalisers import as_basic_words, as_words, tidy, words_of
 from whisper_ray.metrics.normalisers import normalise as normalise
 from whisper_ray.metrics.spelling import UNSPACED, Pair, as_displayed, without_needless_spaces
 
@@ -101,11 +101,6 @@ def ranking_tallies(
         "hits_at_10": Tally.mean(rank <= 10 for rank in ranks),
         "mrr": Tally.mean(1 / rank for rank in ranks),
     }
-
-
-def transcription_scores(references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
-    normalised = list(map(as_spoken, references, hypotheses))
-    return scores_of(transcription_tallies(references, hypotheses, normalised))
 
 
 def is_unspaced(texts: Sequence[str]) -> bool:
