@@ -23,7 +23,11 @@ from tests.support import speech_index, write_rows
 from whisper_ray import audio
 from whisper_ray.config import load_config
 from whisper_ray.data.corpora import load_split
-from whisper_ray.data.readers import custom, pipes, textfile, times
+from whisper_ray.data.readers import custom, registry
+from whisper_ray.data.readers.base import Reader
+from whisper_ray.data.readers.files import textfile
+from whisper_ray.data.readers.speech import shell_commands
+from whisper_ray.data.rows import Clip, Pair, seconds
 from whisper_ray.data.sound import load_sound
 from whisper_ray.errors import UserError
 from whisper_ray.locations import locate, replace_whole
@@ -226,6 +230,57 @@ def test_a_users_own_reader(tmp_path, monkeypatch):
     assert_heard(speech_index(write(tmp_path, {"a.eaf": "", "long.wav": wav()}) / "a.eaf"))
 
 
+class Labels(Reader):
+    suffixes = (".labels",)
+
+    def companions(self, file):
+        return [file.parent / "speaker"] if self.claims(file) else []
+
+    def read(self, file):
+        speaker = (file.parent / "speaker").read_text()
+        for line, text in enumerate(file.read_text().splitlines(), 1):
+            clip = Clip(line, text, text, str(file.parent / "long.wav"), speaker=speaker)
+            yield clip.cut(*SPANS[text])
+
+
+class Arrows(Reader):
+    suffixes = (".arrows",)
+
+    def read(self, file):
+        for line, text in enumerate(file.read_text().splitlines(), 1):
+            yield Pair(line, str(line), *text.split(" -> "))
+
+
+@pytest.fixture
+def two_more_formats(monkeypatch):
+    monkeypatch.setitem(sys.modules, "whisper_ray.data.readers.toys", sys.modules[__name__])
+    for task, name in {"speech": "toys:Labels", "text": "toys:Arrows"}.items():
+        *others, tables = registry.READERS[task]
+        monkeypatch.setitem(registry.READERS, task, [*others, name, tables])
+
+
+def test_a_listed_format_is_detected_found_and_watched(two_more_formats, tmp_path):
+    files = {"train.labels": lines("{text}"), "dev.labels": "", "speaker": "a", "long.wav": wav()}
+    folder = write(tmp_path / "in", files)
+    for path in (tmp_path, folder, folder / "train.labels"):
+        assert_heard(speech_index(path))
+        assert whisper_ray.check({"data.train": path})["hours"] == pytest.approx(3.5 / 3600)
+    write(folder, {"speaker": "Ann"})
+    assert set(speech_index(folder / "train.labels").column("speaker")) == {"Ann"}
+
+
+def test_a_listed_format_of_text(two_more_formats, tmp_path):
+    write(tmp_path, {"train.arrows": "a.wav -> b", "dev.arrows": "c -> d"})
+    for path in (tmp_path, tmp_path / "train.arrows"):
+        assert whisper_ray.check({"data.train": path})["first"] == "'a.wav' -> 'b'"
+
+
+def test_bytes_in_a_tar_matter_only_if_they_are_the_text(tmp_path):
+    members = {"a.wav": wav(), "a.npy": b"\x93\0", "a.txt": b"x", "b.wav": wav(), "b.txt": b"\xe9"}
+    index = speech_index(write(tmp_path, {"0.tar": tar(members)}))
+    assert (len(index), [reject[:2] for reject in index.rejects]) == (1, [(2, "malformed")])
+
+
 @pytest.mark.parametrize(
     "subtitles",
     [
@@ -284,7 +339,7 @@ def test_a_channel_is_picked_and_not_mixed(tmp_path):
     ],
 )
 def test_a_command_counts_only_if_it_just_decodes(command, meaning):
-    assert pipes.decoded_file(command) == meaning
+    assert shell_commands.decoded_file(command) == meaning
 
 
 @pytest.mark.parametrize(
@@ -320,7 +375,7 @@ def test_rows_that_point_nowhere_clear_are_rejected(tmp_path, monkeypatch):
 def test_a_time_reads_the_same_in_any_notation(hours, minutes, milliseconds, point):
     total = 3600 * hours + 60 * minutes + milliseconds / 1000
     for text in (f"{hours:02}:{minutes:02}:{milliseconds / 1000:06.3f}", f"{total:.3f}"):
-        assert times.seconds(text.replace(".", point)) == pytest.approx(total)
+        assert seconds(text.replace(".", point)) == pytest.approx(total)
 
 
 FUZZED = FORMATS | {"subtitles": {"long.wav": wav(), "long.srt": CUES}}
@@ -369,14 +424,12 @@ def test_a_missing_clip_is_not_replaced_by_a_namesake_and_is_seen_when_it_comes(
     assert len(speech_index(write(tmp_path, {"b/wavs/c1.wav": wav()}) / "b/t.csv")) == 2
 
 
-@pytest.mark.parametrize(("duration", "seconds"), [(8.6, 9), (9000, 9), (2, 2)])
-def test_rows_that_all_start_at_zero_are_whole_files_if_they_nearly_are(
-    duration, seconds, tmp_path
-):
+@pytest.mark.parametrize(("duration", "heard"), [(8.6, 9), (9000, 9), (2, 2)])
+def test_rows_that_all_start_at_zero_are_whole_files_if_they_nearly_are(duration, heard, tmp_path):
     write(
         tmp_path, {"a.wav": wav(), "train.csv": f"path,text,start,duration\na.wav,x,0,{duration}"}
     )
-    assert speech_index(tmp_path).hours == pytest.approx(seconds / 3600)
+    assert speech_index(tmp_path).hours == pytest.approx(heard / 3600)
 
 
 CUT = {"id": "c", "start": 1, "duration": 2, "recording": RECORDING, "supervisions": []}

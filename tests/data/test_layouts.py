@@ -11,9 +11,8 @@ from tests.data.test_formats import CLIPS, assert_heard, lines, loose, wav, writ
 from tests.data.test_readers import pairs
 from tests.support import speech_index
 from whisper_ray.config import DataConfig
-from whisper_ray.data.readers.folders import walk
-from whisper_ray.data.readers.pairs import read_pairs
-from whisper_ray.data.readers.speech import read_speech
+from whisper_ray.data.readers.files.listing import walk
+from whisper_ray.data.readers.registry import read_pairs, read_speech
 from whisper_ray.errors import UserError
 from whisper_ray.locations import locate, replace_whole
 
@@ -48,7 +47,7 @@ def test_neither_a_header_nor_row_numbers_are_trained_on(content, tmp_path):
     width = content.partition("\n")[0].count("\t") + 1
     data = DataConfig(source_column=width - 1, target_column=width)
     *notes, first, second = read_pairs(tmp_path / "a.tsv", "train", data)[1]
-    assert [(row["source"], row["target"]) for row in (first, second)] == PAIRS
+    assert [(row.source, row.target) for row in (first, second)] == PAIRS
     assert ["taken for a header" in note.text for note in notes] == [True] * (content != NUMBERED)
 
 
@@ -101,7 +100,7 @@ def test_a_table_of_one_split_comes_before_the_table_of_all(tmp_path):
     tables = {"metadata_train.csv": "c0|one", "metadata_val.csv": "c1|two", "train_log.csv": "1,2"}
     write(tmp_path, loose("wavs/") | tables | {"metadata.csv": "c0|one\nc1|two"})
     for split, text in [("train", "one"), ("eval", "two")]:
-        assert [row["target"] for row in read_speech(tmp_path, split, DataConfig())[1]] == [text]
+        assert [row.target for row in read_speech(tmp_path, split, DataConfig())[1]] == [text]
 
 
 @pytest.mark.parametrize(
@@ -136,7 +135,7 @@ def test_the_direction_of_two_languages_is_given_or_asked_for(tmp_path):
     assert report["first"] == "'Hallo' -> 'Hi'"
     assert "dev.de is the source" in report["notes"][0]
     (source,) = read_pairs(tmp_path / "dev.en", "input", DataConfig())[1]
-    assert source["source"] == "Hi"
+    assert source.source == "Hi"
 
 
 def test_files_that_do_not_correspond_are_refused(tmp_path):

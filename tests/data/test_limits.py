@@ -14,7 +14,8 @@ from tests.data.test_formats import write
 from tests.data.test_readers import pairs
 from tests.support import speech_index
 from whisper_ray.config import DataConfig
-from whisper_ray.data.readers import objects, textfile
+from whisper_ray.data.readers.files import textfile
+from whisper_ray.data.readers.tables.json_rows import json_rows
 from whisper_ray.errors import UserError
 
 
@@ -85,8 +86,8 @@ def test_an_array_read_in_pieces_is_what_json_reads(tmp_path_factory, items, ind
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(textfile, "_PIECE", piece)
         file.write_text(text)
-        found = [item for _, item in objects.json_rows(file, DataConfig())]
+        found = [item for _, item in json_rows(file, DataConfig())]
         assert found == json.loads(text, parse_float=str)
         file.write_text(text[: data.draw(st.integers(1, len(text) - 1))])
         with pytest.raises(UserError, match="not valid JSON"):
-            list(objects.json_rows(file, DataConfig()))
+            list(json_rows(file, DataConfig()))

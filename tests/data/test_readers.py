@@ -12,10 +12,8 @@ from hypothesis import strategies as st
 
 from tests.support import write_rows, write_tone
 from whisper_ray.config import DataConfig
-from whisper_ray.data.index import Reject
-from whisper_ray.data.readers.pairs import read_pairs
-from whisper_ray.data.readers.retrieval import read_retrieval
-from whisper_ray.data.readers.speech import read_speech
+from whisper_ray.data.readers.registry import read_pairs, read_retrieval, read_speech
+from whisper_ray.data.rows import Reject
 from whisper_ray.errors import UserError
 
 PAIRS = [("Grüße, Welt", 'er sagt "ja"'), ("NA", "007"), ("a; b", "c")]
@@ -25,7 +23,7 @@ def pairs(path, content=None, **data):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
     _, records = read_pairs(path, "train", DataConfig(**data))
-    return [r if isinstance(r, Reject) else (r["source"], r["target"]) for r in records]
+    return [r if isinstance(r, Reject) else (r.source, r.target) for r in records]
 
 
 def as_csv(rows, **dialect):
@@ -43,7 +41,6 @@ TABLE = [("source", "target"), *PAIRS]
         as_csv(TABLE),
         as_csv(TABLE).encode("utf-8-sig"),
         as_csv(TABLE, delimiter="\t").encode("utf-16"),
-        as_csv(TABLE, delimiter="\t").encode("utf-16-le"),
         as_csv(TABLE, delimiter="\t", quoting=csv.QUOTE_ALL),
         "\n".join(map("\t".join, TABLE)),
         "sep=;\n" + as_csv(TABLE, delimiter=";", lineterminator="\r"),
@@ -56,8 +53,19 @@ TABLE = [("source", "target"), *PAIRS]
     ],
 )
 def test_a_table_as_people_save_it(tmp_path, content):
-    is_array = content[:1] == "["
-    assert pairs(tmp_path / ("a.json" if is_array else "a.txt"), content) == PAIRS
+    name = {"[": "a.json", "{": "a.jsonl"}.get(content[:1], "a.txt")
+    assert pairs(tmp_path / name, content) == PAIRS
+
+
+def test_utf_16_without_its_mark_is_asked_for(tmp_path):
+    with pytest.raises(UserError, match=r"line 1: this is not utf-8.*data\.encoding.*utf-16-le"):
+        pairs(tmp_path / "a.csv", as_csv(TABLE).encode("utf-16-le"))
+    assert pairs(tmp_path / "a.csv", encoding="utf-16-le") == PAIRS
+
+
+def test_json_under_another_name_is_not_split_at_its_commas(tmp_path):
+    with pytest.raises(UserError, match=r"holds JSON.*\.jsonl"):
+        pairs(tmp_path / "a.txt", '{"source": "a", "target": "b"}')
 
 
 def test_parquet_with_nested_columns(tmp_path):
@@ -96,7 +104,7 @@ def test_a_key_missing_from_the_first_object_costs_only_that_row(tmp_path):
 
 
 def sources(path):
-    return [record["source"] for record in read_pairs(path, "input", DataConfig())[1]]
+    return [record.source for record in read_pairs(path, "input", DataConfig())[1]]
 
 
 def test_each_line_of_a_gzipped_text_file_is_one_source(tmp_path):
@@ -169,15 +177,15 @@ def clips(path, split="train", **data):
 )
 def test_common_voice_rows_match_lines_in_both_styles(tmp_path, columns, written, meant):
     found = clips(release(tmp_path, written, columns))
-    assert [(c["line"], c["target"]) for c in found] == list(enumerate(meant or written, 2))
+    assert [(c.line, c.target) for c in found] == list(enumerate(meant or written, 2))
 
 
 def test_a_release_folder_gives_each_split_its_table(tmp_path):
     for name in ("train", "dev", "test", "validated"):
         release(tmp_path / "de", [name], name=name)
-    assert clips(tmp_path)[0]["target"] == "train"
+    assert clips(tmp_path)[0].target == "train"
     (dev,) = clips(tmp_path / "de", "eval")
-    assert (dev["target"], dev["language"], dev["audio"]) == (
+    assert (dev.target, dev.language, dev.audio) == (
         "dev",
         "de",
         f"{tmp_path}/de/clips/0.mp3",
@@ -188,7 +196,7 @@ def test_audio_is_found_by_windows_paths_and_under_a_root(tmp_path):
     wav = write_tone(tmp_path / "store/a/1.wav")
     (tmp_path / "a.csv").write_text("a\\1.wav,Hello\n")
     assert clips(tmp_path / "a.csv")[0].reason == "missing"
-    assert clips(tmp_path / "a.csv", audio_root=str(tmp_path / "store"))[0]["audio"] == str(wav)
+    assert clips(tmp_path / "a.csv", audio_root=str(tmp_path / "store"))[0].audio == str(wav)
 
 
 def test_beir(tmp_path):
@@ -205,7 +213,7 @@ def test_beir(tmp_path):
     (tmp_path / "qrels/test.tsv").write_text(header + "q2\td1\t1\nq2\td2\t2\n")
 
     *training, reject, unscored = read_retrieval(tmp_path, "train", DataConfig())[1]
-    assert [(r["source"], r["target"]) for r in training] == [
+    assert [(r.source, r.target) for r in training] == [
         ("T one", "d1"),
         ("two", "d2"),
         ("a?", "d1"),
@@ -214,7 +222,7 @@ def test_beir(tmp_path):
     assert unscored[:2] == (5, "malformed")
     for path in (tmp_path, tmp_path / "qrels/test.tsv"):
         (query,) = read_retrieval(path, "eval", DataConfig())[1]
-        assert (query["source"], query["target"]) == ("b?", ["d1", "d2"])
+        assert (query.source, query.target) == ("b?", ["d1", "d2"])
 
 
 def test_rows_above_what_seems_a_header_are_not_taken_for_a_title(tmp_path):

@@ -10,7 +10,8 @@ import whisper_ray
 from tests.data.test_formats import RATE, SPANS, assert_heard, jsonl, loose, tar, wav, write
 from tests.support import speech_index
 from whisper_ray.config import DataConfig
-from whisper_ray.data.readers.speech import read_speech
+from whisper_ray.data.readers.registry import read_speech
+from whisper_ray.data.rows import Clip
 from whisper_ray.errors import UserError
 
 SEEDED = settings(max_examples=40, derandomize=True, deadline=None)
@@ -131,7 +132,7 @@ def heard(folder, cues):
     blocks = (f"{n}\n{a:.3f} --> {b:.3f}\n{text}\n\n" for n, (a, b, text) in enumerate(cues, 1))
     write(folder, {"long.wav": b"", "long.en.srt": "".join(blocks)})
     records = read_speech(folder / "long.en.srt", "train", DataConfig())[1]
-    return [record["target"] for record in records if isinstance(record, dict)]
+    return [record.target for record in records if isinstance(record, Clip)]
 
 
 @SEEDED
@@ -232,7 +233,7 @@ def test_a_textgrid_is_read_back_and_a_cut_one_is_refused(tmp_path_factory, text
     )
     folder = write(tmp_path_factory.getbasetemp() / "grid", {"a.wav": b"", "a.TextGrid": content})
     records = read_speech(folder, "train", DataConfig())[1]
-    assert [record["target"] for record in records] == [" ".join(text.split()) for text in texts]
+    assert [record.target for record in records] == [" ".join(text.split()) for text in texts]
     write(folder, {"a.TextGrid": content[: data.draw(st.integers(0, content.rindex('"x ')))]})
     with pytest.raises(UserError, match=r"a\.TextGrid, line"):
         list(read_speech(folder, "train", DataConfig())[1])

@@ -11,7 +11,7 @@ from whisper_ray.config import DataConfig
 from whisper_ray.data import splits
 from whisper_ray.data.held_out import kept_apart
 from whisper_ray.data.index import Index, fingerprint_of, joined
-from whisper_ray.data.readers.folders import is_pattern
+from whisper_ray.data.readers.files.listing import is_pattern
 from whisper_ray.data.types import OnRows, Split
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location, RemotePath, locate

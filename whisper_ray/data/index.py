@@ -6,49 +6,23 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from whisper_ray.audio import SAMPLE_RATE
-from whisper_ray.data.types import Example, OnRows, Skip
+from whisper_ray.data.rows import Note, Pair, Record, Reject
+from whisper_ray.data.types import Example, OnRows
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location, locate
-from whisper_ray.redaction import redact
 
 _CHUNK_ROWS = 2048  # measured, and so tokenized, at once
 _REJECTS_REPORTED, _NOTES_KEPT = 100, 10
 _FINGERPRINTED = ("id", "source", "target", "language", "length")  # stored runs depend on this
 _FINGERPRINTED_IF_SET = ("start", "channel", "cues", "block")
 CHOSEN = ("votes", "duration", "overlap", "duplicate")  # reasons that are no fault in a corpus
-
-
-class Reject(NamedTuple):
-    line: int
-    reason: str  # one of a few fixed words, to count by
-    detail: str
-    remedy: str = ""
-    file: str = ""  # where a corpus has several
-    watch: Sequence[str] = ()  # files and folders whose change could mend the row
-
-    @classmethod
-    def of(cls, skip: Skip) -> "Reject":
-        return cls(skip.line, "undecodable", f"{skip.id}: {skip.reason}", file=skip.file)
-
-    def describe(self) -> dict[str, Any]:
-        where = {"file": self.file} if self.file else {}
-        return where | {"line": self.line, "reason": self.reason, "detail": redact(self.detail)}
-
-
-class Note(NamedTuple):
-    """What a reader has to say of a whole file or corpus."""
-
-    text: str
-
-
-Record = Example | Reject | Note
 
 
 @dataclass
@@ -179,27 +153,30 @@ def fingerprint_of(*parts: Any) -> str:
 def build_index(
     path: Location,
     records: Iterable[Record],
-    measure: Callable[[list[Example]], Iterable[Record]],
+    measure: Callable[[list[Any]], Iterable[Example | Pair | Reject]],
     on_rows: OnRows = None,
 ) -> Index:
-    """`measure` adds the lengths to a chunk of records, or rejects some of them."""
+    """`measure` makes a chunk of clips or pairs into rows of the index, or rejects some of them."""
     tables: list[pa.Table] = []
     rejects: list[Reject] = []
     notes: list[str] = []
     digest, kept = hashlib.sha256(), 0
 
-    def examples_among(rows: Iterable[Record]) -> Iterator[Example]:
+    def usable(rows: Iterable[Record | Example]) -> Iterator[Any]:
         for row in rows:
-            if isinstance(row, dict):
-                yield row
+            if isinstance(row, Reject):
+                rejects.append(row)
+            elif isinstance(row, Note):
+                notes.append(row.text)
             else:
-                rejects.append(row) if isinstance(row, Reject) else notes.append(row.text)
+                yield row
 
     remaining = iter(records)
     while chunk := list(islice(remaining, _CHUNK_ROWS)):
-        if examples := list(examples_among(measure(list(examples_among(chunk))))):
+        measured = usable(measure(list(usable(chunk))))
+        if examples := [row.example() if isinstance(row, Pair) else row for row in measured]:
             tables.append(_as_table(examples))
-            digest.update("".join(map(_essence, examples)).encode())
+            digest.update("".join(map(_fingerprinted, examples)).encode())
             kept += len(examples)
         if on_rows:
             on_rows(kept + len(rejects))
@@ -218,7 +195,7 @@ def joined(tables: list[pa.Table]) -> pa.Table:
     return table
 
 
-def _essence(example: Example) -> str:
+def _fingerprinted(example: Example) -> str:
     more = {key: example[key] for key in _FINGERPRINTED_IF_SET if example.get(key) is not None}
     return json.dumps([example.get(key) for key in _FINGERPRINTED] + [more] * bool(more))
 

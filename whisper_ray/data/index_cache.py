@@ -17,8 +17,8 @@ from whisper_ray.config import DataConfig
 from whisper_ray.config.data import Reading
 from whisper_ray.data.index import Index, Reject, fingerprint_of
 from whisper_ray.data.readers import custom
-from whisper_ray.data.readers.companions import files_read_with
-from whisper_ray.data.readers.folders import walk
+from whisper_ray.data.readers.files.listing import is_pattern, matching, walk
+from whisper_ray.data.readers.registry import companions_of
 from whisper_ray.data.types import Split
 from whisper_ray.locations import Location, cache_folder, locate, partial_in, stamp_of
 from whisper_ray.storage.ownership import remove_oldest
@@ -37,7 +37,7 @@ def cached_index(
         return build()
     reading = data.model_dump(include=set(Reading.model_fields))
     name = fingerprint_of(INDEX_FORMAT, source_digest(), path, split, reading, how, Path.cwd())
-    file, tables = cache_folder() / "indexes" / f"{name}.arrow", _state_of_tables(path)
+    file, tables = cache_folder() / "indexes" / f"{name}.arrow", _state_of_tables(path, split, data)
     with suppress(OSError, ValueError, KeyError, TypeError):  # none yet, or a damaged one
         index, state = _read(file)
         if state == [tables, _state_of(_watched(index))]:
@@ -58,9 +58,12 @@ def times_of_audio(index: Index) -> str:
     return _state_of(_each_once(index, "audio"), parts=2)
 
 
-def _state_of_tables(path: Location) -> str:
-    opened = files_read_with(path)
-    return _state_of(map(str, opened)) if isinstance(opened, list) else _digest(walk(opened))
+def _state_of_tables(path: Location, split: Split, data: DataConfig) -> str:
+    if is_pattern(path):
+        return _state_of(map(str, matching(path)))
+    if path.is_dir():
+        return _digest(walk(path))
+    return _state_of(map(str, [path, *companions_of(path, split, data)]))
 
 
 def _watched(index: Index) -> Iterable[str]:

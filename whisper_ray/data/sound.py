@@ -1,24 +1,21 @@
 """Fetches and decodes one row of a speech index, wherever its corpus keeps the audio."""
 
-from collections import OrderedDict
 from collections.abc import Callable
 from functools import lru_cache
 from threading import Lock
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import pyarrow as pa
+from cachetools import LRUCache
 
 from whisper_ray import audio
 from whisper_ray.audio import SAMPLE_RATE, Waveform
 from whisper_ray.data.mix import WINDOW_BYTES
-from whisper_ray.data.readers.columnar import contents_of
+from whisper_ray.data.readers.tables.columnar import contents_of
 from whisper_ray.data.types import Example
 from whisper_ray.locations import locate, read_range, with_retries
 
-_FEWEST_BLOCKS = 3
-
 Block = tuple[str, int, str]  # a Parquet file, one of its row groups, and the column
-T = TypeVar("T")
 
 
 def load_sound(clip: Example) -> Waveform:
@@ -39,12 +36,6 @@ def recover_sound(clip: Example) -> audio.Decoded:
         raise audio.UndecodableError(audio.describe(losses) or "it holds no sound")
     is_as_measured = len(sound) <= clip["length"] + audio.LENGTH_TOLERANCE
     return audio.Decoded(sound[: clip["length"]] if is_as_measured else sound, losses)
-
-
-def columns_of(measures: audio.Measures) -> Example:
-    """What an index keeps of a file. `losses` is for whoever makes the index to remove."""
-    columns = {"length": measures.length, "digest": measures.digest, "losses": measures.losses}
-    return columns if measures.layout == audio.ORDINARY else columns | {"irregular": True}
 
 
 def _read(clip: Example) -> audio.Decoded:
@@ -84,36 +75,19 @@ def read_block(block: Block) -> pa.ChunkedArray:
     return with_retries(read, locate(path))
 
 
-class Recent(Generic[T]):
-    """The blocks used last: enough for the schedule's window, the one before and the one after."""
-
-    def __init__(self) -> None:
-        self._held: OrderedDict[Block, tuple[T, int]] = OrderedDict()
-
-    def get(self, block: Block) -> T | None:
-        if block not in self._held:
-            return None
-        self._held.move_to_end(block)
-        return self._held[block][0]
-
-    def put(self, block: Block, value: T, size: int) -> None:
-        self._held[block] = value, size
-        while (
-            len(self._held) > _FEWEST_BLOCKS
-            and sum(size for _, size in self._held.values()) > 3 * WINDOW_BYTES
-        ):
-            self._held.popitem(last=False)
+def recent_blocks(size_of: Callable[[Any], int] = lambda values: values.nbytes) -> LRUCache:
+    """Room for the schedule's window, the one before and the one after, or for any three blocks."""
+    return LRUCache(3 * WINDOW_BYTES, lambda value: min(size_of(value), WINDOW_BYTES))
 
 
-_recent, _one_reader = Recent[Any](), Lock()
+_recent, _one_reader = recent_blocks(), Lock()
 
 
 def _fetch_here(block: Block) -> pa.ChunkedArray:
     with _one_reader:
-        if (values := _recent.get(block)) is None:
-            values = read_block(block)
-            _recent.put(block, values, values.nbytes)
-        return values
+        if block not in _recent:
+            _recent[block] = read_block(block)
+        return _recent[block]
 
 
 fetch_block: Callable[[Block], pa.ChunkedArray] = _fetch_here

@@ -6,10 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 import ray
+from cachetools import LRUCache
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from whisper_ray import private
-from whisper_ray.data.sound import Block, Recent, read_block
+from whisper_ray.data.sound import Block, read_block, recent_blocks
 
 
 class _Reader:
@@ -23,20 +24,19 @@ class _BlockCache:
     """It holds only references. The blocks are in the object stores of the nodes that use them."""
 
     def __init__(self) -> None:
-        self._recent = Recent[ray.ObjectRef]()
+        self._recent = recent_blocks(lambda reference_and_size: reference_and_size[1])
         self._readers: dict[str, Any] = {}
 
     def find(self, block: Block, node: str, was_lost: bool) -> list[ray.ObjectRef]:
-        if was_lost or (found := self._recent.get(block)) is None:
+        if was_lost or block not in self._recent:
             if node not in self._readers:
                 self._readers[node] = _start(_Reader, node, max_concurrency=2, max_restarts=-1)
-            found = self._readers[node].read.remote(block)
-            self._recent.put(block, found, 0)
-        return [found]
+            self._recent[block] = self._readers[node].read.remote(block), 0
+        return [self._recent[block][0]]
 
     def weigh(self, block: Block, size: int) -> None:
-        if (found := self._recent.get(block)) is not None:
-            self._recent.put(block, found, size)
+        if block in self._recent:
+            self._recent[block] = self._recent[block][0], size
 
 
 def _start(actor: type, node: str, **options: int) -> Any:
@@ -52,15 +52,14 @@ def open_block_cache() -> Any:
 
 def fetch_from(block_cache: Any, block: Block) -> pa.ChunkedArray:
     """A process keeps its views of recent blocks, so that it asks for each only once."""
-    if (values := (seen := _seen_on(block_cache)).get(block)) is None:
-        values = _fetch(block_cache, block)
-        seen.put(block, values, values.nbytes)
-    return values
+    if block not in (seen := _seen_on(block_cache)):
+        seen[block] = _fetch(block_cache, block)
+    return seen[block]
 
 
 @lru_cache(maxsize=1)
-def _seen_on(block_cache: Any) -> Recent[pa.ChunkedArray]:
-    return Recent()
+def _seen_on(block_cache: Any) -> LRUCache:
+    return recent_blocks()
 
 
 def _fetch(block_cache: Any, block: Block) -> pa.ChunkedArray:

@@ -8,8 +8,7 @@ from whisper_ray.config import Config, DataConfig
 from whisper_ray.data.corpora import corpus_path
 from whisper_ray.data.index import Index, build_index
 from whisper_ray.data.readers.detect import detect_task
-from whisper_ray.data.readers.pairs import read_pairs
-from whisper_ray.data.readers.retrieval import read_retrieval
+from whisper_ray.data.readers.registry import read_pairs, read_retrieval
 from whisper_ray.data.types import OnRows, Split
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles

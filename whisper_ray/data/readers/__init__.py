@@ -1,1 +1,1 @@
-"""One file a format. A reader yields a record or a `Reject` for every row, and drops none."""
+"""Turns any corpus into rows. `registry.py` lists the formats, and `base.py` defines a reader."""

@@ -6,9 +6,10 @@ from functools import cache
 from importlib import metadata
 from typing import Any, NamedTuple
 
-from whisper_ray.config import DataConfig
-from whisper_ray.data.index import Record
-from whisper_ray.data.readers.clips import clips_from
+from whisper_ray.data.readers import base
+from whisper_ray.data.readers.files.search import Found
+from whisper_ray.data.readers.speech.manifest import clips_from
+from whisper_ray.data.rows import Record
 from whisper_ray.errors import UserError, WhisperRayError
 from whisper_ray.locations import Location
 
@@ -16,6 +17,8 @@ ENTRY_POINTS = "whisper_ray.readers"
 
 
 class Reader(NamedTuple):
+    """The two functions that `register_reader` was given."""
+
     claims: Callable[[Any], bool]
     read: Callable[[Any], Iterable[Mapping[str, Any]]]
 
@@ -23,13 +26,21 @@ class Reader(NamedTuple):
 registered: dict[str, Reader] = {}
 
 
+class RegisteredReaders(base.Reader):
+    """Their entry in the registry. Each is asked about the corpus's own path, and no file in it."""
+
+    def take(self, path: Location) -> Found | None:
+        self._reader = reader_for(path)
+        return ([path], []) if self._reader else None
+
+    def read(self, file: Location) -> Iterator[Record]:
+        assert self._reader
+        return clips_from(file, _rows(self._reader, file), self.data)
+
+
 def reader_for(path: Location) -> Reader | None:
     _load_plugins()
     return next((reader for reader in registered.values() if reader.claims(path)), None)
-
-
-def read_with(reader: Reader, path: Location, data: DataConfig) -> Iterator[Record]:
-    return clips_from(path, _rows(reader, path), data)
 
 
 def _rows(reader: Reader, path: Location) -> Iterator[tuple[int, Any]]:

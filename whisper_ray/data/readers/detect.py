@@ -4,25 +4,15 @@ import re
 from contextlib import suppress
 
 from whisper_ray.config import DataConfig
-from whisper_ray.data.readers import (
-    aligned,
-    columnar,
-    custom,
-    kaldi,
-    lhotse,
-    librispeech,
-    sidecars,
-    stm,
-    webdataset,
-)
-from whisper_ray.data.readers.beir import beir_folder
-from whisper_ray.data.readers.clips import starts_with_a_clip
-from whisper_ray.data.readers.files import tables_among, tables_of
-from whisper_ray.data.readers.folders import is_pattern, suffix_of, walk
-from whisper_ray.data.readers.objects import is_one_object
-from whisper_ray.data.readers.speech import files_in
-from whisper_ray.data.readers.table import TABLE_SUFFIXES
-from whisper_ray.data.readers.textfile import first_text
+from whisper_ray.data.readers.files.listing import is_pattern, names_in, suffix_of, walk
+from whisper_ray.data.readers.files.search import TABLE_SUFFIXES, tables_among
+from whisper_ray.data.readers.files.textfile import first_text
+from whisper_ray.data.readers.registry import READERS, files_of, readers_of
+from whisper_ray.data.readers.speech.manifest import starts_with_a_clip
+from whisper_ray.data.readers.speech.sidecars import recordings_among
+from whisper_ray.data.readers.tables import columnar
+from whisper_ray.data.readers.tables.json_rows import is_one_object
+from whisper_ray.data.readers.text import aligned
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
 
@@ -31,23 +21,23 @@ _OF_SPEECH = {"audio", "audio_filepath", "file_name"}
 
 
 def detect_task(path: Location, data: DataConfig) -> str:
-    if beir_folder(path):
-        return "retrieval"
-    if custom.reader_for(path) or data.audio_column or data.audio_root:
+    """The task whose reader claims the corpus. A table's columns and first rows tell its own."""
+    readers = [(t, r) for t in READERS for r in readers_of(t, "train", data) if r.shows_task]
+    if task := next((task for task, reader in readers if reader.take(path)), None):
+        return task
+    if data.audio_column or data.audio_root or (path.is_dir() and (path / "clips").is_dir()):
         return "speech"
-    if path.is_dir() and (path / "clips").is_dir():
-        return "speech"
-    table = _a_table(path, data)
-    if table and _is_a_speech_format(table):
-        return "speech"
-    if (not table or not tables_among([table.name])) and _is_aligned(path, data):
+    file = _a_file(path, data)
+    if file and (task := next((task for task, reader in readers if reader.claims(file)), None)):
+        return task
+    if (not file or not tables_among([file.name])) and _is_aligned(path, data):
         return "text"
-    if not table:
-        return "speech"
+    return _task_of_table(file, data) if file else "speech"
+
+
+def _task_of_table(table: Location, data: DataConfig) -> str:
     if columnar.is_columnar(table):
         start = "\t".join(columnar.schema_of(table).names)
-    elif lhotse.is_lhotse(table, data):
-        return "speech"
     else:
         start = first_text(table, data.encoding)
         start = "".join(start.splitlines(keepends=True)[: 40 if start.startswith("[") else 8])
@@ -59,36 +49,25 @@ def detect_task(path: Location, data: DataConfig) -> str:
     return "speech" if any(starts_with_a_clip(table, data, line) for line in (0, 1)) else "text"
 
 
-def _a_table(path: Location, data: DataConfig) -> Location | None:
-    """Or another file of the corpus that shows what it is."""
+def _a_file(path: Location, data: DataConfig) -> Location | None:
+    """One of the corpus that shows what it is."""
     with suppress(UserError):
-        return next(iter(tables_of(path, "train", data)[0]), None)
+        return next(iter(files_of(readers_of("text", "train", data), path)[0]), None)
     if not path.is_dir():
         return None
-    names = [entry.name for entry in walk(path, depth=0)]
-    if recordings := sidecars.recordings_among(names):
+    if recordings := recordings_among(names := names_in(path)):
         return path / recordings[0]
     if any(suffix_of(name) == ".scp" for name in names):
         return None
-    with suppress(UserError):
-        return files_in(path, "train", data)[0][0]
+    for task in READERS:
+        with suppress(UserError):
+            return files_of(readers_of(task, "train", data), path)[0][0]
     tables = (name for name in names if not is_one_object(path / name, data))
     return next((path / name for name in tables if suffix_of(name) in TABLE_SUFFIXES), None)
 
 
 def _is_aligned(path: Location, data: DataConfig) -> bool:
-    if is_pattern(path):
-        return False
     if not path.is_dir():
-        return bool(aligned.sides_of(path, "train", data)[0])
-    names = [entry.name for entry in walk(path)]
-    return not sidecars.recordings_among(names) and bool(aligned.groups_in(path, data))
-
-
-def _is_a_speech_format(file: Location) -> bool:
-    return (
-        kaldi.is_kaldi(file)
-        or sidecars.is_recording_or_subtitles(file)
-        or bool(librispeech.find([file.name]) or stm.find([file.name]))
-        or webdataset.is_tar(file)
-    )
+        return not is_pattern(path) and bool(aligned.sides_of(path, data))
+    has_audio = recordings_among(entry.name for entry in walk(path))
+    return not has_audio and bool(aligned.groups_in(path, data))

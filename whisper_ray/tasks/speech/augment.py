@@ -11,7 +11,7 @@ from whisper_ray.audio import SAMPLE_RATE, Waveform
 from whisper_ray.audio.mel import HOP_SAMPLES
 from whisper_ray.config import AugmentConfig
 from whisper_ray.data.index import fingerprint_of
-from whisper_ray.data.readers.folders import suffix_of, walk
+from whisper_ray.data.readers.files.listing import suffix_of, walk
 from whisper_ray.data.types import Example
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location, locate

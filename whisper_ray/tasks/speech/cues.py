@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from whisper_ray.audio import SAMPLE_RATE
-from whisper_ray.data.index import Reject
+from whisper_ray.data.rows import Reject
 from whisper_ray.data.types import Example
 from whisper_ray.tasks.speech.windows import Capacity
 
@@ -13,6 +13,7 @@ _LONGEST_GAP = 5 * SAMPLE_RATE  # a longer one may hold speech that has no subti
 def join_cues(
     records: Iterable[Example | Reject], capacity: Capacity
 ) -> Iterator[Example | Reject]:
+    """Of rows of the index. A joined clip lists its `cues`, and has the `cue` of the last."""
     clip: Example | None = None
     for cue in _without_overlaps(records):
         longer = isinstance(cue, dict) and clip and _follows(cue, clip) and _extended(clip, cue)

@@ -10,10 +10,10 @@ import pyarrow as pa
 from whisper_ray import audio
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.config import DataConfig
-from whisper_ray.data.index import Index, Record, Reject, build_index
+from whisper_ray.data.index import Index, build_index
 from whisper_ray.data.index_cache import cached_index
-from whisper_ray.data.readers.speech import read_speech
-from whisper_ray.data.sound import columns_of
+from whisper_ray.data.readers.registry import read_speech
+from whisper_ray.data.rows import Clip, Reject
 from whisper_ray.data.types import Example, OnRows, Split
 from whisper_ray.locations import Location
 from whisper_ray.tasks.speech.cues import join_cues
@@ -51,72 +51,65 @@ class ClipIndexer:
             ]
         return index
 
-    def _measure(self, measure: Measure, clips: list[Example]) -> Iterator[Record]:
+    def _measure(self, measure: Measure, clips: list[Clip]) -> Iterator[Example | Reject]:
         for clip in clips:
-            clip["target"] = " ".join(clip["target"].split())
-            clip["language"], clip["speaker"] = (
-                clip.get("language", ""),
-                clip.get("speaker") or None,
-            )
-        texts = [clip["target"] for clip in clips]
+            clip.target = "" if self.split == "input" else " ".join(clip.target.split())
+        texts = [clip.target for clip in clips]
         tokens = self.vocabulary.encode(texts) if self.vocabulary else [[] for _ in texts]
-        if any("://" in clip["audio"] for clip in clips):
+        if any("://" in clip.audio for clip in clips):
             # Each file once, however many segments it has.
-            files = dict.fromkeys(clip["audio"] for clip in clips if "length" not in clip)
+            files = dict.fromkeys(clip.audio for clip in clips if not clip.embedded)
             with ThreadPoolExecutor(_REMOTE_READERS) as readers:
                 list(readers.map(measure, files))
         measured = map(partial(self._measure_clip, measure), clips, tokens)
         for record in join_cues(measured, self.capacity):
             yield (isinstance(record, dict) and self._check_fit(record)) or record
 
-    def _measure_clip(self, measure: Measure, clip: Example, tokens: list[int]) -> Example | Reject:
-        name, clip = clip["id"], clip | {"tokens": len(tokens)}
-        if self.split == "input":
-            clip |= {"target": "", "tokens": 0, "recover": True}
-        elif not clip["target"]:
+    def _measure_clip(self, measure: Measure, clip: Clip, tokens: list[int]) -> Example | Reject:
+        name, is_input = clip.id, self.split == "input"
+        if not clip.target and not is_input:
             return _reject(clip, "no_text", f"{name} has no transcript")
-        elif self.vocabulary and not all(map(self.vocabulary.is_text, tokens)):
-            return _reject(
-                clip,
-                "control_token",
-                f"the transcript of {name} holds one of Whisper's <|...|> tokens",
-                "Give the words alone; those tokens are added for you.",
-            )
-        if "length" not in clip:  # audio inside a table was measured as it was read
-            if isinstance(measures := measure(clip["audio"]), str):
-                return _reject(clip, "undecodable", f"{name} cannot be decoded ({measures})")
-            clip |= columns_of(measures)
-        losses = clip.pop("losses")
-        if not clip["length"]:
+        if self.vocabulary and not all(map(self.vocabulary.is_text, tokens)):
+            detail = f"the transcript of {name} holds one of Whisper's <|...|> tokens"
+            remedy = "Give the words alone; those tokens are added for you."
+            return _reject(clip, "control_token", detail, remedy)
+        measures = clip.embedded.measures if clip.embedded else measure(clip.audio)
+        if isinstance(measures, str):
+            return _reject(clip, "undecodable", f"{name} cannot be decoded ({measures})")
+        if not measures.length:
             return _reject(clip, "empty", f"{name} is empty")
-        record = _within(clip, clip["length"])
-        if self.split == "input" or isinstance(record, Reject):
-            return record
+        if isinstance(length := _length_within(clip, measures.length), Reject):
+            return length
         # A segment of a recording that only ends early, or has a gap, is judged when it is read.
-        if any(loss.is_bad_frame or "start" not in record for loss in losses):
-            detail = f"{name} cannot be decoded ({audio.describe(losses)})"
+        if not is_input and any(
+            loss.is_bad_frame or clip.start is None for loss in measures.losses
+        ):
+            detail = f"{name} cannot be decoded ({audio.describe(measures.losses)})"
             return _reject(clip, "undecodable", detail, "Copy it again, or remove its row.")
-        return record
+        example = _as_example(clip, measures, length, len(tokens))
+        return example | {"recover": True} if is_input else example
 
     def _check_fit(self, clip: Example) -> Reject | None:
-        name, capacity = clip["id"], self.capacity
+        """After cues are joined. Only training needs a clip to fit one window."""
+        name, capacity, remedy = clip["id"], self.capacity, "Split the clip and its transcript"
         if self.split == "train" and not capacity.holds_text(clip["tokens"]):
-            return _reject(
-                clip,
-                "text_too_long",
+            reason, remedy = "text_too_long", f"{remedy}."
+            detail = (
                 f"the transcript of {name} is {clip['tokens'] + capacity.frame_tokens} tokens "
-                f"with its prefix, and the decoder holds {capacity.tokens}",
-                "Split the clip and its transcript.",
+                f"with its prefix, and the decoder holds {capacity.tokens}"
             )
-        if self.split == "train" and clip["length"] > capacity.samples:
-            return _reject(
-                clip,
+        elif self.split == "train" and clip["length"] > capacity.samples:
+            reason, remedy = (
                 "audio_too_long",
-                f"{name} lasts {clip['length'] / SAMPLE_RATE:.1f} s, and Whisper's window is "
-                f"{capacity.samples / SAMPLE_RATE:g} s",
-                "Split the clip and its transcript: cutting the audio alone teaches invention.",
+                f"{remedy}: cutting the audio alone teaches invention.",
             )
-        return None
+            detail = (
+                f"{name} lasts {clip['length'] / SAMPLE_RATE:.1f} s, and Whisper's window is "
+                f"{capacity.samples / SAMPLE_RATE:g} s"
+            )
+        else:
+            return None
+        return Reject(clip["line"], reason, detail, remedy, clip.get("file", ""), (clip["audio"],))
 
 
 def _measures_or_fault(path: str) -> audio.Measures | str:
@@ -127,27 +120,48 @@ def _measures_or_fault(path: str) -> audio.Measures | str:
         return str(error)
 
 
-def _within(clip: Example, samples: int) -> Example | Reject:
-    """A segment keeps its `start`. One that is its whole file loses it."""
-    start, end = clip.get("start", 0), clip.pop("end", samples)
-    if clip.pop("may_be_whole", False) and end > samples - _OVERRUN:
+def _length_within(clip: Clip, samples: int) -> int | Reject:
+    """In a recording of that many samples. A segment that is the whole of it loses its `start`."""
+    start, end = clip.start or 0, clip.end or samples
+    if clip.may_be_whole and end > samples - _OVERRUN:
         end = samples
     if start >= samples or end > samples + _OVERRUN:
         return _reject(
             clip,
             "outside",
-            f"{clip['id']} runs from {start / SAMPLE_RATE:.2f} to {end / SAMPLE_RATE:.2f} s, and "
+            f"{clip.id} runs from {start / SAMPLE_RATE:.2f} to {end / SAMPLE_RATE:.2f} s, and "
             f"its recording lasts {samples / SAMPLE_RATE:.2f} s",
             "Times are in seconds, unless data.units_per_second says otherwise. If the files are "
             "cut already, set data.whole_files=true.",
         )
-    if clip.pop("must_be_whole", False) and end < samples - _OVERRUN:
-        return _reject(clip, "malformed", f"{clip['id']} is part of a recording, and has no start")
-    if not start and end > samples - _NEARLY_WHOLE and "cue" not in clip:
-        clip.pop("start", None)
-        end = samples
-    return clip | {"length": min(end, samples) - start}
+    if clip.must_be_whole and end < samples - _OVERRUN:
+        return _reject(clip, "malformed", f"{clip.id} is part of a recording, and has no start")
+    if not start and end > samples - _NEARLY_WHOLE and clip.cue is None:
+        clip.start, end = None, samples
+    return min(end, samples) - start
 
 
-def _reject(clip: Example, reason: str, detail: str, remedy: str = "") -> Reject:
-    return Reject(clip["line"], reason, detail, remedy, clip.get("file", ""), (clip["audio"],))
+def _as_example(clip: Clip, measures: audio.Measures, length: int, tokens: int) -> Example:
+    """Its row of the index, which has a column only if some clip has a value for it."""
+    example: Example = {
+        "line": clip.line,
+        "id": clip.id,
+        "target": clip.target,
+        "audio": clip.audio,
+    }
+    example |= {"language": clip.language, "speaker": clip.speaker or None}
+    example |= {"length": length, "tokens": tokens, "digest": measures.digest}
+    optional: Example = {
+        "file": clip.file or None,
+        "irregular": measures.layout != audio.ORDINARY or None,
+    }
+    optional |= {"votes": clip.votes, "channel": clip.channel, "start": clip.start, "cue": clip.cue}
+    if clip.embedded:
+        optional |= {
+            name: getattr(clip.embedded, name) for name in ("at", "size", "block", "column")
+        }
+    return example | {name: value for name, value in optional.items() if value is not None}
+
+
+def _reject(clip: Clip, reason: str, detail: str, remedy: str = "") -> Reject:
+    return clip.reject(reason, detail, remedy, clip.audio)

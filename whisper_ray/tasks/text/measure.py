@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from whisper_ray.data.index import Index, Record, build_index
+from whisper_ray.data.index import Index, build_index
+from whisper_ray.data.rows import Pair, Record
 from whisper_ray.data.types import Example, OnRows
 from whisper_ray.locations import Location
 from whisper_ray.tasks.text.lost import LostCharacters
@@ -59,7 +60,8 @@ def measure_corpus(
     cut: Counter[str] = Counter()
     first_unknown: dict[str, int] = {}
 
-    def measure(examples: list[Example]) -> Iterator[Example]:
+    def measure(pairs: list[Pair]) -> Iterator[Example]:
+        examples = [pair.example() for pair in pairs]
         spelt = {side: pair_tokenizer.whole(examples, side) for side in _SIDES}
         for side, lost in losses.items():
             lost.count(

@@ -5,7 +5,7 @@ from typing import Any
 
 from whisper_ray.data.corpora import load_split
 from whisper_ray.data.index import Index
-from whisper_ray.data.readers.retrieval import read_retrieval
+from whisper_ray.data.readers.registry import read_retrieval
 from whisper_ray.data.types import Split
 from whisper_ray.errors import UserError
 from whisper_ray.metrics import Tally, ranking_tallies

@@ -10,7 +10,7 @@ import numpy as np
 from whisper_ray.config import Config, DataConfig
 from whisper_ray.data.index import Index
 from whisper_ray.data.index_cache import cached_index
-from whisper_ray.data.readers.pairs import read_pairs
+from whisper_ray.data.readers.registry import read_pairs
 from whisper_ray.data.types import Example, OnRows, Row, Split
 from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import Location

@@ -1,0 +1,61 @@
+"""What a reader is. A format subclasses `Reader`, and is listed in `registry.py`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from whisper_ray.config import DataConfig
+from whisper_ray.data.readers.files.search import Folder, Found, split_names
+from whisper_ray.data.rows import Record
+from whisper_ray.data.types import Split
+from whisper_ray.locations import Location
+
+
+@dataclass
+class Reader:
+    """Reads one format, for one split. Most formats need only `suffixes` and `read`."""
+
+    split: Split
+    data: DataConfig
+
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    """How the names of its files end, in lower case."""
+    wins_on_top: ClassVar[bool] = False
+    """Whether its files at the top of a folder come before any format's files further down."""
+    shows_task: ClassVar[bool] = True
+    """Whether a corpus that it claims is surely for its task. If not, the columns decide."""
+
+    def read(self, file: Location) -> Iterator[Record]:
+        """A `Clip`, a `Pair` or a `Reject` for every row, in the same order each time."""
+        raise NotImplementedError
+
+    def find(self, names: list[str]) -> list[str]:
+        """Its files among those of a folder, whose names are paths from that folder."""
+        return [name for name in names if name.lower().endswith(self.suffixes)]
+
+    def claims(self, file: Location) -> bool:
+        """Whether this file is of its format."""
+        return bool(self.find([file.name]))
+
+    def companions(self, file: Location) -> list[Location]:
+        """The other files, audio aside, that it would open if it were given this one.
+
+        A change to any of them makes a stored index stale. It is asked about files of every format.
+        """
+        return []
+
+    def search(self, folder: Folder) -> Found | None:
+        """Its files of the wanted split in a folder."""
+        return folder.of_split(self.find(folder.names))
+
+    def table_names(self) -> tuple[str, ...]:
+        """Of a task's last reader: a folder's table of such a name comes before any search."""
+        return split_names(self.split, self.data)
+
+    def take(self, path: Location) -> Found | None:
+        """The files to `read`, if it takes the given file or folder ahead of any search."""
+        return None
+
+    def read_together(self, root: Location, files: list[Location]) -> Iterator[Record] | None:
+        """In place of `read`, for a format whose files cannot be read one by one."""
+        return None

@@ -1,0 +1,1 @@
+"""The formats of speech corpora. Each reader yields `Clip`s."""

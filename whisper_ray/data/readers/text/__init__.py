@@ -1,0 +1,1 @@
+"""The formats of text and retrieval corpora. Each reader yields `Pair`s."""
