@@ -23,12 +23,13 @@ from tests.support import speech_index, write_rows
 from whisper_ray import audio
 from whisper_ray.config import load_config
 from whisper_ray.data.corpora import load_split
+from whisper_ray.data.mix import WINDOW_BYTES
 from whisper_ray.data.readers import custom, registry
 from whisper_ray.data.readers.base import Reader
 from whisper_ray.data.readers.files import textfile
 from whisper_ray.data.readers.speech import shell_commands
 from whisper_ray.data.rows import Clip, Pair, seconds
-from whisper_ray.data.sound import load_sound
+from whisper_ray.data.sound import load_sound, recent_blocks
 from whisper_ray.errors import UserError
 from whisper_ray.locations import locate, replace_whole
 from whisper_ray.tasks import create_task
@@ -213,6 +214,18 @@ def test_a_hub_dataset_is_streamed_by_config_and_split(tmp_path):
     assert report["path"] == f"hf://datasets/owner/name@{'a' * 40}/de/b-0.parquet"
     with pytest.raises(UserError, match=r"Set data\.config to one of de, fr"):
         speech_index(write(tmp_path / "clone", files))
+
+
+def test_a_card_whose_configs_are_not_valid_is_named(tmp_path):
+    card = CARD.replace("split: test", "split: train")
+    with pytest.raises(UserError, match=r"README\.md's configs are not valid.*duplicated"):
+        speech_index(write(tmp_path, {"README.md": card}), config="de")
+
+
+def test_the_cache_of_blocks_is_bounded_but_holds_any_three():
+    blocks = recent_blocks(size_of=int)
+    blocks.update(dict.fromkeys("abcd", 4 * WINDOW_BYTES))
+    assert set(blocks) == set("bcd")
 
 
 def test_shards_by_pattern(tmp_path):

@@ -84,7 +84,7 @@ values = st.recursive(
 def test_an_array_read_in_pieces_is_what_json_reads(tmp_path_factory, items, indent, piece, data):
     text, file = json.dumps(items, indent=indent), tmp_path_factory.getbasetemp() / "pieces.json"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(textfile, "_PIECE", piece)
+        patch.setattr(textfile, "PIECE", piece)
         file.write_text(text)
         found = [item for _, item in json_rows(file, DataConfig())]
         assert found == json.loads(text, parse_float=str)

@@ -42,9 +42,9 @@ class Part(NamedTuple):
     fault: Fault = ""
 
     def of(self, file: BinaryIO) -> Any:
-        return (
-            file if self.end is None else io.BufferedReader(ByteRange(file, self.start, self.end))
-        )
+        if self.end is None:
+            return file
+        return io.BufferedReader(ByteRange(file, self.start, self.end))
 
 
 def parts_of(file: BinaryIO) -> list[Part]:
@@ -123,10 +123,8 @@ def _fault_of(file: BinaryIO, start: int, end: int) -> Fault:
 
 def _chunks_fault(file: BinaryIO, at: int, end: int, order: Literal["little", "big"]) -> Fault:
     """Of a WAV or an AIFF."""
-    slack, is_16_bit = (
-        4096,
-        False,
-    )  # bytes: a tenth of a second, if the header says how much that is
+    slack = 4096  # bytes: a tenth of a second, if the header says how much that is
+    is_16_bit = False
     for _ in range(_MOST_CHUNKS):
         if at >= end or len(chunk := read_at(file, at, 24)) < 8:
             break

@@ -20,7 +20,9 @@ def open_sound(file: BinaryIO) -> soundfile.SoundFile | None:
     except soundfile.SoundFileError:
         return None
     has_length = 0 < sound.frames < 2**40  # streamed files leave it at zero or at its maximum
-    if has_length and (sound.format != "MP3" or _is_true_mp3_length(file, sound)):
+    position, is_mp3 = file.tell(), sound.format == "MP3"
+    if has_length and (not is_mp3 or mp3.is_true_length(file, sound.frames, sound.samplerate)):
+        file.seek(position)  # where libsndfile left it
         return sound
     sound.close()
     return None
@@ -41,11 +43,3 @@ def read_blocks(sound: soundfile.SoundFile, begin: float, end: float) -> Iterato
             at += len(channels)
     except soundfile.SoundFileError as error:
         raise UndecodableError(str(error)) from error
-
-
-def _is_true_mp3_length(file: BinaryIO, sound: soundfile.SoundFile) -> bool:
-    position = file.tell()
-    try:
-        return mp3.is_true_length(file, sound.frames, sound.samplerate)
-    finally:
-        file.seek(position)

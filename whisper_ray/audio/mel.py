@@ -40,6 +40,7 @@ def log_mel(waveform: Waveform, bins: int, frames: int) -> NDArray[np.float32]:
 @cache
 def _filters(bins: int) -> NDArray[np.float32]:
     """Triangles of equal area on Slaney's scale: linear to 1 kHz (15 mel), logarithmic above."""
+    # Not transformers' `mel_filter_bank`, whose import adds 0.7 s to each data worker's start.
     log_step = np.log(6.4) / 27
     mels = np.linspace(0, 15 + np.log(SAMPLE_RATE / 2 / 1000) / log_step, bins + 2)
     edges = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp(log_step * (mels - 15)))

@@ -39,7 +39,8 @@ def is_true_length(file: BinaryIO, samples: int, rate: int) -> bool:
     """An mp3 states its length only in a Xing or Info frame.
 
     Without one, libsndfile guesses from the first frame's bit rate, and stops reading there. The
-    guess holds if that frame's header occurs about as often as the guess has frames.
+    guess holds if that frame's header occurs about as often as the guess has frames. The check has
+    to stay: a variable bit rate would lose words in silence, and FFmpeg is slower for all others.
     """
     start = read_at(file, past_tags(file, 0, most=1), 64)
     if b"Xing" in start or b"Info" in start:

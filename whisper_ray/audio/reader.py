@@ -53,7 +53,7 @@ class Reader:
         """With no doubt left about the part's fault."""
         if self.part.fault != "in doubt":
             return self
-        return replace(self, part=self.part._replace(fault=self._judge()))
+        return replace(self, part=self.part._replace(fault=self._find_fault()))
 
     def measure(self) -> tuple[int, list[Loss], Sequence[ffmpeg.Position]]:
         """Its length, the losses that were come upon, and checkpoints if it needs them."""
@@ -73,12 +73,12 @@ class Reader:
         # libsndfile drops bad frames, shifting what follows. It complains of a seek in an mp3.
         if sound and self.part.fault != "damaged" and not (seeks and sound.format == "MP3"):
             with sound, suppress(UndecodableError):  # it also gives up on some valid Opus files
-                heard = _read(partial(libsndfile.read_blocks, sound), start, length, channel)
-                if len(heard) >= min(length or stated, stated - start) - LENGTH_TOLERANCE:
-                    return self._with_losses(heard, [], start, length, stated)
+                samples = _read(partial(libsndfile.read_blocks, sound), start, length, channel)
+                if len(samples) >= min(length or stated, stated - start) - LENGTH_TOLERANCE:
+                    return self._with_losses(samples, [], start, length, stated)
         decoder = self._decoder()
-        heard = _read(decoder.blocks, start, length, channel)
-        return self._with_losses(heard, decoder.losses, start, length, stated)
+        samples = _read(decoder.blocks, start, length, channel)
+        return self._with_losses(samples, decoder.losses, start, length, stated)
 
     def _with_losses(
         self, sound: Waveform, losses: list[Loss], start: int, length: int | None, stated: int
@@ -92,7 +92,7 @@ class Reader:
         is_early = self.part.fault == "cut short" or length < stated - LENGTH_TOLERANCE
         return [Loss(length / SAMPLE_RATE)] if is_early else []
 
-    def _judge(self) -> Fault:
+    def _find_fault(self) -> Fault:
         """By what FFmpeg makes of it. Most often it is only a tag that follows the sound."""
         if not (stated := _length_of(self._open())):
             return ""

@@ -1,6 +1,6 @@
 """What is odd about a corpus whose rows are all usable. It only reports; nothing is left out."""
 
-from collections import Counter
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -11,12 +11,27 @@ import pyarrow.compute as pc
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.data import overlap, splits
 from whisper_ray.data.index import Index
-from whisper_ray.data.scripts import SCRIPTS, scripts_of
 
 # Letters a second. Languages speak at 4 (Chinese) to 18, and a corpus's own median says more.
 _SLOWEST, _FASTEST, _SPREAD = 0.8, 35.0, 3.0
 _FEW = 20  # rows, of which a median means little
 _EXAMPLES = 3
+# The scripts that Whisper's languages are written in, by their Unicode names.
+# fmt: off
+_SCRIPTS = {
+    "Latin": "af az br bs ca cs cy da de en es et eu fi fo fr gl ha haw hr ht hu id is it jw la "
+             "lb ln lt lv mg mi ms mt nl nn no oc pl pt ro sk sl sn so sq sr su sv sw tk tl tr uz "
+             "vi yo",
+    "Cyrillic": "ba be bg bs kk mk mn ru sr tg tt uk uz",
+    "Arabic": "ar fa ps sd ur",
+    "Devanagari": "hi mr ne sa",
+    "Han": "ja yue zh",
+    "Hiragana": "ja", "Katakana": "ja", "Hangul": "ko", "Bengali": "as bn", "Hebrew": "he yi",
+    "Greek": "el", "Armenian": "hy", "Georgian": "ka", "Ethiopic": "am", "Gujarati": "gu",
+    "Gurmukhi": "pa", "Kannada": "kn", "Khmer": "km", "Lao": "lo", "Malayalam": "ml",
+    "Myanmar": "my", "Sinhala": "si", "Tamil": "ta", "Telugu": "te", "Thai": "th", "Tibetan": "bo",
+}
+# fmt: on
 
 
 class Finding(NamedTuple):
@@ -43,17 +58,15 @@ def findings(index: Index, training: Index | None = None) -> list[Finding]:
 
 
 def figures(index: Index) -> dict[str, Any]:
+    """The spread of its lengths, and how many texts and speakers it has."""
     if not len(index) or not index.has("length"):
         return {}
     is_speech, lengths = index.has("audio"), index.column("length")
     points = {"min": 0, "p5": 5, "median": 50, "p95": 95, "max": 100}
     spread = np.percentile(lengths / (SAMPLE_RATE if is_speech else 1), list(points.values()))
-    found: dict[str, Any] = {
-        "seconds" if is_speech else "source_tokens": dict(
-            zip(points, spread.round(2).tolist(), strict=True)
-        ),
-        "distinct_texts": len(index) - int(splits.repeats(index, ["text"]).sum()),
-    }
+    percentiles = dict(zip(points, spread.round(2).tolist(), strict=True))
+    found: dict[str, Any] = {"seconds" if is_speech else "source_tokens": percentiles}
+    found["distinct_texts"] = len(index) - int(splits.repeats(index, ["text"]).sum())
     if index.has("speaker"):
         speakers = splits.numbered(splits.keys(index, "speaker"))
         each = np.bincount(speakers[speakers >= 0], lengths[speakers >= 0])
@@ -110,18 +123,18 @@ def _capitals(index: Index) -> Iterator[Finding]:
 
 def _scripts(index: Index) -> Iterator[Finding]:
     texts = index.table["target"]
-    masks = {s: np.asarray(pc.match_substring_regex(texts, rf"\p{{{s}}}")) for s in SCRIPTS}
+    masks = {s: np.asarray(pc.match_substring_regex(texts, rf"\p{{{s}}}")) for s in _SCRIPTS}
     has_letters = np.any(list(masks.values()), 0)
     languages = index.table["language"]
     if index.has("translate"):
-        languages = pc.if_else(
-            index.table["translate"].is_valid(), pa.scalar("en", languages.type), languages
-        )
+        english = pa.scalar("en", languages.type)
+        languages = pc.if_else(index.table["translate"].is_valid(), english, languages)
     odd, names = np.zeros(len(index), bool), []
     for language in pc.unique(languages).to_pylist():
         rows = np.asarray(pc.equal(languages, language))
-        commonest = Counter({s: int(mask[rows].sum()) for s, mask in masks.items()}).most_common(1)
-        expected = scripts_of(language) or [commonest[0][0]]
+        commonest = max(masks, key=lambda script: masks[script][rows].sum())
+        code = re.split("[-_]", language.lower())[0]
+        expected = [s for s, codes in _SCRIPTS.items() if code in codes.split()] or [commonest]
         strays = rows & has_letters & ~np.any([masks[s] for s in expected], 0)
         if strays.any():
             odd |= strays

@@ -35,33 +35,30 @@ def deep_check(
 
     `elsewhere` holds the training split's digests.
     """
-    heard: list[SoundStats] = []
+    stats: list[SoundStats] = []
     rejects = list(index.rejects)
-    with ThreadPoolExecutor(os.cpu_count()) as listeners:
+    with ThreadPoolExecutor(os.cpu_count()) as decoders:
         for start in range(0, len(index), _AT_ONCE):
             clips = index.examples(range(start, min(start + _AT_ONCE, len(index))))
-            for clip, result in zip(clips, listeners.map(_stats_of, clips), strict=True):
-                heard.append(result)
+            for clip, result in zip(clips, decoders.map(_stats_of, clips), strict=True):
+                stats.append(result)
                 if result.damage:
+                    file = clip.get("file") or ""
                     detail = f"{clip['id']} cannot be decoded ({result.damage})"
-                    rejects.append(
-                        Reject(clip["line"], "undecodable", detail, file=clip.get("file") or "")
-                    )
-            on_rows(len(heard))
-    whole = np.array([not result.damage for result in heard])
-    heard, seen = [result for result in heard if not result.damage], dict[bytes, int]()
+                    rejects.append(Reject(clip["line"], "undecodable", detail, file=file))
+            on_rows(len(stats))
+    whole = np.array([not result.damage for result in stats])
+    stats, seen = [result for result in stats if not result.damage], dict[bytes, int]()
     marks = {
-        "silent": ([r.loudest < _SILENT for r in heard], "are silent, which teaches invention."),
-        "clipped": ([r.clipped > _CLIPPED for r in heard], "were recorded too loud, and clip."),
+        "silent": ([r.loudest < _SILENT for r in stats], "are silent, which teaches invention."),
+        "clipped": ([r.clipped > _CLIPPED for r in stats], "were recorded too loud, and clip."),
         "same_sound": (
-            [seen.setdefault(r.digest, at) < at for at, r in enumerate(heard)],
+            [seen.setdefault(r.digest, at) < at for at, r in enumerate(stats)],
             "sound exactly like an earlier row.",
         ),
-        "shared_sound": ([r.digest in elsewhere for r in heard], "have a copy in data.train."),
+        "shared_sound": ([r.digest in elsewhere for r in stats], "have a copy in data.train."),
     }
-    found = [
-        Finding(kind, np.array(rows), what) for kind, (rows, what) in marks.items() if any(rows)
-    ]
+    found = [Finding(k, np.array(rows), what) for k, (rows, what) in marks.items() if any(rows)]
     return replace(index, table=index.table.filter(whole), rejects=rejects), found, set(seen)
 
 

@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -196,13 +196,15 @@ def joined(tables: list[pa.Table]) -> pa.Table:
 
 
 def _fingerprinted(example: Example) -> str:
-    more = {key: example[key] for key in _FINGERPRINTED_IF_SET if example.get(key) is not None}
-    return json.dumps([example.get(key) for key in _FINGERPRINTED] + [more] * bool(more))
+    values = list(map(example.get, _FINGERPRINTED))
+    if not example.keys().isdisjoint(_FINGERPRINTED_IF_SET):
+        values.append({key: example[key] for key in _FINGERPRINTED_IF_SET if key in example})
+    return json.dumps(values)
 
 
 def _as_table(examples: list[Example]) -> pa.Table:
     """With 64-bit offsets: a plain string column ends at 2 GB."""
-    names = dict.fromkeys(name for example in examples for name in example)
+    names = dict.fromkeys(chain.from_iterable(examples))
     table = pa.table({name: [example.get(name) for example in examples] for name in names})
     fields = (f.with_type(pa.large_string()) if f.type == pa.string() else f for f in table.schema)
     return table.cast(pa.schema(fields))

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from threading import Lock
+from threading import Condition
 from typing import Any
 
 import pyarrow as pa
-from cachetools import LRUCache
+from cachetools import LRUCache, cached
 
 from whisper_ray import audio
 from whisper_ray.audio import SAMPLE_RATE, Waveform
@@ -19,7 +19,7 @@ Block = tuple[str, int, str]  # a Parquet file, one of its row groups, and the c
 
 
 def load_sound(clip: Example) -> Waveform:
-    """Part of a sentence under its whole transcript would teach the model to invent."""
+    """All of it, or an error: part of a sentence under its whole transcript teaches invention."""
     sound = _read(clip).intact()
     if not len(sound) or abs(len(sound) - clip["length"]) > audio.LENGTH_TOLERANCE:
         raise audio.UndecodableError(
@@ -80,15 +80,5 @@ def recent_blocks(size_of: Callable[[Any], int] = lambda values: values.nbytes) 
     return LRUCache(3 * WINDOW_BYTES, lambda value: min(size_of(value), WINDOW_BYTES))
 
 
-_recent, _one_reader = recent_blocks(), Lock()
-
-
-def _fetch_here(block: Block) -> pa.ChunkedArray:
-    with _one_reader:
-        if block not in _recent:
-            _recent[block] = read_block(block)
-        return _recent[block]
-
-
-fetch_block: Callable[[Block], pa.ChunkedArray] = _fetch_here
+fetch_block: Callable[[Block], Any] = cached(recent_blocks(), condition=Condition())(read_block)
 """Ray's data tasks replace it with one whose blocks they all share."""

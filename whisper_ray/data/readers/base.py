@@ -1,10 +1,12 @@
-"""What a reader is. A format subclasses `Reader`, and is listed in `registry.py`."""
+"""The `Reader` that each format subclasses, and how a list of them searches a folder."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import ClassVar
 
 from whisper_ray.config import DataConfig
+from whisper_ray.data.readers.files.listing import is_pattern, matching
 from whisper_ray.data.readers.files.search import Folder, Found, split_names
 from whisper_ray.data.rows import Record
 from whisper_ray.data.types import Split
@@ -52,6 +54,10 @@ class Reader:
         """Of a task's last reader: a folder's table of such a name comes before any search."""
         return split_names(self.split, self.data)
 
+    def root_of(self, path: Location) -> Location:
+        """Of a task's last reader: the folder to search, if it is not the given one."""
+        return path
+
     def take(self, path: Location) -> Found | None:
         """The files to `read`, if it takes the given file or folder ahead of any search."""
         return None
@@ -59,3 +65,20 @@ class Reader:
     def read_together(self, root: Location, files: list[Location]) -> Iterator[Record] | None:
         """In place of `read`, for a format whose files cannot be read one by one."""
         return None
+
+
+def files_of(readers: list[Reader], path: Location) -> Found:
+    """The files of the readers' split that a file, a folder or a pattern means."""
+    if is_pattern(path):
+        return matching(path), []
+    if not path.is_dir():
+        return [path], []
+    folder = Folder(path, readers[-1].split, readers[-1].data)
+    found = chain(
+        [folder.named_table(names := readers[-1].table_names())],
+        (folder.of_split(reader.find(folder.on_top)) for reader in readers if reader.wins_on_top),
+        (reader.search(folder) for reader in readers),
+    )
+    if first := next(filter(None, found), None):
+        return first
+    raise folder.holds_no_corpus(names)

@@ -4,15 +4,16 @@ import re
 from contextlib import suppress
 
 from whisper_ray.config import DataConfig
-from whisper_ray.data.readers.files.listing import is_pattern, names_in, suffix_of, walk
+from whisper_ray.data.readers.base import files_of
+from whisper_ray.data.readers.files.listing import names_in, suffix_of, walk
 from whisper_ray.data.readers.files.search import TABLE_SUFFIXES, tables_among
 from whisper_ray.data.readers.files.textfile import first_text
-from whisper_ray.data.readers.registry import READERS, files_of, readers_of
+from whisper_ray.data.readers.registry import READERS, readers_of
 from whisper_ray.data.readers.speech.manifest import starts_with_a_clip
 from whisper_ray.data.readers.speech.sidecars import recordings_among
 from whisper_ray.data.readers.tables import columnar
 from whisper_ray.data.readers.tables.json_rows import is_one_object
-from whisper_ray.data.readers.text import aligned
+from whisper_ray.data.readers.text.aligned import AlignedFiles
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
 
@@ -67,7 +68,5 @@ def _a_file(path: Location, data: DataConfig) -> Location | None:
 
 
 def _is_aligned(path: Location, data: DataConfig) -> bool:
-    if not path.is_dir():
-        return not is_pattern(path) and bool(aligned.sides_of(path, data))
-    has_audio = recordings_among(entry.name for entry in walk(path))
-    return not has_audio and bool(aligned.groups_in(path, data))
+    has_audio = path.is_dir() and recordings_among(entry.name for entry in walk(path))
+    return not has_audio and bool(AlignedFiles("train", data).groups_of(path))

@@ -1,14 +1,13 @@
 """Lists the formats, and reads a file, folder or pattern with the reader that claims it."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 from pkgutil import resolve_name
 
 from whisper_ray.config import DataConfig
-from whisper_ray.data.readers.base import Reader
-from whisper_ray.data.readers.files.listing import is_pattern, matching
-from whisper_ray.data.readers.files.search import Folder, Found
-from whisper_ray.data.readers.speech.commonvoice import language_folder
+from whisper_ray.data.readers.base import Reader, files_of
+from whisper_ray.data.readers.files.search import Found
 from whisper_ray.data.rows import Note, Record, Reject
 from whisper_ray.data.types import Split
 from whisper_ray.errors import UserError
@@ -50,62 +49,34 @@ def readers_of(task: str, split: Split, data: DataConfig) -> list[Reader]:
     return [resolve_name(f"{__package__}.{name}")(split, data) for name in READERS[task]]
 
 
-def read_speech(path: Location, split: Split, data: DataConfig) -> Rows:
-    readers = readers_of("speech", split, data)
-    return _taken(readers, path) or _read(readers, path, language_folder(path))
-
-
-def read_pairs(path: Location, split: Split, data: DataConfig) -> Rows:
-    readers = readers_of("text", split, data)
-    return _taken(readers, path) or _read(readers, path, path)
-
-
-def read_retrieval(path: Location, split: Split, data: DataConfig) -> Rows:
-    readers = readers_of("retrieval", split, data)
-    return _taken(readers, path) or _read(readers, path, path)
-
-
-def files_of(readers: list[Reader], path: Location) -> Found:
-    """The files of the readers' split that a file, a folder or a pattern means."""
-    if is_pattern(path):
-        return matching(path), []
-    if not path.is_dir():
-        return [path], []
-    folder = Folder(path, readers[-1].split, readers[-1].data)
-    found = chain(
-        [folder.named_table(names := readers[-1].table_names())],
-        (folder.of_split(reader.find(folder.on_top)) for reader in readers if reader.wins_on_top),
-        (reader.search(folder) for reader in readers),
-    )
-    if first := next(filter(None, found), None):
-        return first
-    raise folder.holds_no_corpus(names)
-
-
 def companions_of(file: Location, split: Split, data: DataConfig) -> list[Location]:
     """Every other file, audio aside, that any reader would open with this one."""
     readers = (reader for task in READERS for reader in readers_of(task, split, data))
     return [other for reader in readers for other in reader.companions(file)]
 
 
-def _taken(readers: list[Reader], path: Location) -> Rows | None:
+def read_corpus(task: str, path: Location, split: Split, data: DataConfig) -> Rows:
+    """With the task's readers."""
+    readers = readers_of(task, split, data)
     for reader in readers:
         if found := reader.take(path):
             return _each_file(path, found, reader.read)
-    return None
 
-
-def _read(readers: list[Reader], path: Location, searched: Location) -> Rows:
     def reader_of(file: Location) -> Reader:
         return next((reader for reader in readers if reader.claims(file)), readers[-1])
 
-    files, notes = files_of(readers, searched)
+    root = readers[-1].root_of(path) if (is_folder := path.is_dir()) else path.parent
+    files, notes = files_of(readers, root if is_folder else path)
     if not files:
         raise UserError(f"No file matches {path}. Check the pattern.")
-    root = searched if searched.is_dir() else path.parent
     if rows := reader_of(files[0]).read_together(root, files):
         return path, chain(notes, rows)
     return _each_file(path, (files, notes), lambda file: reader_of(file).read(file))
+
+
+read_speech = partial(read_corpus, "speech")
+read_pairs = partial(read_corpus, "text")
+read_retrieval = partial(read_corpus, "retrieval")
 
 
 def _each_file(path: Location, found: Found, read: Callable[[Location], Iterator[Record]]) -> Rows:

@@ -23,6 +23,8 @@ from whisper_ray.tasks.speech.windows import Capacity
 _REMOTE_READERS = 16  # each mostly waits
 _OVERRUN = SAMPLE_RATE // 2  # that a segment may have past its recording's end
 _NEARLY_WHOLE = SAMPLE_RATE // 10
+_COLUMNS = ("line", "id", "target", "audio", "language")
+_COLUMNS_IF_SET = ("file", "votes", "channel", "start", "cue")
 
 Measure = Callable[[str], audio.Measures | str]
 
@@ -81,9 +83,8 @@ class ClipIndexer:
         if isinstance(length := _length_within(clip, measures.length), Reject):
             return length
         # A segment of a recording that only ends early, or has a gap, is judged when it is read.
-        if not is_input and any(
-            loss.is_bad_frame or clip.start is None for loss in measures.losses
-        ):
+        is_damaged = any(loss.is_bad_frame or clip.start is None for loss in measures.losses)
+        if is_damaged and not is_input:
             detail = f"{name} cannot be decoded ({audio.describe(measures.losses)})"
             return _reject(clip, "undecodable", detail, "Copy it again, or remove its row.")
         example = _as_example(clip, measures, length, len(tokens))
@@ -91,18 +92,16 @@ class ClipIndexer:
 
     def _check_fit(self, clip: Example) -> Reject | None:
         """After cues are joined. Only training needs a clip to fit one window."""
-        name, capacity, remedy = clip["id"], self.capacity, "Split the clip and its transcript"
+        name, capacity = clip["id"], self.capacity
         if self.split == "train" and not capacity.holds_text(clip["tokens"]):
-            reason, remedy = "text_too_long", f"{remedy}."
+            reason, remedy = "text_too_long", "Split the clip and its transcript."
             detail = (
                 f"the transcript of {name} is {clip['tokens'] + capacity.frame_tokens} tokens "
                 f"with its prefix, and the decoder holds {capacity.tokens}"
             )
         elif self.split == "train" and clip["length"] > capacity.samples:
-            reason, remedy = (
-                "audio_too_long",
-                f"{remedy}: cutting the audio alone teaches invention.",
-            )
+            reason = "audio_too_long"
+            remedy = "Split the clip and its transcript: cutting the audio alone teaches invention."
             detail = (
                 f"{name} lasts {clip['length'] / SAMPLE_RATE:.1f} s, and Whisper's window is "
                 f"{capacity.samples / SAMPLE_RATE:g} s"
@@ -143,24 +142,16 @@ def _length_within(clip: Clip, samples: int) -> int | Reject:
 
 def _as_example(clip: Clip, measures: audio.Measures, length: int, tokens: int) -> Example:
     """Its row of the index, which has a column only if some clip has a value for it."""
-    example: Example = {
-        "line": clip.line,
-        "id": clip.id,
-        "target": clip.target,
-        "audio": clip.audio,
-    }
-    example |= {"language": clip.language, "speaker": clip.speaker or None}
-    example |= {"length": length, "tokens": tokens, "digest": measures.digest}
-    optional: Example = {
-        "file": clip.file or None,
-        "irregular": measures.layout != audio.ORDINARY or None,
-    }
-    optional |= {"votes": clip.votes, "channel": clip.channel, "start": clip.start, "cue": clip.cue}
-    if clip.embedded:
-        optional |= {
-            name: getattr(clip.embedded, name) for name in ("at", "size", "block", "column")
-        }
-    return example | {name: value for name, value in optional.items() if value is not None}
+    example = {name: getattr(clip, name) for name in _COLUMNS}
+    example |= {"speaker": clip.speaker or None, "digest": measures.digest}
+    example |= {"length": length, "tokens": tokens}
+    example |= {n: value for n in _COLUMNS_IF_SET if (value := getattr(clip, n)) not in (None, "")}
+    if measures.layout != audio.ORDINARY:
+        example["irregular"] = True
+    if place := clip.embedded:
+        example |= {"at": place.at, "size": place.size}
+        example |= {"block": place.block, "column": place.column} if place.column else {}
+    return example
 
 
 def _reject(clip: Clip, reason: str, detail: str, remedy: str = "") -> Reject:

@@ -48,12 +48,15 @@ def measure_corpus(
     records: Iterable[Record],
     pair_tokenizer: PairTokenizer,
     limits: dict[str, int],
-    spelt_sides: tuple[str, ...],
+    exact_sides: tuple[str, ...],
     max_unknown: float,
     on_rows: OnRows,
 ) -> Index:
-    """Adds `length` and `target_length` as training cuts them, and `read_length` as `limits` do."""
-    losses = {side: LostCharacters(side) for side in spelt_sides}
+    """Adds `length` and `target_length` as training cuts them, and `read_length` as `limits` do.
+
+    In `exact_sides`, it counts the characters that the tokenizer loses.
+    """
+    losses = {side: LostCharacters(side) for side in exact_sides}
     unknown_token = pair_tokenizer.tokenizer.token_id("<unk>")
     tokens: Counter[str] = Counter()
     unknown: Counter[str] = Counter()
@@ -62,14 +65,11 @@ def measure_corpus(
 
     def measure(pairs: list[Pair]) -> Iterator[Example]:
         examples = [pair.example() for pair in pairs]
-        spelt = {side: pair_tokenizer.whole(examples, side) for side in _SIDES}
+        encoded = {side: pair_tokenizer.whole(examples, side) for side in _SIDES}
         for side, lost in losses.items():
-            lost.count(
-                examples,
-                pair_tokenizer.texts(examples, side),
-                pair_tokenizer.tokenizer.decode(spelt[side]),
-            )
-        for example, *both in zip(examples, *spelt.values(), strict=True):
+            decoded = pair_tokenizer.tokenizer.decode(encoded[side])
+            lost.count(examples, pair_tokenizer.texts(examples, side), decoded)
+        for example, *both in zip(examples, *encoded.values(), strict=True):
             lengths = []
             for side, ids in zip(_SIDES, both, strict=True):
                 tokens[side] += len(ids)

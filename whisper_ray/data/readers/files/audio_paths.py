@@ -19,6 +19,7 @@ from whisper_ray.redaction import holds_secret, without_secrets
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _SEARCH_DEPTH = 4
 _LONGEST_PATH = 4096
+_REMEDY = "The audio was looked for in {}. If it is elsewhere, set data.audio_root."
 
 
 def with_audio(
@@ -39,12 +40,8 @@ class Finder:
         self._folders = list(dict.fromkeys(folders))
         self._listed: dict[tuple[str, int], dict[str, list[str]]] = {}
         self._spellings = cache(_spellings_in)
-        self._has_told = False
+        self._is_watched = False
         self.moved: tuple[str, str] | None = None
-        self._remedy = (
-            f"The audio was looked for in {' and '.join(self._folders)}. "
-            "If it is elsewhere, set data.audio_root."
-        )
 
     def resolve(self, clip: Clip) -> Clip | Reject:
         if not (name := clip.audio or clip.id):
@@ -54,20 +51,21 @@ class Finder:
             return clip.reject("unsupported", detail, "Put credentials in the environment.")
         if len(name) > _LONGEST_PATH or name.count("/") + name.count("\\") > 2 * DEEPEST:
             return clip.reject("missing", f"{name[:60]}... is too long for the path of a file")
-        spelt = name.replace("\\", "/")
-        found = self._exactly(name) or self._in(self._folders, spelt) or self._loosely(spelt)
+        folders, posix = self._folders, name.replace("\\", "/")
+        found = self._exactly(name, folders) or self._in(folders, posix) or self._loosely(posix)
         if len(found) == 1:
             clip.audio = found[0]
             return clip
         if found:
             detail = f"{name} could be {found[0]} or {found[1]}"
             return clip.reject("ambiguous", detail, "Give its whole path.", *found)
-        sought = [self._stored(folder, posixpath.dirname(spelt)) for folder in self._folders]
+        sought = [self._stored(folder, posixpath.dirname(posix)) for folder in folders]
         sought += self._newly_searched() if sought else ()
-        return clip.reject("missing", f"{name} is missing", self._remedy, *sought)
+        remedy = _REMEDY.format(" and ".join(folders))
+        return clip.reject("missing", f"{name} is missing", remedy, *sought)
 
-    def _exactly(self, name: str, folders: Sequence[str] = ()) -> list[str]:
-        for folder in folders or self._folders:
+    def _exactly(self, name: str, folders: Sequence[str]) -> list[str]:
+        for folder in folders:
             if "://" in (path := _joined(folder, name)):
                 remote = locate(path)  # one listing, in place of a request for each clip
                 if path in self._files_in(str(remote.parent), 0).get(composed(remote.name), ()):
@@ -115,9 +113,9 @@ class Finder:
 
     def _newly_searched(self) -> set[str]:
         """The folders further down, for the first reject to watch."""
-        if self._has_told or not (files := self._listed.get((self._folders[0], _SEARCH_DEPTH))):
+        if self._is_watched or not (files := self._listed.get((self._folders[0], _SEARCH_DEPTH))):
             return set()
-        self._has_told = True
+        self._is_watched = True
         return {str(locate(paths[0]).parent) for paths in files.values()}
 
     def _as_moved(self, name: str) -> list[str]:
@@ -136,7 +134,7 @@ class Finder:
         """By name, and audio by its stem too."""
         if (folder, depth) not in self._listed:
             files = self._listed[folder, depth] = defaultdict(list)
-            for name, _ in walk(locate(folder), depth, insists=False) if "\0" not in folder else []:
+            for name, _ in walk(locate(folder), depth, strict=False) if "\0" not in folder else []:
                 last, path = composed(posixpath.basename(name)), _joined(folder, name)
                 files[last].append(path)
                 if suffix_of(last) in audio.SUFFIXES:

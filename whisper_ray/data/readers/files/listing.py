@@ -36,13 +36,13 @@ class Entry(NamedTuple):
     stamp: object  # changes when the file does
 
 
-def walk(folder: Location, depth: int | None = None, insists: bool = True) -> list[Entry]:
+def walk(folder: Location, depth: int | None = None, strict: bool = True) -> list[Entry]:
     """Every file in order, but for hidden ones, such as the `._a.wav` that a Mac leaves.
 
-    Unless it `insists`, a folder that cannot be listed counts as empty.
+    Unless `strict`, a folder that cannot be listed counts as empty.
     """
     if isinstance(folder, Path):
-        return sorted(_walk_here(str(folder), "", depth, set(), insists))
+        return sorted(_walk_here(str(folder), "", depth, set(), strict))
     infos = with_retries(lambda: folder.listing(recursive=depth != 0), folder)
     files = [Entry(i.path[len(folder.key) + 1 :], (i.size, i.mtime_ns)) for i in infos if i.is_file]
     held: dict[str, set[str]] = defaultdict(set)
@@ -67,7 +67,7 @@ def _too_deep(folder: object) -> UserError:
 
 
 def _walk_here(
-    folder: str, prefix: str, depth: int | None, seen: set[str], insists: bool
+    folder: str, prefix: str, depth: int | None, seen: set[str], strict: bool
 ) -> Iterator[Entry]:
     if prefix.count("/") > DEEPEST:
         raise _too_deep(folder.removesuffix(prefix[:-1]))
@@ -77,7 +77,7 @@ def _walk_here(
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError as error:
-        if insists and not folder.endswith("lost+found"):
+        if strict and not folder.endswith("lost+found"):
             raise UserError(f"{folder}: {error.strerror}. Check its permissions.") from None
         return
     ours = _written_among({entry.name for entry in entries}) if prefix else set()
@@ -88,7 +88,7 @@ def _walk_here(
             yield Entry(prefix + entry.name, stamp_of(entry.stat()))
         elif depth != 0 and entry.is_dir():
             inside = f"{prefix}{entry.name}/"
-            yield from _walk_here(entry.path, inside, depth and depth - 1, seen, insists)
+            yield from _walk_here(entry.path, inside, depth and depth - 1, seen, strict)
 
 
 def suffix_of(name: str) -> str:
@@ -105,9 +105,9 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def names_in(folder: Location, insists: bool = True) -> list[str]:
+def names_in(folder: Location, strict: bool = True) -> list[str]:
     """Those of its own files, and not of its subfolders'."""
-    return [entry.name for entry in walk(folder, 0, insists)]
+    return [entry.name for entry in walk(folder, 0, strict)]
 
 
 def is_pattern(path: Location) -> bool:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, product
 
 from whisper_ray.config import DataConfig
 from whisper_ray.data.readers.files.card import files_of_config
@@ -56,30 +57,59 @@ class Folder:
 
     def of_split(self, names: list[str], by_folder: bool = False) -> Found | None:
         """Those of these files that are of the wanted split. None if there are no files."""
-        if names and not self.is_one_split:
-            names, notes = of_split(self.path, names, self.split, self.data, by_folder)
-            return [self.path / name for name in names], notes
-        return ([self.path / name for name in names], []) if names else None
+        if not names:
+            return None
+        names, notes = (names, []) if self.is_one_split else self.choose(names, by_folder)
+        return [self.path / name for name in names], notes
+
+    def choose(self, names: list[str], by_folder: bool = False) -> tuple[list[str], list[Note]]:
+        """By the words in their paths.
+
+        With `by_folder`, a file's own name does not count: a clip may be called `test.wav`.
+        """
+        folder, split, data = self.path, self.split, self.data
+        groups: dict[str, list[str]] = {}
+        for name in names:
+            path = (posixpath.dirname(name) if by_folder else name).lower()
+            groups.setdefault(_split_in(path, data), []).append(name)
+        wanted = split_names(split, data)
+        chosen = next((word for word in wanted if word in groups), None)
+        if chosen is None and not data.split and ("" in groups or len(groups) == 1):
+            chosen = "" if "" in groups else next(iter(groups))
+        if chosen is None:
+            has = ", ".join(filter(None, groups)) or "none"
+            raise UserError(
+                f"{folder} has no split named {' or '.join(wanted)}. Its splits: {has}. "
+                f"Name one, as in data.{split}.split=NAME, or give its own path."
+            )
+        notes = []
+        if chosen and chosen not in wanted:
+            notes.append(f"{folder} has only a {chosen} split, and data.{split} is that.")
+        if (chosen and "" in groups) or (not chosen and len(groups) > 1):
+            others = groups[""] if chosen else [n for word in groups if word for n in groups[word]]
+            notes.append(
+                f"{len(others):,} files in {folder}, such as {others[0]}, are not of the split "
+                f"that data.{split} reads."
+            )
+        if chosen and len(sets := sorted({_up_to(chosen, name) for name in groups[chosen]})) > 1:
+            notes.append(
+                f"data.{split} joins {', '.join(sets[:6])}{', ...' * bool(sets[6:])}. "
+                "For one alone, give its own path, or set data.config."
+            )
+        return groups[chosen], list(map(Note, notes))
 
     def named_table(self, stems: Sequence[str]) -> Found | None:
         """The first that it has. A table of the split comes before one of all the rows."""
         if self.data.config or not (table := named_table(self.path, stems)):
             return None
-        is_of_all = self.split != "input" and table.name.lower().startswith(
-            ("validated", "metadata")
-        )
-        return [(is_of_all and self.table_of_split()) or table], []
+        is_of_all = table.name.lower().startswith(("validated", "metadata"))
+        return [(is_of_all and self.split != "input" and self.table_of_split()) or table], []
 
     def table_of_split(self) -> Location | None:
         """One such as `metadata_val.csv` or `train_list.txt`, but not `train_log.csv`."""
-        stems = [
-            stem
-            for word in split_names(self.split, self.data)
-            for kind in _KINDS_OF_TABLE
-            for mark in "_-."
-            for stem in (f"{kind}{mark}{word}", f"{word}{mark}{kind}")
-        ]
-        return named_table(self.path, stems)
+        parts = product(split_names(self.split, self.data), _KINDS_OF_TABLE, "_-.")
+        stems = ((kind + mark + word, word + mark + kind) for word, kind, mark in parts)
+        return named_table(self.path, list(chain(*stems)))
 
     def holds_no_corpus(self, stems: Sequence[str]) -> UserError:
         message = (
@@ -118,43 +148,6 @@ def split_names(split: Split, data: DataConfig) -> tuple[str, ...]:
     if data.split:
         return (data.split.lower(),)
     return _TRAINING if split == "train" else _HELD_OUT
-
-
-def of_split(
-    folder: Location, names: Sequence[str], split: Split, data: DataConfig, by_folder: bool = False
-) -> tuple[list[str], list[Note]]:
-    """With `by_folder`, a file's own name does not count: a clip may be called `test.wav`."""
-    groups: dict[str, list[str]] = {}
-    for name in names:
-        path = (posixpath.dirname(name) if by_folder else name).lower()
-        groups.setdefault(_split_in(path, data), []).append(name)
-    wanted = split_names(split, data)
-    chosen = next((word for word in wanted if word in groups), None)
-    if chosen is None and not data.split and ("" in groups or len(groups) == 1):
-        chosen = "" if "" in groups else next(iter(groups))
-    if chosen is None:
-        has = ", ".join(filter(None, groups)) or "none"
-        raise UserError(
-            f"{folder} has no split named {' or '.join(wanted)}. Its splits: {has}. "
-            f"Name one, as in data.{split}.split=NAME, or give its own path."
-        )
-    notes = []
-    if chosen and chosen not in wanted:
-        notes.append(f"{folder} has only a {chosen} split, and data.{split} is that.")
-    if (chosen and "" in groups) or (not chosen and len(groups) > 1):
-        others = [
-            name for word, group in groups.items() if bool(word) != bool(chosen) for name in group
-        ]
-        notes.append(
-            f"{len(others):,} files in {folder}, such as {others[0]}, are not of the split that "
-            f"data.{split} reads."
-        )
-    if chosen and len(sets := sorted({_up_to(chosen, name) for name in groups[chosen]})) > 1:
-        notes.append(
-            f"data.{split} joins {', '.join(sets[:6])}{', ...' * bool(sets[6:])}. "
-            "For one alone, give its own path, or set data.config."
-        )
-    return groups[chosen], list(map(Note, notes))
 
 
 def _up_to(word: str, name: str) -> str:

@@ -24,8 +24,8 @@ _MARK_AND_END_OF_FILE = "\ufeff\x1a"  # left inside files that were joined, and 
 _GZIP = b"\x1f\x8b"
 _ALWAYS_ALLOWED_BYTES = 2**24
 _SUSPECT_EXPANSION = 20
-_PIECE = 2**20
 
+PIECE = 2**20  # characters that are read at once
 LONGEST_LINE = 2**24  # characters
 LONGEST_ANNOTATION = 2**25  # characters of subtitles or a TextGrid, which are parsed whole
 MOST_EXPANSION = 200  # of a gzip file. Tables reach about 30.
@@ -49,17 +49,17 @@ def read_pieces(path: Location, encoding: str | None) -> Iterator[str]:
     """For a file that is not read by lines."""
     with _as_text(path, encoding) as file:
         line = 1
-        for piece in iter(partial(file.read, _PIECE), ""):
+        for piece in iter(partial(file.read, PIECE), ""):
             if not is_text(piece):
                 line += next(n for n, text in enumerate(piece.split("\n")) if not is_text(text))
                 raise UserError(_explain(f"{path}, line {line}", file.encoding))
             piece = piece.lstrip(_MARK_AND_END_OF_FILE) if line == 1 else piece
             line += piece.count("\n")
-            yield piece.rstrip(_MARK_AND_END_OF_FILE) if len(piece) < _PIECE else piece
+            yield piece.rstrip(_MARK_AND_END_OF_FILE) if len(piece) < PIECE else piece
 
 
 def read_text(path: Location, encoding: str | None, longest: int = LONGEST_LINE) -> str:
-    text = "".join(islice(read_pieces(path, encoding), longest // _PIECE + 1))
+    text = "".join(islice(read_pieces(path, encoding), longest // PIECE + 1))
     if len(text) > longest:
         raise UserError(f"{path} is over {longest:,} characters, which is the limit. Split it.")
     return text
@@ -131,7 +131,7 @@ class _Unpacked(io.RawIOBase):
 
 def _refuse_excess_expansion(path: Location) -> None:
     with seekable(path) as stored, gzip.GzipFile(fileobj=stored) as file:
-        while file.read(_PIECE):
+        while file.read(PIECE):
             if file.tell() > _ALWAYS_ALLOWED_BYTES + MOST_EXPANSION * stored.tell():
                 raise UserError(
                     f"{path} unpacks to over {MOST_EXPANSION} times its size, which is the "
@@ -150,6 +150,5 @@ def is_text(text: str) -> bool:
 def _explain(where: str, encoding: str | None) -> str:
     return (
         f"{where}: this is not {encoding} text. Save the table as UTF-8, or name its encoding, "
-        "as in data.encoding=cp1252 or utf-16-le. "
-        "Export a spreadsheet as CSV, and unpack an archive."
+        "as in data.encoding=cp1252 or utf-16-le. Export a workbook as CSV, and unpack an archive."
     )

@@ -6,7 +6,6 @@ from whisper_ray.data.readers.base import Reader
 from whisper_ray.data.readers.files.textfile import read_lines
 from whisper_ray.data.readers.speech.manifest import as_clips, clip_table, found_clips
 from whisper_ray.data.rows import Clip, Record
-from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
 
 
@@ -20,17 +19,6 @@ class CommonVoice(Reader):
         rows = clip_table(file, self.data).read(by_spreadsheet=False)
         clips = map(_with_suffix, as_clips(file, rows))
         return found_clips(file, clips, [file.parent / "clips", file.parent], self.data)
-
-
-def language_folder(folder: Location) -> Location:
-    """A release unpacks to `cv-corpus-N/<language>/`. Either level may be given."""
-    languages = sorted(clips.parent for clips in folder.glob("*/clips") if clips.is_dir())
-    if (folder / "clips").is_dir() or any(folder.glob("*.tsv")) or not languages:
-        return folder
-    if len(languages) > 1:
-        names = ", ".join(language.name for language in languages[:12])
-        raise UserError(f"{folder} holds several corpora ({names}). Give the folder of one.")
-    return languages[0]
 
 
 def _with_suffix(record: Record) -> Record:

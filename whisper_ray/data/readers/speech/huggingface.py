@@ -47,10 +47,9 @@ def _audio_column(file: Location, data: DataConfig) -> str:
                 f"{file} holds decoded samples in its column {field.name}. Save the dataset again "
                 f'after .cast_column("{field.name}", datasets.Audio()), which is far smaller too.'
             )
-        is_named = data.audio_column or (
-            field.name != "image" if parts else _AUDIO_NAME.search(field.name)
-        )
-        if is_named and "binary" in str(parts.get("bytes", "" if parts else field.type)):
+        may_be_audio = field.name != "image" if parts else _AUDIO_NAME.search(field.name)
+        holds_bytes = "binary" in str(parts.get("bytes", "" if parts else field.type))
+        if holds_bytes and (may_be_audio or data.audio_column):
             return "" if "path" in parts and _is_on_disk(file, field.name, data) else field.name
     return ""
 
@@ -65,13 +64,11 @@ def _is_on_disk(file: Location, column: str, data: DataConfig) -> bool:
 
 def _samples(file: Location, column: str) -> Iterator[Sample]:
     line = 0
-    for block in columnar.blocks(file):
+    for number, block in enumerate(columnar.blocks(file)):
         contents = columnar.contents_of(block.table[column])
         rows = columnar.as_rows(file, block.table.drop_columns(column)) or [{}] * len(contents)
-        parts = block.table.select([column]).flatten()
-        paths = (
-            parts[f"{column}.path"].to_pylist() if f"{column}.path" in parts.column_names else []
-        )
+        parts, name = block.table.select([column]).flatten(), f"{column}.path"
+        paths = parts[name].to_pylist() if name in parts.column_names else []
         for row, (cells, path) in enumerate(zip_longest(rows, paths)):
             line += 1
             name, content = path or f"{file.stem}:{line}", contents[row].as_py()
@@ -80,5 +77,5 @@ def _samples(file: Location, column: str) -> Iterator[Sample]:
             elif block.offset_of:
                 sound = measured(line, name, content, block.offset_of(contents, row))
             else:
-                sound = measured(line, name, content, row, block=block.number, column=column)
+                sound = measured(line, name, content, row, block=number, column=column)
             yield Sample(line, cells | {"path": name}, sound)

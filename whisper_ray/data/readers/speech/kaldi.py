@@ -7,23 +7,17 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from whisper_ray.config import DataConfig
 from whisper_ray.data.readers.base import Reader
+from whisper_ray.data.readers.files import textfile
 from whisper_ray.data.readers.files.audio_paths import with_audio
 from whisper_ray.data.readers.files.listing import roots_above
-from whisper_ray.data.readers.files.textfile import (
-    aligned_lines,
-    first_text,
-    paired_lines,
-    read_lines,
-)
 from whisper_ray.data.readers.speech.shell_commands import from_command
 from whisper_ray.data.rows import Clip, Record, Reject
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
 
 LISTS = ("wav.scp", "audio_paths")
-_OTHERS = ("text", "segments", "utt2spk", "utt2lang")
+_OTHERS = ("segments", "text", "utt2spk", "utt2lang")
 FILES = (*LISTS, *_OTHERS)
 
 Entries = dict[str, tuple[int, str]]  # by key: the line, and the rest of it
@@ -44,50 +38,58 @@ class Kaldi(Reader):
         return [file.parent / name for name in FILES if file.name in FILES]
 
     def read(self, file: Location) -> Iterator[Record]:
-        return with_audio(_utterances(file.parent, self.data), roots_above(file), self.data)
+        return with_audio(self._utterances(file.parent), roots_above(file), self.data)
 
+    def _utterances(self, folder: Location) -> Iterator[Record]:
+        paths = next(folder / name for name in LISTS if (folder / name).is_file())
+        if self.data.needs_targets and not (folder / "text").is_file():
+            raise UserError(f"{folder} is a Kaldi folder without its `text`. Add that file.")
+        words = textfile.first_text(paths, self.data.encoding).partition("\n")[0].split()
+        has_no_ids = len(words) == 1 or "/" in "".join(words[:1])  # a path may hold a space
+        if paths.name == "audio_paths" and has_no_ids:
+            yield from self._line_by_line(paths)
+            return
+        recordings = self._entries(paths)
+        segments, *about = (self._entries(folder / name) for name in _OTHERS)
+        listing = str(folder / "segments" if segments else paths)
+        utterances, texts = segments or recordings, about[0]
+        for name, (line, rest) in utterances.items():
+            text, speaker, language = (entries.get(name, (0, ""))[1] for entries in about)
+            clip = Clip(line, name, text, file=listing, language=language, speaker=speaker)
+            recording, *times = (rest.split() or [""]) if segments else [name]
+            if segments and len(times) not in (2, 3):
+                yield clip.reject("malformed", "the line is not `utterance recording start end`")
+            elif recording not in recordings:
+                yield clip.reject("missing", f"{paths.name} has no recording {recording}")
+            else:
+                clip.channel = int(times[2][:3]) if times[2:] and times[2].isdecimal() else None
+                found = _with_source(clip, recordings[recording][1])
+                if times and isinstance(found, Clip):
+                    found = clip.cut(times[0], "" if times[1].startswith("-1") else times[1])
+                yield found
+        for name in texts.keys() - utterances.keys():
+            detail = f"{name} is not in {posixpath.basename(listing)}"
+            yield Reject(texts[name][0], "missing", detail, file=str(folder / "text"))
 
-def _utterances(folder: Location, data: DataConfig) -> Iterator[Record]:
-    paths = next(folder / name for name in LISTS if (folder / name).is_file())
-    if data.needs_targets and not (folder / "text").is_file():
-        raise UserError(f"{folder} is a Kaldi folder without its `text`. Add that file.")
-    if paths.name == "audio_paths" and _has_no_ids(paths, data):
-        yield from _line_by_line(paths, data)
-        return
-    recordings = _entries(paths, data)
-    texts, segments, speakers, languages = (_entries(folder / name, data) for name in _OTHERS)
-    listing = str(folder / "segments" if segments else paths)
-    utterances = segments or recordings
-    for name, (line, rest) in utterances.items():
-        text, speaker, language = (e.get(name, (0, ""))[1] for e in (texts, speakers, languages))
-        clip = Clip(line, name, text, file=listing, language=language, speaker=speaker)
-        recording, *times = (rest.split() or [""]) if segments else [name]
-        if segments and len(times) not in (2, 3):
-            yield clip.reject("malformed", "the line is not `utterance recording start end`")
-        elif recording not in recordings:
-            yield clip.reject("missing", f"{paths.name} has no recording {recording}")
+    def _line_by_line(self, paths: Location) -> Iterator[Record]:
+        if self.data.needs_targets:
+            lines = textfile.paired_lines(paths, paths.parent / "text", self.data.encoding)
         else:
-            clip.channel = int(times[2][:3]) if times[2:] and times[2].isdecimal() else None
-            found = _with_source(clip, recordings[recording][1])
-            if times and isinstance(found, Clip):
-                found = clip.cut(times[0], "" if times[1].startswith("-1") else times[1])
-            yield found
-    for name in texts.keys() - utterances.keys():
-        detail = f"{name} is not in {posixpath.basename(listing)}"
-        yield Reject(texts[name][0], "missing", detail, file=str(folder / "text"))
+            lines = ((name, "") for name in textfile.aligned_lines(paths, self.data.encoding))
+        return (Clip(n, *line, file=str(paths)) for n, line in enumerate(lines, 1) if any(line))
 
-
-def _has_no_ids(paths: Location, data: DataConfig) -> bool:
-    words = first_text(paths, data.encoding).partition("\n")[0].split()
-    return len(words) == 1 or "/" in "".join(words[:1])  # a path may hold a space
-
-
-def _line_by_line(paths: Location, data: DataConfig) -> Iterator[Record]:
-    if data.needs_targets:
-        lines = paired_lines(paths, paths.parent / "text", data.encoding)
-    else:
-        lines = ((name, "") for name in aligned_lines(paths, data.encoding))
-    return (Clip(n, *line, file=str(paths)) for n, line in enumerate(lines, 1) if any(line))
+    def _entries(self, file: Location) -> Entries:
+        entries: Entries = {}
+        lines = textfile.read_lines(file, self.data.encoding) if file.is_file() else ()
+        for number, line in enumerate(lines, 1):
+            if words := line.split(maxsplit=1):
+                if words[0] in entries:
+                    raise UserError(
+                        f"{file}, line {number}: {words[0][:80]} is also on line "
+                        f"{entries[words[0]][0]}. Remove one."
+                    )
+                entries[words[0]] = number, "".join(words[1:]).strip()
+        return entries
 
 
 def _with_source(clip: Clip, source: str) -> Clip | Reject:
@@ -96,16 +98,3 @@ def _with_source(clip: Clip, source: str) -> Clip | Reject:
         return clip.reject("unsupported", detail, "Write it out with wav-copy.")
     clip.audio = source
     return from_command(clip, source) if source.endswith("|") else clip
-
-
-def _entries(file: Location, data: DataConfig) -> Entries:
-    entries: Entries = {}
-    for number, line in enumerate(read_lines(file, data.encoding) if file.is_file() else (), 1):
-        if words := line.split(maxsplit=1):
-            if words[0] in entries:
-                raise UserError(
-                    f"{file}, line {number}: {words[0][:80]} is also on line "
-                    f"{entries[words[0]][0]}. Remove one."
-                )
-            entries[words[0]] = number, "".join(words[1:]).strip()
-    return entries

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -50,31 +51,28 @@ class Lhotse(Reader):
     def read(self, file: Location) -> Iterator[Record]:
         if "recordings" in file.name and _partner(file).is_file():
             file = _partner(file)
-        return with_audio(_clips(file, self.data), roots_above(file), self.data)
+        return with_audio(self._clips(file), roots_above(file), self.data)
+
+    def _clips(self, file: Location) -> Iterator[Record]:
+        recordings = cache(lambda: _recordings(file, self.data))
+        for line, entry in json_rows(file, self.data):
+            try:
+                if "recording_id" in entry or "sources" in entry:
+                    recording = recordings().get(entry["recording_id"])
+                    entry = {"start": 0, "supervisions": [entry], "recording": recording}
+                elif entry.get("supervisions") == [] and not self.data.needs_targets:
+                    whole = {"id": entry["id"], "start": 0, "duration": entry["duration"]}
+                    entry["supervisions"] = [whole]
+                yield from list(_of_cut(line, _translated(entry) if self.data.translate else entry))
+            except _SHAPE_FAULTS:
+                detail = "this is not a cut or supervision as Lhotse writes them"
+                yield Reject(line, "malformed", detail)
 
 
 def _partner(file: Location) -> Location:
     """The recordings of a file of supervisions, or the reverse."""
     kinds = ("recordings", "supervisions")
     return file.parent / file.name.replace(*(kinds if kinds[0] in file.name else kinds[::-1]))
-
-
-def _clips(file: Location, data: DataConfig) -> Iterator[Record]:
-    recordings: dict[Any, Any] | None = None
-    for line, entry in json_rows(file, data):
-        try:
-            if "recording_id" in entry or "sources" in entry:
-                recordings = _recordings(file, data) if recordings is None else recordings
-                recording = recordings.get(entry["recording_id"])
-                entry = {"start": 0, "supervisions": [entry], "recording": recording}
-            elif entry.get("supervisions") == [] and not data.needs_targets:
-                entry["supervisions"] = [
-                    {"id": entry["id"], "start": 0, "duration": entry["duration"]}
-                ]
-            yield from list(_of_cut(line, _translated(entry) if data.translate else entry))
-        except _SHAPE_FAULTS:
-            detail = "this is not a cut or supervision as Lhotse writes them"
-            yield Reject(line, "malformed", detail)
 
 
 def _translated(cut: dict[str, Any]) -> dict[str, Any]:
@@ -87,10 +85,10 @@ def _translated(cut: dict[str, Any]) -> dict[str, Any]:
 def _recordings(file: Location, data: DataConfig) -> dict[Any, Any]:
     if (other := _partner(file)) == file or not other.is_file():
         raise UserError(
-            f"{file} is half of a Lhotse corpus. Give a file of cuts, or keep supervisions beside "
-            "their recordings, with those two words as the only difference in their names."
+            f"{file} is half of a Lhotse corpus. Give a file of cuts, or keep supervisions "
+            "beside their recordings, with those two words as the only difference in their names."
         )
-    return {row.get("id"): row for _, row in json_rows(other, data) if isinstance(row, dict)}
+    return {r.get("id"): r for _, r in json_rows(other, data) if isinstance(r, dict)}
 
 
 def _of_cut(line: int, cut: dict[str, Any]) -> Iterator[Clip | Reject]:

@@ -60,6 +60,16 @@ class ClipTable(Reader):
         of_all = ("metadata",) if self.split == "eval" else ("validated", "metadata")
         return super().table_names() + (() if self.data.split else of_all)
 
+    def root_of(self, path: Location) -> Location:
+        """Common Voice unpacks to `cv-corpus-N/<language>/`. Either level may be given."""
+        languages = sorted(clips.parent for clips in path.glob("*/clips") if clips.is_dir())
+        if not languages or (path / "clips").is_dir() or any(path.glob("*.tsv")):
+            return path
+        if len(languages) > 1:
+            names = ", ".join(language.name for language in languages[:12])
+            raise UserError(f"{path} holds several corpora ({names}). Give the folder of one.")
+        return languages[0]
+
     def read(self, file: Location) -> Iterator[Record]:
         data = self.data
         if data.header == "auto" and starts_with_a_clip(file, data):

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from whisper_ray import audio
-from whisper_ray.config import DataConfig
 from whisper_ray.data.readers.base import Reader
 from whisper_ray.data.readers.files.listing import composed, names_in, suffix_of
 from whisper_ray.data.readers.files.search import Folder, Found
@@ -23,6 +22,7 @@ _TIMED = (*SUBTITLES, ".textgrid")
 _KINDS = (*SUBTITLES, ".txt", ".lab", ".textgrid")  # the first that a recording has is read
 _TIMIT_SPAN = re.compile(r"^0 \d{4,} ")  # in samples
 _TAG = re.compile(r"\.([a-z]{2,3}(-\w+)?|original)$", re.IGNORECASE)  # talk.en.srt, a.wav.txt
+ByFolder = dict[Location, dict[str, list[str]]]  # each recording's sidecars, by its stem
 
 
 class Sidecars(Reader):
@@ -38,20 +38,66 @@ class Sidecars(Reader):
 
     def companions(self, file: Location) -> list[Location]:
         stem = composed(file.name.partition(".")[0])
-        names = names_in(file.parent, insists=False) if self.claims(file) else []
+        names = names_in(file.parent, strict=False) if self.claims(file) else []
         return [file.parent / name for name in names if composed(name).startswith(f"{stem}.")]
 
     def read_together(self, root: Location, files: list[Location]) -> Iterator[Record]:
-        return _clips(root, files, self.data)
+        folders: ByFolder = {}
+        taken: dict[tuple[Location, str], str] = {}
+        for line, file in enumerate(files, 1):
+            folder, given = file.parent, [file.name] * (suffix_of(file.name) in _TIMED)
+            if folder not in folders:
+                folders[folder] = _by_stem(names_in(folder))
+            recording = _recording_of(file) if given else file
+            name = _path_of(recording).removeprefix(_path_of(root)).lstrip("/")
+            clip = Clip(line, name, audio=str(recording))
+            if not is_text(clip.audio):
+                detail = f"the name {name!a} is not UTF-8"
+                yield Reject(1, "unsupported", detail, "Rename the file.", watch=(str(root),))
+            elif not self.data.needs_targets:
+                yield clip
+            elif not (beside := given or folders[folder].get(_stem(file.name))):
+                detail = f"{name} has no .txt, .srt, .vtt or .TextGrid of its name beside it"
+                yield Reject(1, "no_text", detail, file=str(file), watch=(str(folder),))
+            elif (twin := taken.setdefault((folder, _stem(file.name)), name)) != name:
+                detail = f"{name} has the same text file as {twin}"
+                yield Reject(1, "duplicate", detail, file=str(file))
+            elif suffix_of((words := folder / self._choose(file, beside)).name) in SUBTITLES:
+                yield from read_cues(words, clip, self.data)
+            elif suffix_of(words.name) == ".textgrid":
+                yield from read_textgrid(words, clip, self.data)
+            else:
+                text = _TIMIT_SPAN.sub("", read_text(words, self.data.encoding))
+                yield Clip(1, name, text, clip.audio, str(words))
+        if len(files) > 1 and self.data.needs_targets:
+            yield from _orphans(folders, taken)
+
+    def _choose(self, recording: Location, names: list[str]) -> str:
+        first = min(_KINDS.index(suffix_of(name)) for name in names)
+        alike = [name for name in names if suffix_of(name) == _KINDS[first]]
+        language = "en" if self.data.translate else (self.data.language or "").lower()
+        own = _stem(recording.name)
+        for stem in (f"{own}.{language}", own):
+            if exact := [name for name in alike if _stem(name).lower() == stem.lower()]:
+                return exact[0]
+        if len(alike) > 1:
+            raise UserError(f"{recording} has both {alike[0]} and {alike[1]}. Set data.language.")
+        tag = _stem(alike[0])[len(own) + 1 :].lower().partition("-")[0]
+        if len(tag) == len(spoken := language.partition("-")[0]) == 2 and tag != spoken:
+            raise UserError(
+                f"{recording} has only {alike[0]}, and its text should be in {spoken}. "
+                "Rename that file, or for English subtitles set data.translate=true."
+            )
+        return alike[0]
 
 
 class TextGrids(Reader):
     """Finds the recordings of a folder that has no table, for `Sidecars` to read."""
 
     def search(self, folder: Folder) -> Found | None:
-        return (
-            _every_recording(folder) if self.split == "input" else _with_words(folder, folder.names)
-        )
+        if self.split == "input":
+            return _every_recording(folder)
+        return _with_words(folder, folder.names)
 
 
 def _with_words(folder: Folder, names: list[str]) -> Found | None:
@@ -74,70 +120,17 @@ def _recording_of(subtitles: Location) -> Location:
     raise UserError(f"{subtitles} has no recording of its name beside it. Put one there.")
 
 
-def _clips(root: Location, files: list[Location], data: DataConfig) -> Iterator[Record]:
-    folders: dict[Location, dict[str, list[str]]] = {}
-    taken: dict[tuple[Location, str], str] = {}
-    for line, file in enumerate(files, 1):
-        folder, given = file.parent, [file.name] * (suffix_of(file.name) in _TIMED)
-        if folder not in folders:
-            folders[folder] = _by_stem(names_in(folder))
-        recording = _recording_of(file) if given else file
-        name = _path_of(recording).removeprefix(_path_of(root)).lstrip("/")
-        clip = Clip(line, name, audio=str(recording))
-        if not is_text(clip.audio):
-            detail = f"the name {name!a} is not UTF-8"
-            yield Reject(1, "unsupported", detail, "Rename the file.", watch=(str(root),))
-        elif not data.needs_targets:
-            yield clip
-        elif not (beside := given or folders[folder].get(_stem(file.name))):
-            detail = f"{name} has no .txt, .srt, .vtt or .TextGrid of its name beside it"
-            yield Reject(1, "no_text", detail, file=str(file), watch=(str(folder),))
-        elif (twin := taken.setdefault((folder, _stem(file.name)), name)) != name:
-            yield Reject(1, "duplicate", f"{name} has the same text file as {twin}", file=str(file))
-        elif suffix_of((words := folder / _choose(file, beside, data)).name) in SUBTITLES:
-            yield from read_cues(words, clip, data)
-        elif suffix_of(words.name) == ".textgrid":
-            yield from read_textgrid(words, clip, data)
-        else:
-            text = _TIMIT_SPAN.sub("", read_text(words, data.encoding))
-            yield Clip(1, name, text, clip.audio, str(words))
-    if len(files) > 1 and data.needs_targets:
-        yield from _orphans(folders, taken)
-
-
 def _path_of(location: Location) -> str:
     """Without a URI's options."""
     return location.key if isinstance(location, RemotePath) else str(location)
 
 
-def _orphans(
-    folders: dict[Location, dict[str, list[str]]], taken: dict[tuple[Location, str], str]
-) -> Iterator[Note]:
+def _orphans(folders: ByFolder, taken: dict[tuple[Location, str], str]) -> Iterator[Note]:
     used = {(folder, name) for folder, stem in taken for name in folders[folder][stem]}
     known = {(f, name) for f, stems in folders.items() for name in chain(*stems.values())}
     if unused := sorted(str(folder / name) for folder, name in known - used):
-        yield Note(
-            f"{len(unused):,} text files, such as {unused[0]!r}, have no audio of their name."
-        )
-
-
-def _choose(recording: Location, names: list[str], data: DataConfig) -> str:
-    first = min(_KINDS.index(suffix_of(name)) for name in names)
-    alike = [name for name in names if suffix_of(name) == _KINDS[first]]
-    language = "en" if data.translate else (data.language or "").lower()
-    own = _stem(recording.name)
-    for stem in (f"{own}.{language}", own):
-        if exact := [name for name in alike if _stem(name).lower() == stem.lower()]:
-            return exact[0]
-    if len(alike) > 1:
-        raise UserError(f"{recording} has both {alike[0]} and {alike[1]}. Set data.language.")
-    tag = _stem(alike[0])[len(own) + 1 :].lower().partition("-")[0]
-    if len(tag) == len(spoken := language.partition("-")[0]) == 2 and tag != spoken:
-        raise UserError(
-            f"{recording} has only {alike[0]}, and its text should be in {spoken}. "
-            "Rename that file, or for English subtitles set data.translate=true."
-        )
-    return alike[0]
+        count, first = len(unused), unused[0]
+        yield Note(f"{count:,} text files, such as {first!r}, have no audio of their name.")
 
 
 def recordings_among(names: Iterable[str]) -> list[str]:

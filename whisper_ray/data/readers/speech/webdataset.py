@@ -9,7 +9,6 @@ from itertools import groupby
 from typing import Any, Self
 
 from whisper_ray import audio
-from whisper_ray.config import DataConfig
 from whisper_ray.data.readers.base import Reader
 from whisper_ray.data.readers.files.listing import suffix_of
 from whisper_ray.data.readers.files.textfile import LONGEST_LINE
@@ -38,23 +37,16 @@ class _Member(tarfile.TarInfo):
 class WebDataset(Reader):
     suffixes = (".tar",)
 
-    def claims(self, file: Location) -> bool:
-        with file.open("rb") as stream:
-            return super().claims(file) or stream.read(262)[257:] == b"ustar"
-
     def read(self, file: Location) -> Iterator[Record]:
-        return read_samples(file, _samples(file, self.data), self.data)
+        return read_samples(file, _samples(file, self.data.encoding or "utf-8-sig"), self.data)
 
 
-def _samples(file: Location, data: DataConfig) -> Iterator[Sample]:
+def _samples(file: Location, encoding: str) -> Iterator[Sample]:
     try:
-        with (
-            seekable(file) as stream,
-            tarfile.open(fileobj=stream, mode="r:", tarinfo=_Member) as tar,
-        ):
+        with seekable(file) as stream, tarfile.open(None, "r:", stream, tarinfo=_Member) as tar:
             members = (m for m in _members(tar) if not m.isdir() and "/._" not in f"/{m.name}")
             for line, (key, parts) in enumerate(_by_sample(members), 1):
-                yield _sample(line, key, parts, stream, data)
+                yield _sample(line, key, parts, stream, encoding)
             stream.seek(tar.offset)  # tarfile takes a cut, or a bad header, for the end
             if stream.read(_BLOCK) != bytes(_BLOCK):
                 raise tarfile.ReadError("it does not end as a tar does")
@@ -87,16 +79,16 @@ def _by_sample(members: Iterator[tarfile.TarInfo]) -> Iterator[tuple[str, list[t
             yield from ((stem, list(own)) for stem, own in by_stem)
 
 
-def _sample(line: int, key: str, parts: Any, stream: Any, data: DataConfig) -> Sample:
+def _sample(line: int, key: str, parts: Any, stream: Any, encoding: str) -> Sample:
+    """Each file's suffix says what it is: the audio, JSON cells, or the one cell of that name."""
     cells: dict[str, Any] = {}
     sound: Embedded | Reject = Reject(line, "missing", f"{key} has no audio next to it")
-    fault, encoding = None, data.encoding or "utf-8-sig"
+    fault = None
     for member in parts:
         kind, is_audio = suffix_of(member.name)[1:], suffix_of(member.name) in audio.SUFFIXES
         if not member.isreg() or member.issparse():
-            return Sample(
-                line, {}, Reject(line, "unsupported", f"{member.name} is not a plain file")
-            )
+            fault = Reject(line, "unsupported", f"{member.name} is not a plain file")
+            break
         if member.size > (limit := LARGEST_CLIP_BYTES if is_audio else LONGEST_LINE):
             detail = f"{member.name} is {member.size:,} bytes, and the limit is {limit:,}"
             fault = Reject(line, "too_large", detail)
@@ -113,5 +105,6 @@ def _sample(line: int, key: str, parts: Any, stream: Any, data: DataConfig) -> S
         except TooDeep as error:
             fault = Reject(line, "too_large", f"{member.name}: {error}")
         except (ValueError, TypeError):
-            return Sample(line, {}, Reject(line, "malformed", f"{member.name} is not UTF-8 {kind}"))
+            fault = Reject(line, "malformed", f"{member.name} is not UTF-8 {kind}")
+            break
     return Sample(line, cells | {"path": key}, fault or sound)

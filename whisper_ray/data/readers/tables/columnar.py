@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from whisper_ray.data.readers.files.textfile import LONGEST_LINE
 from whisper_ray.data.readers.tables.delimited import MOST_COLUMNS, too_wide
@@ -18,7 +19,8 @@ _PARQUET, _ARROW_STREAM, _ARROW_FILE = b"PAR1", b"\xff\xff\xff\xff", b"ARROW1\0\
 
 
 class Block(NamedTuple):
-    number: int
+    """A Parquet row group, or an Arrow record batch."""
+
     table: pa.Table
     offset_of: Callable[[pa.ChunkedArray, int], int] | None
     """Where a value lies in the file. Arrow keeps values as they are, and Parquet does not."""
@@ -67,6 +69,7 @@ def first_cell(path: Location, column: str) -> Any:
 
 
 def rows(path: Location) -> Iterator[tuple[int, Any]]:
+    """Each as a dict, with its number from 1."""
     with _opened(path) as file:
         if hasattr(file, "iter_batches"):
             _refuse_huge_groups(path, file)
@@ -78,16 +81,11 @@ def rows(path: Location) -> Iterator[tuple[int, Any]]:
 
 
 def as_rows(path: Location, table: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
-    import pyarrow.compute
-
+    """Refuses a text cell that is past the limit."""
     for name, column in zip(table.schema.names, table.columns, strict=True):
         is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
-        if (
-            is_text
-            and column.nbytes > LONGEST_LINE
-            and (pyarrow.compute.max(pyarrow.compute.utf8_length(column)).as_py() or 0)
-            > LONGEST_LINE
-        ):
+        may_be_long = is_text and column.nbytes > LONGEST_LINE
+        if may_be_long and (pc.max(pc.utf8_length(column)).as_py() or 0) > LONGEST_LINE:
             raise UserError(
                 f"{path} has a cell of over {LONGEST_LINE:,} characters in its column {name}, "
                 "which is the limit. Split that text, or remove the column."
@@ -102,17 +100,17 @@ def blocks(path: Location) -> Iterator[Block]:
             return
         _refuse_huge_groups(path, file)
         for number in range(file.num_row_groups):
-            yield Block(number, file.read_row_group(number), None)
+            yield Block(file.read_row_group(number), None)
 
 
 def _arrow_blocks(path: Location, file: Any) -> Iterator[Block]:
     messages = pa.ipc.MessageReader.open_stream(file)
     schema = pa.ipc.read_schema(messages.read_next_message())
-    for number, message in enumerate(messages):
+    for message in messages:
         offset_of = partial(_offset_in_file, path, message.body, file.tell())
         batch = pa.ipc.read_record_batch(message, schema)
         batch.validate(full=True)
-        yield Block(number, pa.Table.from_batches([batch]), offset_of)
+        yield Block(pa.Table.from_batches([batch]), offset_of)
 
 
 def _offset_in_file(path: Location, body: pa.Buffer, end: int, column: Any, row: int) -> int:
@@ -139,23 +137,15 @@ def _refuse_huge_groups(path: Location, file: Any) -> None:
 
 def _unpacked_bytes(path: Location, file: Any, number: int) -> int:
     """Parquet stores a value that repeats once, so its own figure can be far too low."""
-    import pyarrow.parquet
-
     group, size = file.metadata.row_group(number), 0
     for at in range(group.num_columns):
         chunk, is_text = group.column(at), file.schema.column(at).logical_type.type == "STRING"
         size += max(stored := chunk.total_uncompressed_size, 4 * chunk.num_values)
-        may_grow = (
-            is_text
-            and chunk.has_dictionary_page
-            and stored * chunk.num_values > LARGEST_GROUP_BYTES
-        )
-        if may_grow and size <= LARGEST_GROUP_BYTES and stored < 2**26:
+        may_grow = chunk.has_dictionary_page and stored * chunk.num_values > LARGEST_GROUP_BYTES
+        if is_text and may_grow and size <= LARGEST_GROUP_BYTES and stored < 2**26:
             name = chunk.path_in_schema
             with path.open("rb") as stream:
-                packed = pyarrow.parquet.ParquetFile(
-                    stream, metadata=file.metadata, read_dictionary=[name]
-                )
+                packed = type(file)(stream, metadata=file.metadata, read_dictionary=[name])
                 for batch in packed.iter_batches(2**20, [number], [name]):
                     size += sum(map(_repeated_bytes, batch.columns))
             size -= stored
@@ -163,11 +153,9 @@ def _unpacked_bytes(path: Location, file: Any, number: int) -> int:
 
 
 def _repeated_bytes(cells: pa.Array) -> int:
-    import pyarrow.compute
-
     if pa.types.is_dictionary(cells.type):
-        lengths = pyarrow.compute.binary_length(cells.dictionary).take(cells.indices)
-        return pyarrow.compute.sum(lengths).as_py() or 0
+        lengths = pc.binary_length(cells.dictionary).take(cells.indices)
+        return pc.sum(lengths).as_py() or 0
     if pa.types.is_struct(cells.type):
         return sum(map(_repeated_bytes, cells.flatten()))
     return _repeated_bytes(cells.values) if hasattr(cells, "values") else int(cells.nbytes)

@@ -3,24 +3,20 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain, count, islice
+from itertools import chain, islice
 from typing import Any
 
 from whisper_ray.config import DataConfig
+from whisper_ray.data.readers.files import textfile
 from whisper_ray.data.readers.files.listing import has_suffix
-from whisper_ray.data.readers.files.textfile import (
-    LONGEST_LINE,
-    first_text,
-    read_lines,
-    read_pieces,
-)
+from whisper_ray.data.readers.files.textfile import LONGEST_LINE, PIECE, first_text
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
 
 DEEPEST = 100  # lists and objects inside one another
 # Numbers keep their spelling: an id of 1.50 is not 1.5. NaN is how pandas writes "none".
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
-_SPACE = re.compile(r"[ \t\n\r]*")
+_SPACE: Any = re.compile(r"[ \t\n\r]*")  # which always matches
 
 
 class TooDeep(ValueError):
@@ -52,13 +48,12 @@ def parse_json(text: str) -> Any:
 def json_rows(path: Location, data: DataConfig) -> Iterator[tuple[int, Any]]:
     """JSON Lines; or one array of objects, whose "lines" are then its items."""
     if first_text(path, data.encoding).startswith("["):
-        yield from _Array(path, data.encoding).items()
+        yield from _array_items(path, data.encoding)
         return
-    lines = ((n, line) for n, line in enumerate(read_lines(path, data.encoding), 1) if line.strip())
-    first = list(islice(lines, 1))
-    if first and first[0][1].strip() == "{":
-        raise UserError(f"{path}, line {first[0][0]}: write each object on one line (JSON Lines).")
-    for number, line in chain(first, lines):
+    lines = enumerate(textfile.read_lines(path, data.encoding), 1)
+    for count, (number, line) in enumerate(each for each in lines if each[1].strip()):
+        if not count and line.strip() == "{":
+            raise UserError(f"{path}, line {number}: write each object on one line (JSON Lines).")
         try:
             yield number, parse_json(line)
         except TooDeep as error:
@@ -73,10 +68,8 @@ def _value_at(text: str, start: int) -> tuple[Any, int]:
         value, end = _DECODER.raw_decode(text, start)
     except RecursionError:
         raise TooDeep from None
-    if (
-        end - start > 2 * DEEPEST
-        and text.count("[", start, end) + text.count("{", start, end) > DEEPEST
-    ):
+    is_long = end - start > 2 * DEEPEST
+    if is_long and text.count("[", start, end) + text.count("{", start, end) > DEEPEST:
         level = [value] * isinstance(value, list | dict)
         for _ in range(DEEPEST):
             inside = chain.from_iterable(v.values() if isinstance(v, dict) else v for v in level)
@@ -86,76 +79,40 @@ def _value_at(text: str, start: int) -> tuple[Any, int]:
     return value, end
 
 
-class _Array:
+def _array_items(path: Location, encoding: str | None) -> Iterator[tuple[int, Any]]:
     """Parses an item at a time, so that the file may be of any size."""
+    pieces, text, lines_before, number = textfile.read_pieces(path, encoding), "", 0, 0
+    at = 0  # of the [ or the comma before the next item
 
-    def __init__(self, path: Location, encoding: str | None) -> None:
-        self._path, self._pieces = path, read_pieces(path, encoding)
-        self._text, self._at, self._lines_before = "", 0, 0
+    def where(position: int) -> str:
+        return f"{path}, line " + str(1 + lines_before + text.count("\n", 0, position))
 
-    def items(self) -> Iterator[tuple[int, Any]]:
-        self._take("[")
-        if not self._take("]"):
-            for number in count(1):
-                yield number, self._item()
-                if self._take("]"):
-                    break
-                if not self._take(","):
-                    raise self._invalid("a comma or ] should come here", self._at)
-        if self._next():
-            raise self._invalid("more follows the array", self._at)
-
-    def _item(self) -> Any:
-        self._next()
-        while True:
-            fault, at = "", self._at
-            try:
-                value, at = _value_at(self._text, self._at)
-            except TooDeep as error:
-                raise UserError(f"{self._line(at)}: {error}. Flatten the row.") from None
-            except json.JSONDecodeError as error:
-                fault, at = error.msg, error.pos
-            # Either may be only where the piece ends: "1.5e3" can be cut to a shorter number.
-            may_be_cut = at > len(self._text) - 16 or fault.startswith("Unterminated")
-            if (len(self._text) if may_be_cut else at) - self._at > LONGEST_LINE + 16:
-                raise UserError(
-                    f"{self._line(self._at)}: an item is over {LONGEST_LINE:,} characters, which "
-                    "is the limit. Make each row an item of the array."
-                )
-            if not (may_be_cut and self._read_on()):
-                break
-        if fault:
-            raise self._invalid(fault, at)
-        self._at = at
-        return value
-
-    def _next(self) -> str:
-        """The first character after any white space. Empty at the end of the file."""
-        while True:
-            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
-            if self._at < len(self._text) or not self._read_on():
-                return self._text[self._at : self._at + 1]
-
-    def _take(self, mark: str) -> bool:
-        if is_there := self._next() == mark:
-            self._at += 1
-        return is_there
-
-    def _read_on(self) -> bool:
-        """Doubles what is at hand, so that a long item is not parsed again for every piece."""
-        rest, added = self._text[self._at :], ""
-        for piece in self._pieces:
-            added += piece
-            if len(added) >= len(rest) or len(rest) + len(added) > LONGEST_LINE + 16:
-                break
-        if added:
-            self._lines_before += self._text.count("\n", 0, self._at)
-            self._text, self._at = rest + added, 0
-        return bool(added)
-
-    def _line(self, at: int) -> str:
-        line = 1 + self._lines_before + self._text.count("\n", 0, at)
-        return f"{self._path}, line {line}"
-
-    def _invalid(self, fault: str, at: int) -> UserError:
-        return UserError(f"{self._line(at)} is not valid JSON: {fault}. Mend it there.")
+    while not (number and text[at] == "]"):
+        start = _SPACE.match(text, _SPACE.match(text, at).end() + 1).end()
+        if not number and text.startswith("]", start):
+            at = start
+            break
+        try:
+            value, end = _value_at(text, start)
+            if not text.startswith((",", "]"), end := _SPACE.match(text, end).end()):
+                raise json.JSONDecodeError("a comma or ] should come here", text, end)
+            fault = None
+        except TooDeep as error:
+            raise UserError(f"{where(start)}: {error}. Flatten the row.") from None
+        except json.JSONDecodeError as error:
+            fault, end = error, len(text) if error.msg.startswith("Unterminated") else error.pos
+        if end - start > LONGEST_LINE + 16:
+            raise UserError(
+                f"{where(start)}: an item is over {LONGEST_LINE:,} characters, which is the limit. "
+                "Make each row an item of the array."
+            )
+        if not fault:
+            at, number = end, number + 1
+            yield number, value
+        # The fault may be only that the piece ends. Doubling the text keeps retries few.
+        elif end > len(text) - 16 and (more := "".join(islice(pieces, 1 + (end - at) // PIECE))):
+            lines_before, text, at = lines_before + text.count("\n", 0, at), text[at:] + more, 0
+        else:
+            raise UserError(f"{where(fault.pos)} is not valid JSON: {fault.msg}. Mend it there.")
+    if any(rest.strip() for rest in chain([text[at + 1 :]], pieces)):
+        raise UserError(f"{where(at)} is not valid JSON: more follows the array. Mend it there.")

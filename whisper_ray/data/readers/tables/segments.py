@@ -86,8 +86,8 @@ def _refuse_unmarked_segments(table: Location, sample: list[Clip], columns: Time
         if not (start and (end or duration)):
             rows[clip.id, clip.audio].append(clip)
     for (name, _), alike in rows.items():
-        texts = {clip.target for clip in alike}
-        if (len(texts) > 1 or texts == {""}) and columns.differ([clip.times for clip in alike]):
+        texts, times = {clip.target for clip in alike}, [clip.times for clip in alike]
+        if (len(texts) > 1 or texts == {""}) and columns.differ(times):
             raise UserError(
                 f"{table} has several rows for {name}, and it is not clear where each starts and "
                 f"ends. What may be times: {', '.join(columns.names())}.\n{_HOW}"

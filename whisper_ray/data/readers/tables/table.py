@@ -19,6 +19,8 @@ from whisper_ray.locations import Location
 
 Objects = Iterator[tuple[int, Any]]
 """The rows of a JSON, Parquet or Arrow file, each with its number."""
+Unfold = Callable[[Objects], Objects]
+TableRows = Iterator["TableRow | Reject | Note"]
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,7 @@ class Table:
     keeps: Callable[[str], bool] | None = None
     """Which other cells to keep, by their names. Without a header, it keeps each number."""
 
-    def read(
-        self, by_spreadsheet: bool = True, unfold: Callable[[Objects], Objects] = iter
-    ) -> Iterator[TableRow | Reject | Note]:
+    def read(self, by_spreadsheet: bool = True, unfold: Unfold = iter) -> TableRows:
         """`unfold` may make several rows of an object. See `read_cells` for `by_spreadsheet`."""
         path, encoding = self.path, self.data.encoding
         if columnar.is_columnar(path):
@@ -90,11 +90,9 @@ class Table:
                 continue
             keys, kept = keys_among(tuple(row))
             cells = {role: row[key] for role, key in keys.items()}
-            yield self._row(line, cells, {name: row[name] for name in kept})
+            yield self._row(line, cells, {name: row[name] for name in kept} if kept else {})
 
-    def _from_cells(
-        self, rows: Iterator[tuple[int, list[str]]]
-    ) -> Iterator[TableRow | Reject | Note]:
+    def _from_cells(self, rows: Iterator[tuple[int, list[str]]]) -> TableRows:
         start = list(islice(rows, SNIFFED_LINES))
         if not start:
             return
@@ -109,9 +107,7 @@ class Table:
             places |= {column.role: width - 1 for column in self.columns if column.is_last}
         else:
             width, places = len(header), self._require(list(map(heading, header)), sample)
-            spare = {
-                name.strip(): at for at, name in enumerate(header) if at not in places.values()
-            }
+            spare = {n.strip(): at for at, n in enumerate(header) if at not in places.values()}
             kept = {name: spare[name] for name in self._kept(spare)}
             while not header[width - 1].strip() and width - 1 > max(places.values()):
                 width -= 1  # a delimiter at the end of the header makes no column
@@ -133,9 +129,8 @@ class Table:
                 yield Reject(line, "malformed", detail, remedy)
                 continue
             wanted = {role: cells[at] for role, at in places.items() if at < count}
-            yield self._row(
-                line, wanted, {name: cells[at] for name, at in kept.items() if at < count}
-            )
+            extra = {name: cells[at] for name, at in kept.items() if at < count} if kept else {}
+            yield self._row(line, wanted, extra)
 
     def _is_header(self, cells: list[str]) -> bool:
         places = self._locate(list(map(heading, cells)), by_number=False)
@@ -168,6 +163,9 @@ class Table:
     def _stated(self, column: Column) -> str | None:
         return getattr(self.data, column.key) if column.key else None
 
+    def _names(self, column: Column) -> tuple[str, ...]:
+        return (heading(stated),) if (stated := self._stated(column)) else column.names
+
     def _number(self, column: Column) -> int:
         stated = self._stated(column) or ""
         return int(stated) if stated.isdecimal() else 0
@@ -181,9 +179,7 @@ class Table:
                 )
         taken = {self._number(column) for column in self._required}
         free = (number for number in range(1, 2 * len(self._required) + 1) if number not in taken)
-        places = {
-            column.role: (self._number(column) or next(free)) - 1 for column in self._required
-        }
+        places = {c.role: (self._number(c) or next(free)) - 1 for c in self._required}
         for column in self._required:
             cells = [row[places[column.role]] for row in sample if len(row) > places[column.role]]
             has_choice = not self._stated(column) and len(sample[0]) > len(self._required)
@@ -198,17 +194,14 @@ class Table:
     def _locate(self, headings: list[str], by_number: bool = True) -> dict[str, int]:
         places: dict[str, int] = {}
         for column in sorted(self.columns, key=lambda column: not self._stated(column)):
-            stated = self._stated(column)
-            names = (heading(stated),) if stated else column.names
-            found = [headings.index(name) for name in names if name in headings]
+            found = [headings.index(name) for name in self._names(column) if name in headings]
             if by_number and 0 < self._number(column) <= len(headings):
                 found.append(self._number(column) - 1)
             if free := [at for at in found if at not in places.values()]:
                 places[column.role] = free[0]
         for column in (c for c in self._required if c.role not in places):
-            stated = self._stated(column)
             free = [at for at in range(len(headings)) if at not in places.values()]
-            for name in (heading(stated),) if stated else column.names:
+            for name in self._names(column):
                 if found := [at for at in free if name in readings(headings[at][:200])]:
                     places |= {} if found[1:] else {column.role: found[0]}
                     break
@@ -245,10 +238,10 @@ class Table:
                 continue
             if column.holds and isinstance(value, list) and len(value) == 1:
                 value = value[0]
-            text = str(value)
-            if column.key and (isinstance(value, list | dict | bytes) or not is_text(text)):
+            is_valid = is_text(text := str(value))
+            if column.key and (not is_valid or isinstance(value, (list, dict, bytes))):
                 return Reject(line, "malformed", f"the {column.names[0]} is not one piece of text")
-            texts[column.role] = text.strip() if is_text(text) else ""
+            texts[column.role] = text.strip() if is_valid else ""
         return TableRow(line, texts, extra)
 
 

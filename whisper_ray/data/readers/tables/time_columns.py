@@ -97,9 +97,7 @@ def _halves(cell: Any) -> tuple[Any, Any] | None:
 
 
 def _is_number(cell: Any) -> bool:
-    return not isinstance(cell, list | dict) and bool(
-        _VALUE.fullmatch(_unspaced(str(cell).strip()))
-    )
+    return bool(_VALUE.fullmatch(_unspaced(str(cell).strip())))
 
 
 def _unspaced(text: str) -> str:

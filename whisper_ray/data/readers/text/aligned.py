@@ -6,14 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
-from whisper_ray.config import DataConfig
-from whisper_ray.data.readers.base import Reader
+from whisper_ray.data.readers.base import Reader, files_of
 from whisper_ray.data.readers.files.listing import has_suffix, is_pattern, names_in, walk
-from whisper_ray.data.readers.files.search import ONLY_TABLES, Folder, Found, of_split
+from whisper_ray.data.readers.files.search import ONLY_TABLES, Folder, Found
 from whisper_ray.data.readers.files.textfile import aligned_lines, first_text, paired_lines
 from whisper_ray.data.readers.text.pairs import PairTable, sources_in
 from whisper_ray.data.rows import Note, Pair, Record, Reject
-from whisper_ray.data.types import Split
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
 
@@ -42,23 +40,19 @@ class AlignedFiles(Reader):
 
     def take(self, path: Location) -> Found | None:
         """Each group's source. A folder's table comes first, and a .txt file needs no partner."""
-        if is_pattern(path) or (self.split == "input" and has_suffix(path.name, ".txt")):
+        if (self.split == "input" and has_suffix(path.name, ".txt")) or self._has_table(path):
             return None
-        if not path.is_dir():
-            groups, notes = [sides] if (sides := sides_of(path, self.data)) else [], list[Note]()
-        elif self._has_table(path) or not (by_name := groups_in(path, self.data)):
-            return None
-        else:
-            names, notes = of_split(path, list(by_name), self.split, self.data)
-            groups = [by_name[name] for name in names]
-        sources = ((_source(path, sides, self.split, self.data), sides) for sides in groups)
+        groups, notes = self.groups_of(path), list[Note]()
+        if path.is_dir() and groups:
+            names, notes = Folder(path, self.split, self.data).choose(list(groups))
+            groups = {name: groups[name] for name in names}
+        sources = ((self._source(path, sides), sides) for sides in groups.values())
         self._by_file = {sides[source]: (source, sides) for source, sides in sources}
         return (list(self._by_file), notes) if groups else None
 
     def _has_table(self, path: Location) -> bool:
-        folder, tables = Folder(path, self.split, self.data), PairTable(self.split, self.data)
         with suppress(UserError):
-            return bool(folder.named_table(self.table_names()) or tables.search(folder))
+            return path.is_dir() and bool(files_of([PairTable(self.split, self.data)], path))
         return False
 
     def companions(self, file: Location) -> list[Location]:
@@ -68,7 +62,7 @@ class AlignedFiles(Reader):
             stem, suffix = posixpath.splitext(name.lower().removesuffix(".gz"))
             return suffix if suffix == ".txt" else stem
 
-        names = [] if has_suffix(file.name, ONLY_TABLES) else names_in(file.parent, insists=False)
+        names = [] if has_suffix(file.name, ONLY_TABLES) else names_in(file.parent, strict=False)
         return [file.parent / name for name in names if shared_part(name) == shared_part(file.name)]
 
     def read(self, file: Location) -> Iterator[Record]:
@@ -76,7 +70,7 @@ class AlignedFiles(Reader):
         if self.split == "input":
             yield from sources_in(aligned_lines(file, data.encoding))
             return
-        other = sides[target := _target(sides, source, data)]
+        other = sides[target := self._target(sides, source)]
         lines = paired_lines(file, other, data.encoding)
         if source not in _SOURCES and not data.source_column:
             yield Note(
@@ -90,48 +84,72 @@ class AlignedFiles(Reader):
                 detail = "the line is empty, and its partner is not"
                 yield Reject(line, "no_text", detail, file=str(other if first else file))
 
+    def groups_of(self, path: Location) -> dict[str, Sides]:
+        """A folder's groups of aligned files, or a file's one group, by what their names share."""
+        if path.is_dir():
+            groups = {key: g for key, g in self._groups(path, None).items() if len(g) > 1}
+            first = next(iter(groups.values()), {})
+            return {} if any(map(self._is_a_table, first.values())) else groups
+        place = self._place(path.name)
+        if not place or is_pattern(path) or self._is_a_table(path):
+            return {}
+        key, side = place
+        sides = self._groups(path.parent, 0).get(key, {}) | {side: path}
+        return {key: sides} if len(sides) > 1 or not key.endswith(".txt") else {}
 
-def sides_of(file: Location, data: DataConfig) -> Sides:
-    """A file and those that are aligned with it. Empty, if it is a table."""
-    if not (place := _place(file.name, data)) or _is_a_table(file, data):
-        return {}
-    sides = _groups(file.parent, 0, data).get(place[0], {}) | {place[1]: file}
-    return sides if len(sides) > 1 or not place[0].endswith(".txt") else {}
+    def _source(self, path: Location, sides: Sides) -> str:
+        if self.data.source_column:
+            return _named(sides, "source_column", self.data.source_column)
+        given = [side for side, file in sides.items() if file == path]
+        left = [side for side in sides if side != (self.data.target_column or "").lower()]
+        for choice in (
+            given * (self.split == "input"),
+            [side for side in left if side in _SOURCES],
+            [side for side in given if side in left and side not in _TARGETS],
+            [side for side in left if side not in _TARGETS],
+        ):
+            if len(choice) == 1:
+                return choice[0]
+        _require_a_pair(sides)
+        raise _which(sides, "source_column", list(sides))
 
+    def _target(self, sides: Sides, source: str) -> str:
+        _require_a_pair(sides)
+        left = {side: file for side, file in sides.items() if side != source}
+        if self.data.target_column:
+            return _named(left, "target_column", self.data.target_column)
+        if len(choice := [side for side in left if side in _TARGETS] or list(left)) > 1:
+            raise _which(sides, "target_column", choice)
+        return choice[0]
 
-def groups_in(folder: Location, data: DataConfig) -> dict[str, Sides]:
-    """The groups of aligned files in a folder, by what their names share."""
-    groups = {key: g for key, g in _groups(folder, None, data).items() if len(g) > 1}
-    first = next(iter(groups.values()), {})
-    return {} if any(_is_a_table(file, data) for file in first.values()) else groups
+    def _groups(self, folder: Location, depth: int | None) -> dict[str, Sides]:
+        groups: dict[str, Sides] = defaultdict(dict)
+        for name, _ in walk(folder, depth):
+            if place := self._place(name):
+                groups[place[0]].setdefault(place[1], folder / name)
+        return groups
 
+    def _place(self, name: str) -> tuple[str, str] | None:
+        """`train.*` and `en`, of `train.en`. A .txt file's side is the last such word."""
+        folder, slash, own = name.lower().removesuffix(".gz").rpartition("/")
+        inside, (stem, suffix) = folder + slash, posixpath.splitext(own)
+        if own.endswith(ONLY_TABLES):
+            return None
+        named = [s.lower() for s in (self.data.source_column, self.data.target_column) if s]
+        if suffix == ".txt":
+            words = list(re.finditer(r"[a-z0-9]+", stem))[::-1]
+            for sides in (_SOURCES + _TARGETS, named, _CODES.split()):
+                if word := next((word for word in words if word[0] in sides), None):
+                    return f"{inside}{own[: word.start()]}*{own[word.end() :]}", word[0]
+            return None
+        is_side = _LAST_SUFFIX.search(own) or suffix[1:] in named
+        return (f"{inside}{stem}.*", suffix[1:]) if is_side else None
 
-def _source(path: Location, sides: Sides, split: Split, data: DataConfig) -> str:
-    if data.source_column:
-        return _named(sides, "source_column", data.source_column)
-    given = [side for side, file in sides.items() if file == path]
-    left = [side for side in sides if side != (data.target_column or "").lower()]
-    for choice in (
-        given * (split == "input"),
-        [side for side in left if side in _SOURCES],
-        [side for side in given if side in left and side not in _TARGETS],
-        [side for side in left if side not in _TARGETS],
-    ):
-        if len(choice) == 1:
-            return choice[0]
-    if len(sides) == 1:
-        raise _alone(sides)
-    raise _which(sides, "source_column", list(sides))
-
-
-def _target(sides: Sides, source: str, data: DataConfig) -> str:
-    if not (left := {side: file for side, file in sides.items() if side != source}):
-        raise _alone(sides)
-    if data.target_column:
-        return _named(left, "target_column", data.target_column)
-    if len(choice := [side for side in left if side in _TARGETS] or list(left)) > 1:
-        raise _which(sides, "target_column", choice)
-    return choice[0]
+    def _is_a_table(self, file: Location) -> bool:
+        start = first_text(file, self.data.encoding)
+        lines = [line for line in start.split("\n")[:_SNIFFED_LINES] if line.strip()]
+        is_split = any(lines and all(mark in line for line in lines) for mark in "\t|")
+        return is_split or bool(_TABLE_START.match(start))
 
 
 def _named(sides: Sides, key: str, name: str) -> str:
@@ -148,40 +166,9 @@ def _which(sides: Sides, key: str, choices: list[str]) -> UserError:
     )
 
 
-def _alone(sides: Sides) -> UserError:
-    return UserError(
-        f"{next(iter(sides.values()))} has one side of each pair. Put the other beside it, with "
-        "the same name but for its language, and set data.target_column to that language."
-    )
-
-
-def _groups(folder: Location, depth: int | None, data: DataConfig) -> dict[str, Sides]:
-    groups: dict[str, Sides] = defaultdict(dict)
-    for name, _ in walk(folder, depth):
-        if place := _place(name, data):
-            groups[place[0]].setdefault(place[1], folder / name)
-    return groups
-
-
-def _place(name: str, data: DataConfig) -> tuple[str, str] | None:
-    """`train.*` and `en`, of `train.en`. In a .txt file's name, the side is its last such word."""
-    inside, _, own = name.lower().removesuffix(".gz").rpartition("/")
-    stem, suffix = posixpath.splitext(own)
-    if own.endswith(ONLY_TABLES):
-        return None
-    named = [side.lower() for side in (data.source_column, data.target_column) if side]
-    if suffix == ".txt":
-        words = list(re.finditer(r"[a-z0-9]+", stem))[::-1]
-        for sides in (_SOURCES + _TARGETS, named, _CODES.split()):
-            if word := next((word for word in words if word[0] in sides), None):
-                return posixpath.join(inside, f"{own[: word.start()]}*{own[word.end() :]}"), word[0]
-        return None
-    is_side = _LAST_SUFFIX.search(own) or suffix[1:] in named
-    return (posixpath.join(inside, f"{stem}.*"), suffix[1:]) if is_side else None
-
-
-def _is_a_table(file: Location, data: DataConfig) -> bool:
-    start = first_text(file, data.encoding)
-    lines = [line for line in start.split("\n")[:_SNIFFED_LINES] if line.strip()]
-    is_split = any(lines and all(mark in line for line in lines) for mark in "\t|")
-    return is_split or bool(_TABLE_START.match(start))
+def _require_a_pair(sides: Sides) -> None:
+    if len(sides) == 1:
+        raise UserError(
+            f"{next(iter(sides.values()))} has one side of each pair. Put the other beside it, "
+            "with the same name but for its language, and set data.target_column to that language."
+        )
