@@ -83,8 +83,8 @@ class ClipIndexer:
         if isinstance(length := _length_within(clip, measures.length), Reject):
             return length
         # A segment of a recording that only ends early, or has a gap, is judged when it is read.
-        is_damaged = any(loss.is_bad_frame or clip.start is None for loss in measures.losses)
-        if is_damaged and not is_input:
+        damage = [loss for loss in measures.losses if loss.is_bad_frame or clip.start is None]
+        if damage and not is_input:
             detail = f"{name} cannot be decoded ({audio.describe(measures.losses)})"
             return _reject(clip, "undecodable", detail, "Copy it again, or remove its row.")
         example = _as_example(clip, measures, length, len(tokens))
@@ -143,9 +143,11 @@ def _length_within(clip: Clip, samples: int) -> int | Reject:
 def _as_example(clip: Clip, measures: audio.Measures, length: int, tokens: int) -> Example:
     """Its row of the index, which has a column only if some clip has a value for it."""
     example = {name: getattr(clip, name) for name in _COLUMNS}
-    example |= {"speaker": clip.speaker or None, "digest": measures.digest}
-    example |= {"length": length, "tokens": tokens}
-    example |= {n: value for n in _COLUMNS_IF_SET if (value := getattr(clip, n)) not in (None, "")}
+    example.update(speaker=clip.speaker or None, digest=measures.digest)
+    example.update(length=length, tokens=tokens)
+    for name in _COLUMNS_IF_SET:
+        if (value := getattr(clip, name)) is not None and value != "":
+            example[name] = value
     if measures.layout != audio.ORDINARY:
         example["irregular"] = True
     if place := clip.embedded:

@@ -142,7 +142,7 @@ def _refuse_excess_expansion(path: Location) -> None:
 def is_text(text: str) -> bool:
     """False if it holds a NUL, or bytes that were not of its encoding."""
     try:
-        return b"\0" not in text.encode()
+        return "\0" not in text and (text.isascii() or bool(text.encode()))
     except UnicodeEncodeError:
         return False
 

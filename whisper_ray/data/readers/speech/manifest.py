@@ -147,16 +147,16 @@ def clips_from(path: Location, objects: Objects, data: DataConfig) -> Iterator[R
 
 def as_clips(table: Location, rows: Iterable[TableRow | Reject | Note]) -> Iterator[Record]:
     """From rows of `clip_columns`."""
-    return (_as_clip(table, *row) if isinstance(row, TableRow) else row for row in rows)
+    return (_as_clip(table, row) if isinstance(row, TableRow) else row for row in rows)
 
 
-def _as_clip(table: Location, line: int, cells: dict[str, str], times: dict[str, Any]) -> Clip:
-    if _SWALLOWED_ROW.search(cells["target"]):
+def _as_clip(table: Location, row: TableRow) -> Clip:
+    if _SWALLOWED_ROW.search((cells := row.cells)["target"]):
         raise UserError(
-            f"{table}, line {line}: a quote opens here and swallows the rows after it. "
+            f"{table}, line {row.line}: a quote opens here and swallows the rows after it. "
             'Put quotes round the whole cell and double those inside it: """hi"" she said".'
         )
-    clip = Clip(line, cells["id"], cells["target"], times=times)
+    clip = Clip(row.line, cells["id"], cells["target"], times=row.extra)
     clip.language, clip.speaker = cells["language"], cells["speaker"]
     up, down = cells["up_votes"], cells["down_votes"] or "0"
     if up:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from whisper_ray.config import DataConfig
 from whisper_ray.data.readers.files.textfile import is_text
@@ -35,7 +35,8 @@ class Column:
     holds: re.Pattern[str] | None = None  # finds it by its cells, if no heading does
 
 
-class TableRow(NamedTuple):
+@dataclass(slots=True)
+class TableRow:
     line: int
     cells: dict[str, str]  # by role: each column's text, which is empty where the row has none
     extra: dict[str, Any]  # by name: the cells that `Table.keeps`
