@@ -14,7 +14,8 @@ from tests.data.test_formats import write
 from tests.data.test_readers import pairs
 from tests.support import speech_index
 from whisper_ray.config import DataConfig
-from whisper_ray.data.readers import objects, textfile
+from whisper_ray.data.readers.files import textfile
+from whisper_ray.data.readers.tables.json_rows import json_rows
 from whisper_ray.errors import UserError
 
 
@@ -83,10 +84,10 @@ values = st.recursive(
 def test_an_array_read_in_pieces_is_what_json_reads(tmp_path_factory, items, indent, piece, data):
     text, file = json.dumps(items, indent=indent), tmp_path_factory.getbasetemp() / "pieces.json"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(textfile, "_PIECE", piece)
+        patch.setattr(textfile, "PIECE", piece)
         file.write_text(text)
-        found = [item for _, item in objects.json_rows(file, DataConfig())]
+        found = [item for _, item in json_rows(file, DataConfig())]
         assert found == json.loads(text, parse_float=str)
         file.write_text(text[: data.draw(st.integers(1, len(text) - 1))])
         with pytest.raises(UserError, match="not valid JSON"):
-            list(objects.json_rows(file, DataConfig()))
+            list(json_rows(file, DataConfig()))
