@@ -47,7 +47,7 @@ def save_model(task: Task, base: ModelFiles, read: Read, run: RunFolder) -> None
             yield weight
 
     with owned(run.model).replacing() as folder:
-        network.save(model, folder)
+        network.save_without_weights(model, folder)
         write_whole(folder / "model.safetensors", lambda f: write_tensors(f, shapes, weights()))
         for name, weight in network.load(folder).named_parameters():
             if _checksum(weight) != checksums.get(name):
@@ -56,7 +56,7 @@ def save_model(task: Task, base: ModelFiles, read: Read, run: RunFolder) -> None
 
 def _add_task_files(network: Network, model: Any, adapter: Path) -> None:
     with tempfile.TemporaryDirectory(prefix="whisper-ray-") as scratch:
-        network.save(model, Path(scratch))
+        network.save_without_weights(model, Path(scratch))
         for file in (Path(scratch, name) for name in TASK_FILES):
             if file.exists():
                 shutil.copyfile(file, adapter / file.name)

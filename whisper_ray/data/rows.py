@@ -17,9 +17,9 @@ class Reject(NamedTuple):
     """A row that cannot be used."""
 
     line: int
-    reason: str  # one of a few fixed words, to count by
-    detail: str
-    remedy: str = ""
+    reason: str  # one of the words in docs/data.md, to count by
+    detail: str  # what is wrong
+    remedy: str = ""  # what to do, if so many rows are rejected that the corpus is refused
     file: str = ""  # where a corpus has several
     watch: Sequence[str] = ()  # files and folders whose change could mend the row
 

@@ -49,7 +49,7 @@ def model_card(task: Task, weights: Weights, kind: ExportFormat, quantization: s
         f"{_code(_name(base))}, {how} whisper-ray. Its weights are {quantization}.",
         "",
         "```python",
-        kind.usage(task),
+        f'FOLDER = "."  # where these files are\n{kind.usage(task)}',
         "```",
     ]
     return "\n".join(lines + (_of_run(weights, settings) if weights.run else [])) + "\n"

@@ -49,7 +49,7 @@ def write(task: Task, source: Path, folder: Path, quantization: str) -> None:
             return model
 
     with tempfile.TemporaryDirectory(prefix="whisper-ray-") as scratch:
-        network.save(network.load(source), Path(scratch))
+        network.save_without_weights(network.load(source), Path(scratch))
         Converter(scratch).convert(str(folder), quantization=quantization, force=True)
         for file in (Path(scratch, name) for name in _GO_ALONG):
             if file.exists():
@@ -61,7 +61,7 @@ def outputs(probe: Probe, folder: Path) -> dict[Any, np.ndarray]:
     import ctranslate2
 
     labels = probe.labels
-    if not probe.is_speech:
+    if not probe.reads_audio:
         tokenizer = hf.AutoTokenizer.from_pretrained(folder)
         source, target = (
             [tokenizer.convert_ids_to_tokens(ids)]

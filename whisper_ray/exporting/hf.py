@@ -24,7 +24,7 @@ def require(task: Task, quantization: str) -> None:
 
 def write(task: Task, source: Path, folder: Path, quantization: str) -> None:
     network = task.network()
-    network.save(model := network.load(source), folder)
+    network.save_without_weights(model := network.load(source), folder)
     dtype = getattr(torch, quantization)
     weights = {name: p.detach().to(dtype).contiguous() for name, p in model.named_parameters()}
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
@@ -38,7 +38,7 @@ def write(task: Task, source: Path, folder: Path, quantization: str) -> None:
 def outputs(probe: Probe, folder: Path) -> dict[Any, np.ndarray]:
     """As its user would load it, with the folder's own feature extractor."""
     hf.AutoTokenizer.from_pretrained(folder)
-    if not probe.is_speech:
+    if not probe.reads_audio:
         return {...: probe.log_probabilities(hf.AutoModelForSeq2SeqLM.from_pretrained(folder))}
     extractor = hf.AutoFeatureExtractor.from_pretrained(folder)
     features = extractor(probe.sound, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features

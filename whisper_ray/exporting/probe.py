@@ -16,7 +16,7 @@ _TEXT = "The boat was built of oak in 1887, and it still sails."
 
 class Probe:
     def __init__(self, task: Task, source: Path) -> None:
-        self.is_speech, self.sound = task.reads_audio, audio.load(str(_SOUND))
+        self.reads_audio, self.sound = task.reads_audio, audio.load(str(_SOUND))
         example = {"source": _TEXT, "target": _TEXT, "line": 1, "id": ""}
         example |= {"audio": str(_SOUND), "length": len(self.sound), "language": "en"}
         (batch,) = task.encode_for_evaluation([example])
@@ -26,7 +26,7 @@ class Probe:
 
     def log_probabilities(self, model: Any, features: Tensor | None = None) -> np.ndarray:
         """Of every token at each of the target's positions, by transformers' own forward pass."""
-        names = ("input_features" if self.is_speech else "input_ids", "decoder_input_ids")
+        names = ("input_features" if self.reads_audio else "input_ids", "decoder_input_ids")
         inputs = {name: self.inputs[name] for name in names}
         if features is not None:
             inputs["input_features"] = features

@@ -212,5 +212,5 @@ class Network(Protocol):
     def infer(self, model: PreTrainedModel, batch: Batch) -> list[dict[str, Any]]:
         """For `predict`: each row's `text`, and whatever else the task gives."""
 
-    def save(self, model: PreTrainedModel, folder: Path) -> None:
+    def save_without_weights(self, model: PreTrainedModel, folder: Path) -> None:
         """Writes all of a model's folder but its weights."""

@@ -22,9 +22,9 @@ class Reader:
 
     suffixes: ClassVar[tuple[str, ...]] = ()
     """How the names of its files end, in lower case."""
-    wins_on_top: ClassVar[bool] = False
-    """Whether its files at the top of a folder come before any format's files further down."""
-    shows_task: ClassVar[bool] = True
+    is_preferred: ClassVar[bool] = True
+    """Whether its files, at the top of a folder, come before all but a table named for a split."""
+    implies_task: ClassVar[bool] = True
     """Whether a corpus that it claims is surely for its task. If not, the columns decide."""
 
     def read(self, file: Location) -> Iterator[Record]:
@@ -76,7 +76,7 @@ def files_of(readers: list[Reader], path: Location) -> Found:
     folder = Folder(path, readers[-1].split, readers[-1].data)
     found = chain(
         [folder.named_table(names := readers[-1].table_names())],
-        (folder.of_split(reader.find(folder.on_top)) for reader in readers if reader.wins_on_top),
+        (folder.of_split(reader.find(folder.on_top)) for reader in readers if reader.is_preferred),
         (reader.search(folder) for reader in readers),
     )
     if first := next(filter(None, found), None):

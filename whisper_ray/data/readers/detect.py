@@ -23,7 +23,7 @@ _OF_SPEECH = {"audio", "audio_filepath", "file_name"}
 
 def detect_task(path: Location, data: DataConfig) -> str:
     """The task whose reader claims the corpus. A table's columns and first rows tell its own."""
-    readers = [(t, r) for t in READERS for r in readers_of(t, "train", data) if r.shows_task]
+    readers = [(t, r) for t in READERS for r in readers_of(t, "train", data) if r.implies_task]
     if task := next((task for task, reader in readers if reader.take(path)), None):
         return task
     if data.audio_column or data.audio_root or (path.is_dir() and (path / "clips").is_dir()):

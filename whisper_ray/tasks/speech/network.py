@@ -186,7 +186,7 @@ class WhisperNetwork:
     def _text(self, tokens: list[int]) -> str:
         return self.vocabulary.tokenizer.decode([tokens])[0].strip()
 
-    def save(self, model: Whisper, folder: Path) -> None:
+    def save_without_weights(self, model: Whisper, folder: Path) -> None:
         tokenizer = AutoTokenizer.from_pretrained(self.files.folder())
         if self.vocabulary.languages:
             tokenizer.set_prefix_tokens(language=self.language, task=self._task)

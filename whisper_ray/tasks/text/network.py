@@ -116,7 +116,7 @@ class T5Network:
                 batch.warn(at, warning)
         return [text.strip() for text in self.pair_tokenizer.tokenizer.decode(words)]
 
-    def save(self, model: PreTrainedModel, folder: Path) -> None:
+    def save_without_weights(self, model: PreTrainedModel, folder: Path) -> None:
         # As published. Other runtimes believe this flag, and would drop a separate head.
         tied = model.lm_head.weight is model.shared.weight
         save_without_weights(model, folder, tie_word_embeddings=tied)

@@ -21,8 +21,7 @@ _AUDIO_NAME = re.compile("audio|sound|speech|wav|flac|mp3|ogg|opus|bytes", re.IG
 class HuggingFace(Reader):
     """A shard that names its audio, and does not hold it, is left to `ClipTable`."""
 
-    wins_on_top = True
-    shows_task = False
+    implies_task = False
 
     def find(self, names: list[str]) -> list[str]:
         return shards_among(names)

@@ -24,8 +24,6 @@ Entries = dict[str, tuple[int, str]]  # by key: the line, and the rest of it
 
 
 class Kaldi(Reader):
-    wins_on_top = True
-
     def find(self, names: list[str]) -> list[str]:
         by_kind = ([name for name in names if posixpath.basename(name) == kind] for kind in LISTS)
         lists = next(filter(None, by_kind), list[str]())

@@ -30,8 +30,6 @@ _SHAPE_FAULTS = (KeyError, IndexError, TypeError, ValueError, AttributeError, St
 
 
 class Lhotse(Reader):
-    wins_on_top = True
-
     def find(self, names: list[str]) -> list[str]:
         for kind in ("cuts", "supervisions"):
             pattern = re.compile(_MANIFEST.format(kind))

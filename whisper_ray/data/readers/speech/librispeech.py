@@ -11,7 +11,6 @@ from whisper_ray.locations import Location
 
 class LibriSpeech(Reader):
     suffixes = (".trans.txt",)
-    wins_on_top = True
 
     def read(self, file: Location) -> Iterator[Record]:
         lines = enumerate(map(str.split, read_lines(file, self.data.encoding)), 1)

@@ -26,9 +26,10 @@ ByFolder = dict[Location, dict[str, list[str]]]  # each recording's sidecars, by
 
 
 class Sidecars(Reader):
-    """It is given recordings, or subtitles or TextGrids that were asked for by name."""
+    """Recordings with their words beside them. Subtitles or a TextGrid may be named instead."""
 
     suffixes = (*audio.SUFFIXES, *_TIMED)
+    is_preferred = False
 
     def search(self, folder: Folder) -> Found | None:
         """TextGrids do not count here: one may be only the alignment of a table's rows."""

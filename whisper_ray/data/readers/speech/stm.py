@@ -19,6 +19,7 @@ _AUDIO_FOLDERS = ("sph", "wav", "wavs", "flac", "audio")
 
 class Stm(Reader):
     suffixes = (".stm",)
+    is_preferred = False
 
     def search(self, folder: Folder) -> Found | None:
         return None if self.split == "input" else super().search(folder)

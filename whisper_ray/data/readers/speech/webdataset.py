@@ -36,6 +36,7 @@ class _Member(tarfile.TarInfo):
 
 class WebDataset(Reader):
     suffixes = (".tar",)
+    is_preferred = False
 
     def read(self, file: Location) -> Iterator[Record]:
         return read_samples(file, _samples(file, self.data.encoding or "utf-8-sig"), self.data)

@@ -36,7 +36,7 @@ Sides = dict[str, Location]  # by language, or by `src` and `tgt`
 
 
 class AlignedFiles(Reader):
-    shows_task = False
+    implies_task = False
 
     def take(self, path: Location) -> Found | None:
         """Each group's source. A folder's table comes first, and a .txt file needs no partner."""
