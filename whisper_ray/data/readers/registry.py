@@ -13,7 +13,7 @@ from whisper_ray.data.types import Split
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
 
-# By task, as `module:Class`. A file goes to the first reader that claims it, and `files_of` says how
+# By task, as `module:Class`. A file goes to the first reader that claims it; `files_of` says how
 # a folder is searched. Each task's last reader takes any file for a table, so a new one goes above.
 READERS = {
     "retrieval": [
