@@ -20,7 +20,7 @@ from ray.job_submission import JobSubmissionClient
 from ray.util import state
 
 from benchmarks import record
-from tests.s3 import CREDENTIALS, S3Server
+from tests.support.s3 import CREDENTIALS, S3Server
 from whisper_ray.config import load_config
 from whisper_ray.locations import copy_file, locate
 from whisper_ray.runs.events import Stepped

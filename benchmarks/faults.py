@@ -21,8 +21,8 @@ import mlflow
 
 from benchmarks.command import Command
 from benchmarks.measure import print_table
-from tests.s3 import CREDENTIALS, S3Server
 from tests.support import largest_gap, make_t5, saved_weights, sentence_pairs, write_rows
+from tests.support.s3 import CREDENTIALS, S3Server
 from whisper_ray.config import load_config
 from whisper_ray.locations import local_copy
 from whisper_ray.runs.events import Stepped

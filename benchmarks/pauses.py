@@ -16,8 +16,8 @@ from pathlib import Path
 
 from benchmarks.command import Command
 from benchmarks.measure import print_table
-from tests.s3 import CREDENTIALS, S3Server
 from tests.support import DEMO, make_t5, sentence_pairs, write_rows
+from tests.support.s3 import CREDENTIALS, S3Server
 from whisper_ray.config import load_config
 from whisper_ray.job.feeds import in_process
 from whisper_ray.runs.events import Event, Spent, Stepped

@@ -2,11 +2,10 @@ import os
 import tempfile
 
 import pytest
-import torch
 from hypothesis import settings
 
-from tests.s3 import CREDENTIALS, MINIO, S3Server
 from tests.support import make_t5, make_whisper
+from tests.support.s3 import CREDENTIALS, MINIO, S3Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -18,12 +17,18 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name != "test_end_to_end.py")
 
 
+def has_a_gpu():
+    import torch
+
+    return torch.cuda.is_available()
+
+
 def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="whisper-ray-indexes-")
     config.add_cleanup(cache.cleanup)
     os.environ["WHISPER_RAY_CACHE"] = cache.name
     # DeepSpeed serves one kind of device in a process.
-    on_gpu = config.option.markexpr == "gpu" and torch.cuda.is_available()
+    on_gpu = config.option.markexpr == "gpu" and has_a_gpu()
     os.environ["DS_ACCELERATOR"] = "cuda" if on_gpu else "cpu"
 
 

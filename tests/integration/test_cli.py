@@ -92,7 +92,7 @@ def test_quick_answers_import_neither_torch_nor_ray(words, status, answer):
 
 
 def test_late_imports_hide_nothing_from_a_program():
-    code = "import typing, whisper_ray as w; typing.get_type_hints(w.train); w.config.load_config()"
+    code = "import typing, whisper_ray as w; typing.get_type_hints(w.train); w.Config()"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

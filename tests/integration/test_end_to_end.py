@@ -29,16 +29,17 @@ from tests.support import (
     write_rows,
     write_tone,
 )
-from tests.training.reference import parity_settings, train_plainly
-from whisper_ray import audio, private
-from whisper_ray.private import ray_internals
+from tests.support.reference import parity_settings, train_plainly
+from whisper_ray import audio
 from whisper_ray.cluster.nodes import start_private_ray
 from whisper_ray.config import load_config
 from whisper_ray.data.schedule import Schedule
 from whisper_ray.inference import running
+from whisper_ray.job.resolve import resolve_unplanned
 from whisper_ray.launch import worker_group
 from whisper_ray.locations import local_copy, locate
 from whisper_ray.planner import host_memory
+from whisper_ray.private import ray_internals
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.runs.events import ShardWritten, Stepped
 from whisper_ray.runs.recorder import Recorder
@@ -119,7 +120,7 @@ def test_a_run_on_s3_outlives_a_stall_a_kill_and_a_sigterm(mt5, s3, tmp_path, mo
 
     result, folder = whisper_ray.train(settings), RunFolder(locate(settings["output"]))
     resolved = yaml.safe_load(folder.config.read_bytes())
-    job = bare.prepare(
+    job = resolve_unplanned(
         load_config(resolved, {"output": tmp_path / "unbroken", "checkpoint.keep": 0})
     )
     expected = [event.loss for event in bare.run(job) if isinstance(event, Stepped)]
@@ -362,7 +363,7 @@ def test_a_stopped_sweep_goes_on_and_its_winner_can_be_repeated(mt5, tmp_path, m
 
     # Its workers had run other trials before, and that must leave no trace.
     as_it_learnt = {"train.accumulation": 1, "checkpoint.keep": 0}  # dropout is drawn by pass
-    job = bare.prepare(load_config(result["best_config"], as_it_learnt))
+    job = resolve_unplanned(load_config(result["best_config"], as_it_learnt))
     bare.run(job)
     assert largest_gap(saved_weights(job.folder.model), saved_weights(result["model_dir"])) < 1e-5
 

@@ -1,7 +1,7 @@
 """A file that whisper-ray did not write is as it was, after any sequence of verbs.
 
 The user here plants files, runs a verb, and does what a refusal says, until the verb succeeds.
-`WHISPER_RAY_SEQUENCES=500 pytest tests/test_foreign_files.py` tries more sequences.
+`WHISPER_RAY_SEQUENCES=500 pytest tests/integration/test_foreign_files.py` tries more sequences.
 """
 
 import os
@@ -19,7 +19,7 @@ import pytest
 
 import whisper_ray
 from tests.support import write_rows
-from tests.without_ray import make_quick_t5, press_ctrl_c, verbs_without_ray, watching
+from tests.support.without_ray import make_quick_t5, press_ctrl_c, verbs_without_ray, watching
 
 SEQUENCES = int(os.environ.get("WHISPER_RAY_SEQUENCES", 8))
 

@@ -12,10 +12,10 @@ import pytest
 
 import whisper_ray
 from tests.support import largest_gap, saved_weights
-from tests.without_ray import verbs_without_ray, watching
+from tests.support.without_ray import verbs_without_ray, watching
 
 FIRST_RELEASE = "f8f1545"
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 JOBS = ["speech", "lora", "overlap"]
 
 
@@ -29,7 +29,7 @@ def built(tmp_path_factory):
     subprocess.run(["tar", "-x", "-C", source], input=subprocess.check_output(archive), check=True)
     environment = os.environ | {"PYTHONPATH": str(source), "WHISPER_RAY_CACHE": str(root / "cache")}
     environment.pop("MLFLOW_TRACKING_URI", None)
-    builder = [sys.executable, TESTS / "build_first_release.py", root]
+    builder = [sys.executable, TESTS / "support/build_first_release.py", root]
     subprocess.run(builder, cwd=root, env=environment, check=True)
     shutil.copytree(root / "outputs", root / "untouched")
     return root

@@ -28,7 +28,7 @@ from tests.support import (
 from whisper_ray import audio
 from whisper_ray.commands.predict import file_names
 from whisper_ray.errors import RunError, UserError
-from whisper_ray.exporting import stock
+from whisper_ray.exporting import hf as hf_export
 from whisper_ray.hub import ModelFiles
 from whisper_ray.job.weights import plain_weights
 from whisper_ray.reporting.terminal import Terminal
@@ -179,8 +179,8 @@ def test_an_export_that_differs_is_not_kept_and_none_overwrites_files(mt5, tmp_p
     (tmp_path / "mine.txt").touch()
     with pytest.raises(UserError, match="txt, which is no part of an export"):
         whisper_ray.export(model=mt5, export={"to": tmp_path})
-    outputs = stock.outputs
-    monkeypatch.setattr(stock, "outputs", lambda *args: {...: outputs(*args)[...][:, ::-1]})
+    outputs = hf_export.outputs
+    monkeypatch.setattr(hf_export, "outputs", lambda *args: {...: outputs(*args)[...][:, ::-1]})
     with pytest.raises(RunError, match="was not kept"):
         whisper_ray.export(model=mt5, export={"to": tmp_path / "out"})
     assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]

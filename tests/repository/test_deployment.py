@@ -16,7 +16,7 @@ from ray.runtime_env import RuntimeEnv
 
 from whisper_ray.config import load_config
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 RAY = re.search(r"^ray==(.*)", (ROOT / "constraints.txt").read_text(), re.MULTILINE)[1]
 
 

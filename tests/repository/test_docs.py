@@ -19,9 +19,10 @@ from whisper_ray.cli import app
 from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.data.readers import custom
 from whisper_ray.hub import ModelFiles
+from whisper_ray.tasks.specs import TaskSpec
 from whisper_ray.tuning.space import Space
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
 JOBS = sorted(set(ROOT.glob("jobs/*.yaml")) - set(ROOT.glob("jobs/runtime-env*")))
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("CHANGELOG.md")]
@@ -196,7 +197,7 @@ def test_the_example_of_a_reader(tmp_path, monkeypatch):
 
 def test_the_example_of_a_task(mt5, tmp_path):
     exec(blocks(DOCS / "extending.md", "python")[1], names := {})
-    task = names["LabelTask"](ModelFiles.find(str(mt5)), Config())
+    task = names["LabelTask"](ModelFiles.find(str(mt5)), TaskSpec())
     rows = [{"source": "A fine boat.", "target": "good"}, {"source": "It sank.", "target": "bad"}]
     index = task.index(write_rows(tmp_path / "train.jsonl", rows), "train")
     assert task.encode(task.arrange(index.examples([0, 1]), None)).examples == 2

@@ -1,4 +1,7 @@
-"""Small models and corpora. Their tokenizers are real; their weights are random."""
+"""Small models and corpora. Their tokenizers are real; their weights are random.
+
+torch, transformers and Ray are imported where they are used, so that unit tests start without them.
+"""
 
 import csv
 import json
@@ -8,30 +11,26 @@ from pathlib import Path
 import numpy as np
 import psutil
 import soundfile
-import torch
-import transformers as hf
 
 import whisper_ray
 from whisper_ray.checkpoints.manifest import Checkpoint
-from whisper_ray.checkpoints.saved_model import save_model
 from whisper_ray.config import DataConfig, load_config
 from whisper_ray.hub import ModelFiles
 from whisper_ray.job.feeds import in_process
-from whisper_ray.launch.launcher import Launcher
+from whisper_ray.job.specs import task_of, task_spec
 from whisper_ray.runs.events import ShardWritten
 from whisper_ray.storage import RunFolder
 from whisper_ray.storage.run_folder import checkpoint_folder
-from whisper_ray.tasks import create_task
+from whisper_ray.tasks import tasks_for
 from whisper_ray.tasks.speech.indexer import ClipIndexer
 from whisper_ray.tasks.speech.windows import Capacity
-from whisper_ray.training import bare, loop
 
 WHISPER, FLAN = "openai/whisper-tiny", "google/flan-t5-small"
 DEMO = Path(whisper_ray.__file__).parent / "demo_corpus"
 
 
 def task_for(model, *sources):
-    return create_task(load_config({"model": model}, *sources))
+    return task_of(load_config({"model": model}, *sources))
 
 
 def speech_index(path, **data):
@@ -58,17 +57,24 @@ def write_tone(path, seconds=1.0, rate=16_000, **options):
 
 
 def tensors(batch):
+    import torch
+
     return {name: torch.from_numpy(array) for name, array in batch.inputs.items()}
 
 
 def stock_labels(inputs):
     """A pass's labels as transformers takes them: a matrix, with -100 for padding."""
+    import torch
+
     labels = torch.full_like(inputs["decoder_input_ids"], -100)
     labels.view(-1)[inputs["scored"]] = inputs["labels"]
     return labels
 
 
 def make_whisper(folder, **changes):
+    import torch
+    import transformers as hf
+
     real = ModelFiles.find(WHISPER).folder()
     sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
     shape = {f"{side}_{name}": n for side in ("encoder", "decoder") for name, n in sizes.items()}
@@ -83,6 +89,9 @@ def make_whisper(folder, **changes):
 
 def make_t5(folder, family="mt5", separate_head=True, tokenizer=None, layers=2):
     """In the published layout: a .bin file with every key, and a config that says "not tied"."""
+    import torch
+    import transformers as hf
+
     tokenizer = tokenizer or hf.AutoTokenizer.from_pretrained(ModelFiles.find(FLAN).folder())
     shape = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": layers, "num_heads": 2}
     shape |= {"vocab_size": len(tokenizer), "decoder_start_token_id": 0}
@@ -115,6 +124,8 @@ def sentence_pairs(count):
 
 
 def saved_weights(folder):
+    import transformers as hf
+
     config = hf.AutoConfig.from_pretrained(folder)
     is_whisper = config.model_type == "whisper"
     model_class = hf.WhisperForConditionalGeneration if is_whisper else hf.AutoModelForSeq2SeqLM
@@ -128,10 +139,10 @@ def largest_gap(weights, others):
 
 def save(model, task, folder):
     """Through the product's own export. The folder that it returns is the model's."""
+    from whisper_ray.checkpoints.saved_model import save_model
+
     weights, run = dict(model.named_parameters()), RunFolder(folder)
-    save_model(
-        task.network(), task.model.folder_with_weights(), task.config, weights.__getitem__, run
-    )
+    save_model(task, task.model, weights.__getitem__, run)
     return run.model
 
 
@@ -151,6 +162,8 @@ def checkpoint_at(step, job, events):
 
 def training_without_ray(monkeypatch):
     """The driver and the loop are real, and share this process."""
+    from whisper_ray.launch.launcher import Launcher
+    from whisper_ray.training import bare, loop
 
     def run_here(launcher, supervisor):
         loop.run(supervisor.next_job(None), bare.alone(), in_process, supervisor)
@@ -158,3 +171,8 @@ def training_without_ray(monkeypatch):
     monkeypatch.setattr(Launcher, "start_early", lambda *_: None)
     monkeypatch.setattr(Launcher, "run", run_here)
     monkeypatch.setenv("RAY_ADDRESS", "local")
+
+
+def cost_model_for(shape, config):
+    task, *_ = tasks_for(shape, config.model, config.task)
+    return task.cost_model(shape, task_spec(config))

@@ -1,6 +1,6 @@
 """Writes what a user of the first release has stored, for `test_releases.py` to open.
 
-    PYTHONPATH=THAT_RELEASE python tests/build_first_release.py FOLDER
+    PYTHONPATH=THAT_RELEASE python tests/support/build_first_release.py FOLDER
 
 `whisper_ray` and `tests.support` are that release's, so no name here follows a later renaming.
 `built.json` has the settings of each output, and what the verb gave where it came to its end.
@@ -83,6 +83,6 @@ def build(root):
 
 
 if __name__ == "__main__":
-    assert not Path(whisper_ray.__file__).is_relative_to(Path(__file__).parents[1])
+    assert not Path(whisper_ray.__file__).is_relative_to(Path(__file__).parents[2])
     verbs_without_ray(pytest.MonkeyPatch(), NAMES)
     build(Path(sys.argv[1]))

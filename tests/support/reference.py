@@ -1,12 +1,21 @@
-"""The same updates in plain PyTorch: the stock model and loss, with no DeepSpeed."""
+"""One small job, through the loop and in plain PyTorch: the stock model, with no DeepSpeed."""
 
 import math
+from dataclasses import replace
 
 import torch
 import transformers as hf
 
-from tests.support import demo_clips, sentence_pairs, stock_labels, tensors, write_rows
+from tests.support import (
+    demo_clips,
+    sentence_pairs,
+    stock_labels,
+    tensors,
+    write_rows,
+)
 from whisper_ray.config import load_config
+from whisper_ray.job.resolve import resolve_unplanned
+from whisper_ray.runs.events import Stepped
 from whisper_ray.training import bare
 
 RATE, DECAY, CLIP = 1e-3, 0.1, 0.5
@@ -43,7 +52,7 @@ def stock_loss(model, inputs):
 
 def train_plainly(settings, folder):
     """The final weights, and each update's loss."""
-    job = bare.prepare(load_config(settings, {"output": folder / "reference"}))
+    job = resolve_unplanned(load_config(settings, {"output": folder / "reference"}))
     feed, is_speech = job.training, job.task.name == "speech"
     model_class = hf.WhisperForConditionalGeneration if is_speech else hf.AutoModelForSeq2SeqLM
     model = model_class.from_pretrained(settings["model"]).eval()  # eval mode: no dropout
@@ -53,7 +62,7 @@ def train_plainly(settings, folder):
     optimizer = torch.optim.AdamW(
         [{"params": [p], "weight_decay": DECAY if p.ndim > 1 else 0} for p in trained]
     )
-    losses = []
+    curve = []
     for step, share in enumerate([1 / 2, 1, 2 / 3, 1 / 3], 1):
         examples = feed.index.examples(feed.schedule.examples(step))
         rows = job.task.arrange(examples, feed.schedule.random(step))
@@ -66,6 +75,16 @@ def train_plainly(settings, folder):
             group["lr"] = RATE * share
         optimizer.step()
         optimizer.zero_grad()
-        losses.append(loss.item())
-    assert all(map(math.isfinite, losses))
-    return model.state_dict(), losses
+        curve.append(loss.item())
+    assert all(map(math.isfinite, curve))
+    return model.state_dict(), curve
+
+
+def run(settings, folder, resume_from=None, **more):
+    job = resolve_unplanned(load_config(settings, more, {"output": folder}))
+    job = replace(job, resume_from=resume_from)
+    return job, bare.run(job)
+
+
+def losses(events):
+    return [event.loss for event in events if isinstance(event, Stepped)]

@@ -4,14 +4,15 @@ import pytest
 import torch
 import transformers as hf
 
-from tests.support import WHISPER, tensors
+from tests.support import WHISPER, cost_model_for, tensors
 from whisper_ray.config import load_config
 from whisper_ray.hub import ModelFiles
+from whisper_ray.job.specs import task_spec
 from whisper_ray.planner.model_profile import Arithmetic, ModelProfile
 from whisper_ray.tasks.adapters import adapt
-from whisper_ray.tasks.cost_model import cost_model_for
 from whisper_ray.tasks.base import Shape
 from whisper_ray.tasks.published import PUBLISHED
+from whisper_ray.tasks.specs import TrainableSpec
 
 SHAPES = {
     "whisper": PUBLISHED[WHISPER] | {"d_model": 48, "encoder_layers": 9, "decoder_layers": 5},
@@ -25,7 +26,7 @@ def test_parameters_and_activations_are_those_of_the_whole_model(family, words):
     config, shape = load_config(*words), Shape(3, 40, 24)
     cost_model = cost_model_for(SHAPES[family], config)
     objective = cost_model.build(cost_model.depths).train()
-    adapt(objective.model, config)
+    adapt(objective.model, trainable := task_spec(config).trainable)
     objective.loss.forward = lambda hidden, *_: hidden.sum()
     weights = {p.untyped_storage().data_ptr() for p in objective.parameters()}
     saved = {}
@@ -37,7 +38,7 @@ def test_parameters_and_activations_are_those_of_the_whole_model(family, words):
         objective(**tensors(cost_model.blank(shape)))
     real = sum(storage.nbytes() for address, storage in saved.items() if address not in weights)
 
-    profile = ModelProfile(cost_model, config)
+    profile = ModelProfile(cost_model, trainable)
     assert profile.parameters == sum(p.numel() for p in objective.parameters())
     assert profile.trained == sum(p.numel() for p in objective.parameters() if p.requires_grad)
     counted = profile.activation_bytes(shape, Arithmetic(4, False), recompute=False)
@@ -47,7 +48,7 @@ def test_parameters_and_activations_are_those_of_the_whole_model(family, words):
 
 def test_the_published_shapes_are_the_hubs():
     def parameters(shape):
-        return ModelProfile(cost_model_for(shape, load_config()), load_config()).parameters
+        return ModelProfile(cost_model_for(shape, load_config()), TrainableSpec()).parameters
 
     real = ModelFiles.find(WHISPER).read_json("config.json")
     assert parameters(PUBLISHED[WHISPER]) == parameters(real) == 37_760_640

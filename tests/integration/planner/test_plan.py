@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 import whisper_ray
-from tests.support import DEMO, WHISPER, sentence_pairs, write_rows
+from tests.support import DEMO, WHISPER, cost_model_for, sentence_pairs, write_rows
 from whisper_ray.cli import app
 from whisper_ray.config import HardwareConfig, load_config
 from whisper_ray.errors import UserError
+from whisper_ray.job.specs import layout_spec
 from whisper_ray.planner import host_memory
 from whisper_ray.planner.hardware import named
 from whisper_ray.planner.plan import plan_evaluation
-from whisper_ray.tasks.cost_model import cost_model_for
 from whisper_ray.tasks.base import Shape
 from whisper_ray.tasks.published import PUBLISHED
 
@@ -145,9 +145,11 @@ def test_the_remedy_of_more_cards_works_as_it_is_worded():
 def test_scoring_on_the_host_takes_one_worker_or_is_refused():
     config = load_config()
     cost_model = cost_model_for(PUBLISHED["google/mt5-xxl"], config)
-    on = partial(plan_evaluation, config, cost_model, Shape(1000, 64, 64))
+    on = partial(
+        plan_evaluation, layout_spec(config), cost_model, Shape(1000, 64, 64), must_fit=True
+    )
     chosen = on(named(HardwareConfig(gpu="t4", gpus=4, host_gib=64)))
-    assert (chosen.workers, chosen.eval.on_host) == (1, True)
+    assert (chosen.workers, chosen.eval_on_host) == (1, True)
     assert on(named(HardwareConfig(gpu="h100", gpus=4))).workers == 4
     with pytest.raises(UserError, match=r"Scoring takes 2\d\.\d GiB"):
         on(named(HardwareConfig(gpu="t4", host_gib=16)))

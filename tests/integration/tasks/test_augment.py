@@ -5,7 +5,7 @@ from tests.support import demo_clips, task_for, write_rows, write_tone
 from whisper_ray import audio
 from whisper_ray.config import AugmentConfig, load_config
 from whisper_ray.errors import UserError
-from whisper_ray.tasks import create_task
+from whisper_ray.job.specs import task_of, task_spec
 from whisper_ray.tasks.speech.augment import Augmenter
 
 
@@ -37,11 +37,13 @@ def test_each_change_is_of_the_stated_size(tone, seed, tmp_path):
 def test_a_task_with_other_settings_does_not_read_its_noises_again(whisper, tmp_path):
     hum = write_tone(tmp_path / "noise/hum.flac", 0.5)
     config = load_config({"model": whisper}, {"augment": {"noise": 1, "noise_folder": hum.parent}})
-    task = create_task(config)
+    task = task_of(config)
     hum.unlink()
-    assert task.with_config(load_config(config, "speech.crop=true")).config.speech.crop is True
+    assert (
+        task.with_spec(task_spec(load_config(config, "speech.crop=true"))).spec.speech.crop is True
+    )
     with pytest.raises(UserError, match="holds no audio"):
-        task.with_config(load_config(config, "augment.noise=0.5"))
+        task.with_spec(task_spec(load_config(config, "augment.noise=0.5")))
 
 
 def test_a_slowed_clip_still_fits_its_window():

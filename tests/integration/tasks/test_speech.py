@@ -239,14 +239,14 @@ def test_corpora_keep_their_own_language_and_task(whisper, tokenizer, tmp_path):
     task = task_for(
         whisper, "speech.timestamps=0", {"data.train": [corpus, corpus | {"translate": True}]}
     )
-    assert sorted(spelt(tokenizer, one_pass(task, load_splits(task, task.config.data)[0]))) == [
+    assert sorted(spelt(tokenizer, one_pass(task, load_splits(task, task.spec.data)[0]))) == [
         "<|de|><|transcribe|><|notimestamps|> ja<|endoftext|>",
         "<|de|><|translate|><|notimestamps|> yes<|endoftext|>",
     ]
     assert task.metric == "cer"
 
     task = task_for(whisper, {"data.train": [corpus], "data.translate": True})
-    load_splits(task, task.config.data)
+    load_splits(task, task.spec.data)
     tuned = task_for(save(task.network().load(whisper), task, tmp_path))
     index = tuned.index(corpus["path"], "eval")
     assert (tuned.metric, index.table["target"].to_pylist()) == ("chrf", ["yes"])

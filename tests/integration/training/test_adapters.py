@@ -7,8 +7,7 @@ import transformers as hf
 from safetensors.torch import load_file
 
 from tests.support import checkpoint_at, largest_gap, saved_weights, stock_labels, tensors
-from tests.training.reference import parity_settings
-from tests.training.test_loop import losses, run
+from tests.support.reference import losses, parity_settings, run
 
 
 @pytest.mark.parametrize(

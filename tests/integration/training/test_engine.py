@@ -8,8 +8,7 @@ from deepspeed.ops.op_builder import CPUAdamBuilder
 from deepspeed.runtime.fp16.loss_scaler import DynamicLossScaler
 
 from tests.support import largest_gap, saved_weights, task_for
-from tests.training.reference import parity_settings, train_plainly
-from tests.training.test_loop import run
+from tests.support.reference import parity_settings, run, train_plainly
 from whisper_ray.runs.events import Scored, Warned
 from whisper_ray.training.engine import adam
 from whisper_ray.training.engine.loss_scale import read_scaler, restore_scaler

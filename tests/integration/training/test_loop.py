@@ -1,29 +1,18 @@
 """The loop in this process: resuming, stopping, half precision and divergence."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from tests.support import checkpoint_at, largest_gap, saved_weights
-from tests.training.reference import parity_settings
+from tests.support.reference import losses, parity_settings, run
 from whisper_ray.config import load_config
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.job.feeds import in_process
+from whisper_ray.job.resolve import resolve_unplanned
 from whisper_ray.runs.events import Entered, Phase, Scored, ShardWritten, Stepped
 from whisper_ray.tasks.text.task import TextTask
 from whisper_ray.training import bare, loop
-
-
-def run(settings, folder, resume_from=None, **more):
-    job = bare.prepare(load_config(settings, more, {"output": folder}))
-    job = replace(job, resume_from=resume_from)
-    return job, bare.run(job)
-
-
-def losses(events):
-    return [event.loss for event in events if isinstance(event, Stepped)]
 
 
 @pytest.mark.parametrize(("before", "after"), [(0, 0), (1, 3), (2, 2), (3, 0)])
@@ -40,7 +29,7 @@ def test_a_stop_saves_the_step_and_a_blocking_save_holds_the_same(mt5, tmp_path)
     settings = parity_settings(mt5, tmp_path) | {"train.dropout": 0.1}
     unbroken, events = run(settings, tmp_path / "a", checkpoint={"every": 2, "background": False})
     job, context, heard = (
-        bare.prepare(load_config(settings, {"output": tmp_path / "b"})),
+        resolve_unplanned(load_config(settings, {"output": tmp_path / "b"})),
         bare.alone(),
         [],
     )
@@ -112,7 +101,7 @@ def test_the_best_weights_are_saved_and_a_run_without_gain_stops(mt5, tmp_path, 
         "data.eval": settings["data.train"],
         "eval": {"every": 1, "patience": 2, "sample": 5},
     }
-    job, events = bare.prepare(load_config(settings, {"output": tmp_path / "run"})), []
+    job, events = resolve_unplanned(load_config(settings, {"output": tmp_path / "run"})), []
 
     def commit(event):
         events.append(event)
@@ -136,7 +125,9 @@ def test_a_lasting_non_finite_loss_stops_the_run(mt5, tmp_path):
 
 
 def test_a_node_that_cannot_see_the_output_is_named(mt5, tmp_path):
-    job = bare.prepare(load_config(parity_settings(mt5, tmp_path), {"output": tmp_path / "run"}))
+    job = resolve_unplanned(
+        load_config(parity_settings(mt5, tmp_path), {"output": tmp_path / "run"})
+    )
     job.folder.write_record({"start": "another node's own folder of that name"})
     with pytest.raises(UserError, match=r"The node \S+ cannot see"):
         bare.run(job)
@@ -153,5 +144,7 @@ def test_a_node_that_cannot_see_the_output_is_named(mt5, tmp_path):
 def test_the_learning_rate_warms_up_and_decays(mt5, tmp_path, decay, shares):
     train = {"max_steps": 5, "warmup": 0.4, "learning_rate": 1, "decay": decay}
     config = load_config(parity_settings(mt5, tmp_path), {"output": tmp_path, "train": train})
-    job = bare.prepare(config)
-    assert [job.learning_rate(step) for step in job.steps_left] == pytest.approx(shares, abs=1e-4)
+    job = resolve_unplanned(config)
+    assert [
+        job.optimizer.learning_rate(step, job.steps) for step in job.steps_left
+    ] == pytest.approx(shares, abs=1e-4)

@@ -8,10 +8,12 @@ import pytest
 import torch
 
 from tests.support import checkpoint_at, largest_gap, saved_weights
-from tests.training.reference import parity_settings, train_plainly
-from tests.training.restoring import in_shards
+from tests.support.reference import parity_settings, train_plainly
+from tests.support.restoring import in_shards
 from whisper_ray.config import load_config
+from whisper_ray.config.schema import CheckpointConfig
 from whisper_ray.job.feeds import in_process
+from whisper_ray.job.resolve import resolve_unplanned
 from whisper_ray.runs.events import Stepped
 from whisper_ray.storage import RunFolder
 from whisper_ray.training import bare, loop
@@ -26,10 +28,10 @@ LAYOUTS = [
 ]
 
 
-def laid_out(job, folder, settings):
+def laid_out(job, folder, **layout):
     folder.mkdir()
     RunFolder(folder).write_record({})
-    return replace(job.with_settings(settings), folder=RunFolder(folder))
+    return replace(job.with_layout(replace(job.layout, **layout)), folder=RunFolder(folder))
 
 
 def run_rank(rank, ranks, folder):
@@ -52,7 +54,8 @@ def references(whisper, mt5, tmp_path_factory):
     for name, model in {"whisper": whisper, "mt5": mt5}.items():
         folder = tmp_path_factory.mktemp(f"reference-{name}")
         settings = parity_settings(model, folder)
-        job = bare.prepare(load_config(settings, {"output": folder, "checkpoint.keep": 0}))
+        more = {"output": folder, "checkpoint.keep": 0, "zero.compile_adam": False}
+        job = resolve_unplanned(load_config(settings, more))
         found[name] = (job, *train_plainly(settings, folder))
     return found
 
@@ -65,11 +68,10 @@ def runs(request, references, tmp_path_factory):
         (name, stage, accumulation, offload): laid_out(
             references[name][0],
             folder / f"{name}-{stage}-{accumulation}-{offload}",
-            {
-                "zero": {"stage": stage, "offload": offload, "compile_adam": False},
-                "train.accumulation": accumulation,
-                "train.gradient_checkpointing": accumulation == 4,
-            },
+            stage=stage,
+            offload=offload,
+            accumulation=accumulation,
+            recompute=accumulation == 4,
         )
         for name, stage, accumulation, offload in LAYOUTS
     }
@@ -106,13 +108,13 @@ def test_the_comparison_covers_the_hard_cases(references, runs, name):
 def test_three_workers_resume_what_fewer_or_more_began(references, tmp_path):
     """Three, because it divides none of the model's sizes."""
     job, weights, _ = references["mt5"]
-    first = laid_out(job, tmp_path / "first", {"checkpoint": {"every": 2, "keep": 2}})
+    first = replace(laid_out(job, tmp_path / "first"), checkpoint=CheckpointConfig(every=2, keep=2))
     checkpoint = checkpoint_at(2, first, bare.run(first))
-    offloaded = {"zero": {"stage": 2, "offload": "optimizer", "compile_adam": False}}
+    offloaded = {"stage": 2, "offload": "optimizer"}
     of_four = in_shards(checkpoint, 4, tmp_path / "shards")
     jobs = [
-        replace(laid_out(job, tmp_path / "fewer", {"zero.stage": 3}), resume_from=checkpoint),
-        replace(laid_out(job, tmp_path / "more", offloaded), resume_from=of_four),
+        replace(laid_out(job, tmp_path / "fewer", stage=3), resume_from=checkpoint),
+        replace(laid_out(job, tmp_path / "more", **offloaded), resume_from=of_four),
     ]
     (tmp_path / "jobs").write_bytes(pickle.dumps(jobs))
     torch.multiprocessing.spawn(run_rank, (3, tmp_path), nprocs=3)

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from tests.training.reference import parity_settings
+from tests.support.reference import parity_settings
 from whisper_ray.config import load_config
 from whisper_ray.errors import RunError
+from whisper_ray.job.resolve import resolve_unplanned
 from whisper_ray.job.score_history import ScoreHistory
 from whisper_ray.launch.recovery import Crash, with_less_memory
 from whisper_ray.runs.events import Phase
 from whisper_ray.tasks.base import Shape
-from whisper_ray.training import bare
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_passes_shrink_until_nothing_can_and_the_updates_stay(mt5, tmp_path):
     config = load_config(
         parity_settings(mt5, tmp_path), {"output": tmp_path, "checkpoint.background": True}
     )
-    job, changes = replace(bare.prepare(config), heaviest=Shape(8, 150, 40)), []
+    job, changes = replace(resolve_unplanned(config), heaviest=Shape(8, 150, 40)), []
     tokens = sum(batch.tokens for batch in job.training.make(1, 0, 1).passes)
     with pytest.raises(RunError, match="nothing more can shrink"):
         while True:
@@ -81,7 +81,7 @@ def test_passes_shrink_until_nothing_can_and_the_updates_stay(mt5, tmp_path):
 def test_on_a_gpu_what_shrinks_is_the_memory_that_ran_out(mt5, tmp_path, phase, error, changes):
     settings = {"device": "cuda", "zero.offload": "none", "checkpoint.background": True}
     config = load_config(parity_settings(mt5, tmp_path), settings, {"output": tmp_path})
-    job, made = replace(bare.prepare(config), heaviest=Shape(8, 150, 40)), []
+    job, made = replace(resolve_unplanned(config), heaviest=Shape(8, 150, 40)), []
     with pytest.raises(RunError, match="nothing more can shrink"):
         while True:
             job, change = with_less_memory(job, Crash(phase, error, "CUDA" not in error))

@@ -8,16 +8,18 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support import checkpoint_at, largest_gap, saved_weights
-from tests.training.reference import parity_settings
-from tests.training.restoring import counting, in_shards
+from tests.support.reference import parity_settings
+from tests.support.restoring import counting, in_shards
+from whisper_ray.checkpoints.manifest import Damaged
 from whisper_ray.checkpoints.reader import CheckpointReader, weights_in
 from whisper_ray.checkpoints.saved_model import save_model
 from whisper_ray.checkpoints.tensor_file import TensorFile
 from whisper_ray.config import load_config
 from whisper_ray.errors import UserError
+from whisper_ray.job.resolve import resolve_unplanned
 from whisper_ray.launch.supervisor import TrainingSupervisor
 from whisper_ray.locations import locate
-from whisper_ray.runs.events import Damaged, FoundDamage
+from whisper_ray.runs.events import FoundDamage
 from whisper_ray.storage import RunFolder
 from whisper_ray.training import bare
 
@@ -27,7 +29,9 @@ def run(mt5, tmp_path_factory):
     """A finished job of two updates, and the checkpoint of its first."""
     folder = tmp_path_factory.mktemp("restoring")
     settings = {"output": folder / "run", "checkpoint.every": 1, "train.max_steps": 2}
-    job = bare.prepare(load_config(parity_settings(mt5, folder), settings, {"train.batch_size": 2}))
+    job = resolve_unplanned(
+        load_config(parity_settings(mt5, folder), settings, {"train.batch_size": 2})
+    )
     return job, checkpoint_at(1, job, bare.run(job))
 
 
@@ -80,9 +84,8 @@ def test_no_damaged_shard_is_restored_or_saved_as_a_model(run, tmp_path, damage)
         for name in names:
             reader.read(name)
         reader.verify()
-    base = job.task.model.folder_with_weights()
     with pytest.raises(Damaged), weights_in(checkpoint) as read:
-        save_model(job.network, base, job.config, read, RunFolder(tmp_path))
+        save_model(job.task, job.task.model, read, RunFolder(tmp_path))
     assert not (tmp_path / "model").exists()
 
 

@@ -29,7 +29,7 @@ def queue_of(mt5, tmp_path):
         config = load_config(settings, {BATCH: 4}, *sources)
         planner = TrialPlanner(config, Terminal())
         state = SweepState.open(tmp_path, {"space": planner.space.describe()})
-        return TrialQueue(config, planner, state, Terminal(), lambda: None)
+        return TrialQueue(planner, state, Terminal(), lambda: None)
 
     return make
 
@@ -82,11 +82,11 @@ def test_a_reopened_sweep_crops_as_its_first_trial_did(queue_of, whisper, tmp_pa
     clips = write_rows(tmp_path / "clips.jsonl", demo_clips(4))
     speech = {"model": whisper, "data": {"train": clips, "eval": clips, "language": "en"}}
     (first,) = run_out(queue_of(speech), most=1)
-    assert first.job.config.speech.crop == 10
+    assert first.job.settings["speech.crop"] == first.job.task.spec.speech.crop == 10
     first.job.folder.path.mkdir(parents=True)
     first.job.folder.write_record({"identity": {"speech.crop": True}})
     _, second = queue_of(speech).next(MACHINE)
-    assert second.job.task.config.speech.crop is True
+    assert second.job.task.spec.speech.crop is True
 
 
 def test_what_cannot_run_costs_no_trial(queue_of):

@@ -9,25 +9,11 @@ import soundfile
 from transformers import WhisperFeatureExtractor
 
 from tests.support import demo_clips, write_tone
+from tests.support.sounds import encode, tone
 from whisper_ray import audio, locations
 from whisper_ray.audio import reader
 from whisper_ray.audio.mel import log_mel
 from whisper_ray.errors import RunError
-
-
-def encode(sound, container, codec, rate, bit_rate=64_000, **options):
-    file = io.BytesIO()
-    with av.open(file, "w", container, options=options) as output:
-        stream = output.add_stream(codec, rate, layout="mono")
-        stream.bit_rate = bit_rate
-        frame = av.AudioFrame.from_ndarray(sound[None].astype(np.float32), "fltp", "mono")
-        frame.sample_rate = rate
-        output.mux([*stream.encode(frame), *stream.encode(None)])
-    return file.getvalue()
-
-
-def tone(seconds, rate=48_000):
-    return 0.5 * np.sin(2 * np.pi * 440 * np.arange(seconds * rate) / rate)
 
 
 def assert_is_tone(path, seconds):

@@ -12,7 +12,7 @@ import soundfile
 import xxhash
 
 from tests.support import DEMO, speech_index, task_for, write_rows
-from tests.test_audio import encode, tone
+from tests.support.sounds import encode, tone
 from whisper_ray import audio
 from whisper_ray.config import AugmentConfig
 from whisper_ray.data.sound import load_sound

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 import whisper_ray
 from tests.support import task_for
-from whisper_ray import private
 from whisper_ray.cluster import autoscaling, reachability
 from whisper_ray.cluster.nodes import Cluster, Node
 from whisper_ray.cluster.placement import place
@@ -17,6 +16,7 @@ from whisper_ray.commands.preflight import persistent_output
 from whisper_ray.config import load_config
 from whisper_ray.data.index import Index
 from whisper_ray.errors import UserError
+from whisper_ray.private import ray_internals
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.runs.outcome import bottleneck
 
@@ -103,7 +103,7 @@ def test_an_autoscaler_is_waited_for_until_it_refuses(monkeypatch, limit, worker
     monkeypatch.setattr(Cluster, "now", lambda: Cluster(nodes, is_local=False))
     monkeypatch.setattr("ray.util.placement_group", asked.append)
     monkeypatch.setattr("ray.util.remove_placement_group", lambda group: None)
-    monkeypatch.setattr(private, "autoscaler_refuses", autoscale)
+    monkeypatch.setattr(ray_internals, "autoscaler_refuses", autoscale)
     for name in ("_POLL_S", "_REFUSED_AFTER_S"):
         monkeypatch.setattr(autoscaling, name, 0)
     with (
@@ -111,7 +111,7 @@ def test_an_autoscaler_is_waited_for_until_it_refuses(monkeypatch, limit, worker
         if held is None
         else nullcontext()
     ):
-        autoscaling.request_nodes(load_config({"workers": workers}), 1, said.append)
+        autoscaling.request_nodes("auto", workers, said.append)
         assert Cluster.now().gpus == held
     assert said[0] == "Waiting for the autoscaler: 1 x GPU, of which it has 0."
 

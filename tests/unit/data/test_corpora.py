@@ -23,7 +23,7 @@ from whisper_ray.data.schedule import Schedule, ScheduleSpec
 from whisper_ray.data.splits import first_alike, shared, split_off
 from whisper_ray.errors import UserError
 from whisper_ray.storage import read_json_lines
-from whisper_ray.tasks import WithoutModel
+from whisper_ray.tasks import WithoutModel, task_of_corpus
 
 CLIPS = [
     clip | {"speaker": f"s{n % 10}", "up_votes": n % 4, "down_votes": 1}
@@ -33,7 +33,7 @@ CLIPS = [
 
 def splits(*sources):
     config = load_config(*sources)
-    return load_splits(WithoutModel(config), config.data)
+    return load_splits(WithoutModel(task_of_corpus(config.data)), config.data)
 
 
 def epoch(schedule, number):
@@ -139,7 +139,10 @@ def test_blocks_are_shuffled_and_few_are_open_at_once():
     blocks = np.repeat(np.arange(40), 10)
     columns = {"audio": [f"{b // 8}.parquet" for b in blocks], "block": blocks % 8}
     table = pa.table(columns | {"size": np.full(400, mix.WINDOW_BYTES // 40)})
-    orders = [epoch(Schedule.of(Index(Path(), table, [], ""), 16, 0), number) for number in (0, 1)]
+    orders = [
+        epoch(Schedule.of(Index(Path(), table, [], ""), ScheduleSpec(16, seed=0)), number)
+        for number in (0, 1)
+    ]
     assert sorted(orders[0]) == sorted(orders[1]) == list(range(400))
     windows = [[set(blocks[part]) for part in np.split(order, 10)] for order in orders]
     assert {len(window) for window in windows[0]} == {4} and windows[0] != windows[1]

@@ -18,16 +18,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import whisper_ray
-from tests.hub import serving_a_dataset
 from tests.support import speech_index, write_rows
+from tests.support.hub import serving_a_dataset
 from whisper_ray import audio
 from whisper_ray.config import load_config
 from whisper_ray.data.corpora import load_split
 from whisper_ray.data.readers import custom, pipes, textfile, times
 from whisper_ray.data.sound import load_sound
 from whisper_ray.errors import UserError
+from whisper_ray.job.specs import task_of
 from whisper_ray.locations import locate, replace_whole
-from whisper_ray.tasks import create_task
 
 RATE = 16_000
 LONG = np.linspace(0, 0.9, 9 * RATE, dtype=np.float32)  # a sample's value is a tenth of its time
@@ -389,5 +389,5 @@ CUT = {"id": "c", "start": 1, "duration": 2, "recording": RECORDING, "supervisio
 def test_what_is_to_be_transcribed_needs_no_text(files, whisper, tmp_path):
     write(tmp_path, files | {"a/long.wav": wav()})
     config = load_config({"model": whisper, "data.input": tmp_path})
-    (clip,) = load_split(create_task(config), config.data, "input").table.to_pylist()
+    (clip,) = load_split(task_of(config), config.data, "input").table.to_pylist()
     np.testing.assert_allclose(load_sound(clip), LONG[RATE : 3 * RATE], atol=1e-4)

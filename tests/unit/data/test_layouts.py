@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import whisper_ray
-from tests.data.test_formats import CLIPS, assert_heard, lines, loose, wav, write
-from tests.data.test_readers import pairs
 from tests.support import speech_index
+from tests.unit.data.test_formats import CLIPS, assert_heard, lines, loose, wav, write
+from tests.unit.data.test_readers import pairs
 from whisper_ray.config import DataConfig
 from whisper_ray.data.readers.folders import walk
 from whisper_ray.data.readers.pairs import read_pairs

@@ -5,7 +5,7 @@ import uuid
 import huggingface_hub
 import pytest
 
-from tests.hub import ModelHub, serving_a_model
+from tests.support.hub import ModelHub, serving_a_model
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.hub import ModelFiles, downloads, forget_commits
 

@@ -13,7 +13,6 @@ from whisper_ray.data.schedule import Schedule
 from whisper_ray.errors import UserError
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.tuning.ranking import settings_line
-from whisper_ray.tuning.results import best_config
 from whisper_ray.tuning.rungs import CommonUpdateEnds, examples_after, step_reaching
 from whisper_ray.tuning.sampler import Sampler
 from whisper_ray.tuning.space import Interval, Space
@@ -110,7 +109,7 @@ def test_corpora_and_other_lists_are_searched(mt5, tmp_path, monkeypatch):
     planner = TrialPlanner(config, Terminal())
     state, found = draw_all(planner.space, "optuna", tmp_path), []
     for trial in state.trials:
-        best = best_config(config, state, planner, trial.config)
+        best = planner.best_config(trial.config, state.folder)
         (tmp_path / "best.yaml").write_text(yaml.safe_dump(best))
         data = load_config(tmp_path / "best.yaml").data
         assert all(reading.header is True for _, reading in data.corpora("train"))
