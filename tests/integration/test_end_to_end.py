@@ -289,7 +289,7 @@ def test_our_ray_listens_on_loopback_and_runs_no_usage_module():
     assert sockets
     assert {s.laddr.ip for s in sockets} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert "UsageStatsHead" not in " ".join(commands)
-    assert not ray_internals.autoscaler_refuses("nothing")  # its private names are still there
+    assert ray_internals.autoscaler_refuses("nothing") is None  # its private names are still there
 
 
 def test_a_request_that_the_cluster_cannot_meet_fails_with_the_figures(mt5, tmp_path):

@@ -4,13 +4,16 @@ import inspect
 import os
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 import deepspeed
+import pytest
 import ray.train
 import torch
 from deepspeed.comm.torch import build_shm_op
 from ray import _raylet
 from ray._private import log_monitor, ray_constants, services, utils
+from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
 from ray.dashboard.modules.reporter import reporter_consts
 from ray.data._internal.execution import streaming_executor, streaming_executor_state
 from ray.train.v2._internal import constants
@@ -105,3 +108,27 @@ def test_ray_reads_each_switch_and_the_users_own_stands(monkeypatch):
     with ray_internals.unwatched():
         assert os.environ == ray_internals.UNWATCHED | before
     assert os.environ == before
+
+
+NO_GPU = {"infeasible_gang_resource_requests": [{"requests": [{"resources_bundle": {"GPU": 1}}]}]}
+
+
+@pytest.mark.parametrize(
+    ("state", "resource", "refuses"),
+    [
+        ({}, "GPU", None),
+        ({"autoscaler_state_version": 1}, "GPU", False),
+        (NO_GPU, "GPU", True),
+        (NO_GPU, "trainer", False),
+        (NO_GPU | {"pending_instances": [{"instance_id": "a"}]}, "GPU", False),
+        (NO_GPU | {"pending_instance_requests": [{"count": 1}]}, "GPU", False),
+        (NO_GPU | {"failed_instance_requests": [{"count": 1}]}, "GPU", False),
+    ],
+    ids=["silent", "content", "infeasible", "another resource", "starting", "asked for", "failed"],
+)
+def test_an_autoscaler_refuses_only_what_is_infeasible(monkeypatch, state, resource, refuses):
+    reply = GetClusterStatusReply(autoscaling_state=state)
+    clients = {"head": SimpleNamespace(get_cluster_status=reply.SerializeToString)}
+    monkeypatch.setattr(_raylet, "GcsClient", clients.__getitem__)
+    monkeypatch.setattr(ray, "get_runtime_context", lambda: SimpleNamespace(gcs_address="head"))
+    assert ray_internals.autoscaler_refuses(resource) is refuses

@@ -21,6 +21,13 @@ def address(uri, request):
     return Address(uri, request.node.name, "run", key="k")
 
 
+@pytest.fixture
+def unwarned():
+    """A warning comes on the sender's thread, where raising would fail no test."""
+    yield (warnings := []).append
+    assert warnings == []
+
+
 def runs_at(address):
     client = mlflow.MlflowClient(address.uri)
     return client.search_runs([client.get_experiment_by_name(address.experiment).experiment_id])
@@ -32,9 +39,9 @@ def steps_at(address):
     return sorted(point.step for point in history)
 
 
-def test_a_reopened_run_keeps_one_point_a_step(address):
+def test_a_reopened_run_keeps_one_point_a_step(address, unwarned):
     for steps in ([1, 2, 1, 2], [2, 3]):  # a restart of the workers, then of the command
-        sender = Tracker(address, warn=pytest.fail)
+        sender = Tracker(address, warn=unwarned)
         sender.request(lambda run, last=steps[-1]: run.describe({"train.max_steps": last}, {}))
         for step in steps:
             sender.log(step, {"loss": 1 / step})
@@ -62,11 +69,11 @@ def test_points_whose_answer_was_lost_are_not_sent_twice(address, monkeypatch):
     assert warnings == ["MLflow is not answering: cut off at https://store/api. The run goes on."]
 
 
-def test_a_store_that_hangs_holds_up_nothing_and_is_given_up(address, monkeypatch):
+def test_a_store_that_hangs_holds_up_nothing_and_is_given_up(address, unwarned, monkeypatch):
     asked, released = threading.Event(), threading.Event()
     monkeypatch.setattr(StoredRun, "add_points", lambda *_: (asked.set(), released.wait()))
     monkeypatch.setattr(tracker, "SEND_EVERY_S", 0.01)
-    sender = Tracker(address, warn=pytest.fail)
+    sender = Tracker(address, warn=unwarned)
     sender.log(1, {"loss": 1.0})
     assert asked.wait(60)
     sender.log(2, {"loss": 0.5})
@@ -122,17 +129,17 @@ def write_database(file, journal="delete"):
         ("mlartifacts", lambda file: file.write_text("mine")),
     ],
 )
-def test_a_file_in_the_stores_way_is_named_and_left_alone(tmp_path, name, write):
+def test_a_file_in_the_stores_way_is_named_and_left_alone(tmp_path, unwarned, name, write):
     write(file := tmp_path / name)
     before = file.read_bytes()
     with pytest.raises(UserError, match=f"{file} is in the way"):
-        Tracker(Address(f"sqlite:///{tmp_path}/mlflow.db", "test", "run", "k"), warn=pytest.fail)
+        Tracker(Address(f"sqlite:///{tmp_path}/mlflow.db", "test", "run", "k"), warn=unwarned)
     assert {found: found.read_bytes() for found in tmp_path.iterdir()} == {file: before}
 
 
-def test_a_bad_store_is_named_without_its_password():
+def test_a_bad_store_is_named_without_its_password(unwarned):
     with pytest.raises(UserError, match="nosuch://store/runs") as error:
-        Tracker(Address("nosuch://me:hunter2@store/runs", "test", "run", "k"), warn=pytest.fail)
+        Tracker(Address("nosuch://me:hunter2@store/runs", "test", "run", "k"), warn=unwarned)
     assert "hunter2" not in str(error.value)
     assert without_secrets("https://a:p@ss@host/x?token=1") == "https://host/x"
     assert without_secrets("postgresql://me:ab/cd@host/db") == "postgresql://host/db"

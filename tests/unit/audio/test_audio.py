@@ -83,7 +83,7 @@ def test_a_part_is_reached_by_seeking_and_is_in_its_place(tmp_path, monkeypatch,
     monkeypatch.setattr(reader, "at_16_khz", lambda b: decoded.extend(b) or resample(b))
     part = audio.read_part(str(tmp_path / "a"), audio.ORDINARY, start, 16_000).intact()
     assert np.corrcoef(part, whole[start : start + 16_000])[0, 1] > 0.6  # within half a millisecond
-    assert sum(len(block.channels) for block in decoded) < 3 * 48_000
+    assert 0 < sum(len(block.channels) for block in decoded) < 3 * 48_000
 
 
 def test_a_browsers_recording_has_no_stated_length(tmp_path):

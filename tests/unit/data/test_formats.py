@@ -352,7 +352,7 @@ def test_no_damage_causes_a_traceback(tmp_path_factory, name, data):
     for _ in range(data.draw(st.integers(1, 3))):
         at = data.draw(st.integers(-600, 600)) % (len(content) + 1)
         content = content[:at] + data.draw(SPLICES) + content[at + data.draw(st.integers(0, 6)) :]
-    file.write_bytes(content)
+    file.write_bytes(gzip.compress(content) if is_packed else content)
     try:
         index = speech_index(folder, cache=False)
     except UserError as error:
