@@ -5,7 +5,7 @@ MODELS := openai/whisper-tiny google/flan-t5-small
 # Two test processes run at once, and threads that spin as they wait would starve each other.
 SHARE_CORES := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE
 
-.PHONY: setup demo test
+.PHONY: setup demo test test-unit
 
 setup: .venv/.ready
 
@@ -24,3 +24,6 @@ test: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(SHARE_CORES) $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-unit: setup
+	$(SHARE_CORES) $(BIN)/pytest --numprocesses 2 --dist loadfile tests/unit

@@ -182,3 +182,19 @@ def test_weights_that_the_config_does_not_describe_are_refused(mt5, tmp_path, ch
     edit(copy(mt5, tmp_path, "*") / "config.json", **change)
     with pytest.raises(UserError, match="are not those that its config"):
         task_for(tmp_path).network().load(tmp_path)
+
+
+def test_the_digest_follows_the_content_and_not_the_place(mt5, tmp_path):
+    def digest():
+        return ModelFiles.find(str(copy)).digest()
+
+    copy = shutil.copytree(mt5, tmp_path / "copy")
+    for stray in ("README.md", "notes.txt", "trainer_state.json"):
+        (copy / stray).write_text("{}")
+    seen = [ModelFiles.find(str(mt5)).digest()]
+    assert digest() == seen[0]
+    for name in ("pytorch_model.bin", "config.json", "tokenizer.json", "whisper_ray.json"):
+        with (copy / name).open("ab") as file:
+            file.write(b" " if file.tell() else b"{}")
+        seen.append(digest())
+    assert len(set(seen)) == len(seen)

@@ -6,6 +6,8 @@ from contextlib import closing
 import mlflow
 import pytest
 
+import whisper_ray
+from tests.support import sentence_pairs, training_without_ray, write_rows
 from whisper_ray.errors import UserError
 from whisper_ray.redaction import without_secrets
 from whisper_ray.tracking import Address, StoredRun, Tracker, tracker
@@ -154,3 +156,21 @@ def test_a_store_that_refuses_files_still_gets_the_rest(address, monkeypatch):
     assert not sender.close("FINISHED", patience=60)
     assert (runs_at(address)[0].info.status, steps_at(address)) == ("FINISHED", [1])
     assert "refused a part" in warnings[-1]
+
+
+def test_a_run_stores_the_users_texts_and_not_the_stores_password(mt5, tmp_path, monkeypatch):
+    training_without_ray(monkeypatch)
+    monkeypatch.setattr("whisper_ray.runs.publishing.PATIENCE_S", 0.1)
+    monkeypatch.setattr("mlflow.MlflowClient", lambda uri, _: open(uri))  # noqa: PTH123, SIM115
+    text = "See https://example.org/?key=C"
+    result = whisper_ray.train(
+        {"data.train": write_rows(tmp_path / "a.jsonl", sentence_pairs(2))},
+        {"data.eval": write_rows(tmp_path / "b.jsonl", [{"source": text, "target": text}])},
+        {"mlflow.uri": "http://me:1 hunter2@127.0.0.1:1/?token=hunter2", "train.max_steps": 1},
+        {"model": mt5, "output": tmp_path / "run", "eval.max_tokens": 2, "text.max_unknown": 1},
+    )
+    files = [file for file in (tmp_path / "run").rglob("*") if file.is_file()]
+    assert [file for file in files if b"hunter2" in file.read_bytes()] == []
+    assert "hunter2" not in str(result)
+    for name in ("predictions.jsonl", "report.html"):
+        assert text in (tmp_path / "run" / name).read_text()

@@ -3,11 +3,15 @@
 import math
 from dataclasses import replace
 
+import pytest
 import torch
 import transformers as hf
 
 from tests.support import (
+    checkpoint_at,
     demo_clips,
+    largest_gap,
+    saved_weights,
     sentence_pairs,
     stock_labels,
     tensors,
@@ -88,3 +92,16 @@ def run(settings, folder, resume_from=None, **more):
 
 def losses(events):
     return [event.loss for event in events if isinstance(event, Stepped)]
+
+
+def assert_half_precision_trains_resumes_and_saves_fp32(model, folder, device, precision, stage):
+    settings = parity_settings(model, folder)
+    settings |= {"train.batch_size": 2, "checkpoint.every": 2, "device": device}
+    _, exact = run(settings, folder / "fp32")
+    settings |= {"train.precision": precision, "zero.stage": stage}
+    job, events = run(settings, folder / "half")
+    assert losses(events) == pytest.approx(losses(exact), rel=0.02)
+    weights = saved_weights(job.folder.model)
+    assert any(not torch.equal(w, w.bfloat16().float()) for w in weights.values())  # the masters
+    resumed, _ = run(settings, folder / "resumed", checkpoint_at(2, job, events))
+    assert largest_gap(saved_weights(resumed.folder.model), weights) < 1e-4

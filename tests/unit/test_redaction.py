@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 import whisper_ray
-from tests.support import sentence_pairs, training_without_ray, write_rows
+from tests.support import write_rows
 from whisper_ray.cli import app
 from whisper_ray.cluster.logs import logged_to
 from whisper_ray.commands import check
@@ -155,24 +155,6 @@ def test_a_long_message_is_redacted(part):
     """A pattern that backtracks would take hours over these."""
     text = "@ " + part * 100_000 + " https://me:hunter2@host"
     assert "hunter2" not in str(whisper_ray.UserError(text))
-
-
-def test_a_run_stores_the_users_texts_and_not_the_stores_password(mt5, tmp_path, monkeypatch):
-    training_without_ray(monkeypatch)
-    monkeypatch.setattr("whisper_ray.runs.publishing.PATIENCE_S", 0.1)
-    monkeypatch.setattr("mlflow.MlflowClient", lambda uri, _: open(uri))  # noqa: PTH123, SIM115
-    text = "See https://example.org/?key=C"
-    result = whisper_ray.train(
-        {"data.train": write_rows(tmp_path / "a.jsonl", sentence_pairs(2))},
-        {"data.eval": write_rows(tmp_path / "b.jsonl", [{"source": text, "target": text}])},
-        {"mlflow.uri": "http://me:1 hunter2@127.0.0.1:1/?token=hunter2", "train.max_steps": 1},
-        {"model": mt5, "output": tmp_path / "run", "eval.max_tokens": 2, "text.max_unknown": 1},
-    )
-    files = [file for file in (tmp_path / "run").rglob("*") if file.is_file()]
-    assert [file for file in files if b"hunter2" in file.read_bytes()] == []
-    assert "hunter2" not in str(result)
-    for name in ("predictions.jsonl", "report.html"):
-        assert text in (tmp_path / "run" / name).read_text()
 
 
 def test_a_row_that_names_a_signed_address_is_rejected_without_it(tmp_path):

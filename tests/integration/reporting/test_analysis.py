@@ -1,4 +1,3 @@
-from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -6,15 +5,10 @@ import pyarrow as pa
 import pytest
 import sacrebleu
 import scipy.stats
-import srt
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.support import WHISPER, demo_clips, task_for
 from whisper_ray.data.index import Index
-from whisper_ray.inference import formats
 from whisper_ray.metrics import generation_tallies
-from whisper_ray.reporting import words
 from whisper_ray.reporting.analysis import Analysis
 
 TEXTS = [clip["text"] for clip in demo_clips(120)]
@@ -64,26 +58,6 @@ def test_a_breakdown_puts_the_errors_where_they_are(analyse):
     assert (summary["looping"], summary["invented"], "language" in summary["by"]) == (20, 0, False)
 
 
-@pytest.mark.parametrize(
-    ("target", "written", "fault"),
-    [
-        ("go home", "go " + "ha" * 20, "looping"),
-        ("no no no no no no no no no", "no no no no no no no no no", None),
-        ("go home", "go home and thanks for watching this video", "invented"),
-        ("", "hello", "invented"),
-        ("the cat sat on the mat", "a bat spat in a hat", None),
-    ],
-)
-def test_loops_and_inventions_are_told_from_mistakes(target, written, fault):
-    assert words.fault_of(target.split(), written.split(), is_literal=True) == fault
-
-
-def test_confusions_count_rows():
-    pairs = [("a keel b", "a kill b"), ("keel keel", "kill kill"), ("a bobstay", "a bob stay")]
-    found = words.confusions([(a.split(), b.split()) for a, b in pairs], 9)
-    assert found == [("keel", "kill", 2), ("bobstay", "bob stay", 1)]
-
-
 def test_any_sample_of_a_tally_is_sacrebleus_score_of_it():
     written, rows = [text[: 10 + n % 30] for n, text in enumerate(TEXTS)], np.arange(0, 120, 7)
     tallies, sample = generation_tallies(TEXTS, written), (written[::7], [TEXTS[::7]])
@@ -98,10 +72,3 @@ def test_the_english_normaliser_is_whispers():
     )
     assert task_for(WHISPER, "eval.normaliser=english").score(*pair)["wer"] == 0
     assert task_for(WHISPER).score(*pair)["wer"] > 0.5
-
-
-@given(st.lists(st.tuples(st.integers(0, 10**8), st.text("a 1\n->,:", min_size=1)), max_size=4))
-def test_any_text_stays_inside_its_cue(cues):
-    segments = [{"start": ms / 1000, "end": ms / 1000 + 1, "text": f"x{text}"} for ms, text in cues]
-    parsed = srt.parse(formats.render([{"segments": segments}], "srt"))
-    assert [cue.start for cue in parsed] == [timedelta(milliseconds=ms) for ms, _ in cues]

@@ -5,7 +5,12 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support import checkpoint_at, largest_gap, saved_weights
-from tests.support.reference import losses, parity_settings, run
+from tests.support.reference import (
+    assert_half_precision_trains_resumes_and_saves_fp32,
+    losses,
+    parity_settings,
+    run,
+)
 from whisper_ray.config import load_config
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.job.feeds import in_process
@@ -44,27 +49,9 @@ def test_a_stop_saves_the_step_and_a_blocking_save_holds_the_same(mt5, tmp_path)
     assert checkpoint_at(2, job, heard).shards == checkpoint_at(2, unbroken, events).shards
 
 
-def half_precision_cases():
-    yield from (("cpu", "bf16", stage) for stage in range(4))
-    for precision in ("bf16", "fp16"):
-        for stage in range(4):
-            yield pytest.param("cuda", precision, stage, marks=pytest.mark.gpu)
-
-
-@pytest.mark.parametrize(("device", "precision", "stage"), list(half_precision_cases()))
-def test_half_precision_trains_resumes_and_saves_fp32(
-    whisper, mt5, tmp_path, device, precision, stage
-):
-    settings = parity_settings(whisper if precision == "fp16" else mt5, tmp_path)
-    settings |= {"train.batch_size": 2, "checkpoint.every": 2, "device": device}
-    _, exact = run(settings, tmp_path / "fp32")
-    settings |= {"train.precision": precision, "zero.stage": stage}
-    job, events = run(settings, tmp_path / "half")
-    assert losses(events) == pytest.approx(losses(exact), rel=0.02)
-    weights = saved_weights(job.folder.model)
-    assert any(not torch.equal(w, w.bfloat16().float()) for w in weights.values())  # the masters
-    resumed, _ = run(settings, tmp_path / "resumed", checkpoint_at(2, job, events))
-    assert largest_gap(saved_weights(resumed.folder.model), weights) < 1e-4
+@pytest.mark.parametrize("stage", range(4))
+def test_half_precision_trains_resumes_and_saves_fp32(mt5, tmp_path, stage):
+    assert_half_precision_trains_resumes_and_saves_fp32(mt5, tmp_path, "cpu", "bf16", stage)
 
 
 @pytest.mark.parametrize("stage", [1, 3])

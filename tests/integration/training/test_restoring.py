@@ -5,15 +5,18 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from tests.support import checkpoint_at, largest_gap, saved_weights
 from tests.support.reference import parity_settings
 from tests.support.restoring import counting, in_shards
-from whisper_ray.checkpoints.manifest import Damaged
+from whisper_ray.checkpoints.manifest import (
+    Damaged,
+    Shard,
+)
 from whisper_ray.checkpoints.reader import CheckpointReader, weights_in
 from whisper_ray.checkpoints.saved_model import save_model
-from whisper_ray.checkpoints.tensor_file import TensorFile
+from whisper_ray.checkpoints.tensor_file import TensorFile, write_tensors
 from whisper_ray.config import load_config
 from whisper_ray.errors import UserError
 from whisper_ray.job.resolve import resolve_unplanned
@@ -110,3 +113,16 @@ def test_damage_that_workers_find_sends_the_run_back(run, tmp_path, has_model):
     else:
         supervisor(FoundDamage())
         assert supervisor.next_job(None).resume_from is None
+
+
+def test_a_file_written_in_turn_is_the_safetensors_librarys(tmp_path):
+    tensors = {"matrix": torch.randn(5, 3).T, "none": torch.zeros(0), "é": torch.randn(7)}
+    with (tmp_path / "file").open("wb") as file:
+        size, digest = write_tensors(
+            file, {k: v.shape for k, v in tensors.items()}, tensors.values()
+        )
+    assert Shard.of(tmp_path / "file") == Shard("file", size, digest)
+    torch.testing.assert_close(load_file(tmp_path / "file"), tensors, rtol=0, atol=0)
+    save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, tmp_path / "theirs")
+    for name, tensor in tensors.items():
+        assert torch.equal(TensorFile(tmp_path / "theirs").read(name), tensor.flatten())

@@ -4,13 +4,16 @@ import json
 import math
 
 import pytest
+import yaml
 
 from tests.support import demo_clips, sentence_pairs, write_rows
+from tests.support.sweeps import draw_all
 from whisper_ray.config import load_config
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.planner.hardware import GIB, Card, Hardware
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.tuning import results
+from whisper_ray.tuning.ranking import settings_line
 from whisper_ray.tuning.sweep_state import SweepState
 from whisper_ray.tuning.trial_planner import TrialPlanner
 from whisper_ray.tuning.trial_queue import TrialQueue
@@ -123,3 +126,26 @@ def test_each_gpu_gets_a_trial(queue_of):
     assert queue_of().planner.share(MACHINE, most=12) == (1, MACHINE)
     with pytest.raises(UserError, match="needs 5 GPUs, and the cluster has 4"):
         queue_of("tune.parallel=5").planner.share(cards, most=12)
+
+
+def test_corpora_and_other_lists_are_searched(mt5, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pairs = [{"source": f"source {n}", "target": f"target {n}"} for n in range(10)]
+    for name, rows in {"a": pairs[:4], "b": pairs[4:], "eval": sentence_pairs(2)}.items():
+        write_rows(tmp_path / f"{name}.jsonl", rows)
+    config = load_config(
+        {"model": mt5, "data.eval": "eval.jsonl", "data.header": True},
+        "tune.space.data.train=[b.jsonl, [a.jsonl, b.jsonl], {path: a.jsonl, split: x}, b.jsonl]",
+        "tune.space.data.drop_overlap=[[], text, [text]]",
+    )
+    planner = TrialPlanner(config, Terminal())
+    state, found = draw_all(planner.space, "optuna", tmp_path), []
+    for trial in state.trials:
+        best = planner.best_config(trial.config, state.folder)
+        (tmp_path / "best.yaml").write_text(yaml.safe_dump(best))
+        data = load_config(tmp_path / "best.yaml").data
+        assert all(reading.header is True for _, reading in data.corpora("train"))
+        found.append((len(planner.inputs_of(trial.config).training), data.drop_overlap))
+    assert sorted(found) == [(rows, drop) for rows in (4, 6, 10) for drop in ([], ["text"])]
+    lines = [settings_line(trial.config).replace(f"{tmp_path}/", "") for trial in state.trials]
+    assert "data.train=[a.jsonl, b.jsonl] data.drop_overlap=[text]" in lines

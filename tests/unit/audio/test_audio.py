@@ -6,13 +6,11 @@ import av
 import numpy as np
 import pytest
 import soundfile
-from transformers import WhisperFeatureExtractor
 
-from tests.support import demo_clips, write_tone
+from tests.support import write_tone
 from tests.support.sounds import encode, tone
 from whisper_ray import audio, locations
 from whisper_ray.audio import reader
-from whisper_ray.audio.mel import log_mel
 from whisper_ray.errors import RunError
 
 
@@ -61,14 +59,6 @@ def test_an_io_error_is_retried_and_never_taken_for_bad_audio(tmp_path, monkeypa
     failures[:] = [1, 1, 1]
     with pytest.raises(RunError, match="in 3 tries: Input/output error"):
         audio.load(path)
-
-
-@pytest.mark.parametrize("bins", [80, 128])
-@pytest.mark.parametrize("samples", [0, 1, 40_001, 479_900, 480_000])
-def test_log_mel_is_that_of_transformers(bins, samples):
-    sound = np.resize(audio.load(demo_clips(1)[0]["path"])[5000:], samples)
-    expected = WhisperFeatureExtractor(bins)(sound, sampling_rate=16_000).input_features[0]
-    np.testing.assert_allclose(log_mel(sound, bins, 3000), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(

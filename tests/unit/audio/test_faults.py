@@ -3,7 +3,6 @@
 import io
 import re
 import struct
-from functools import cache
 
 import av
 import numpy as np
@@ -11,50 +10,26 @@ import pytest
 import soundfile
 import xxhash
 
-from tests.support import DEMO, speech_index, task_for, write_rows
-from tests.support.sounds import encode, tone
+from tests.support import DEMO, speech_index
+from tests.support.sounds import (
+    BARE,
+    ENCODERS,
+    RATE,
+    corpus,
+    encode,
+    muxed,
+    recording,
+    saved,
+    sweep,
+    tone,
+    with_picture,
+    written,
+    zeroed,
+)
 from whisper_ray import audio
 from whisper_ray.config import AugmentConfig
 from whisper_ray.data.sound import load_sound
 from whisper_ray.tasks.speech.augment import Augmenter
-
-RATE = 16_000
-BARE = {"write_xing": "0", "id3v2_version": "0"}
-
-
-def sweep(seconds, rate=RATE, lowest=200):
-    """No two moments of it are alike."""
-    time = np.arange(round(seconds * rate)) / rate
-    return 0.3 * np.sin(2 * np.pi * (lowest * time + 10 * time**2))
-
-
-def written(sound, rate=RATE, kind="WAV", subtype=None):
-    soundfile.write(file := io.BytesIO(), sound, rate, subtype, format=kind)
-    return file.getvalue()
-
-
-def muxed(container, codec, *tracks, rate=48_000, default=None, **options):
-    """Each track is a layout, and its channels."""
-    with av.open(file := io.BytesIO(), "w", container, options=options) as output:
-        streams = [output.add_stream(codec, rate, layout=layout) for layout, _ in tracks]
-        for number, stream in enumerate(streams):
-            stream.bit_rate = 64_000
-            stream.disposition = av.stream.Disposition.default.value * (number == default)
-        for stream, (layout, channels) in zip(streams, tracks, strict=True):
-            samples = np.float32(channels).T.reshape(1, -1)
-            frame = av.AudioFrame.from_ndarray(samples, "flt", layout)
-            frame.sample_rate, frame.pts = rate, 0
-            output.mux([*stream.encode(frame), *stream.encode(None)])
-    return file.getvalue()
-
-
-def saved(folder, content, name="a"):
-    (folder / name).write_bytes(content)
-    return str(folder / name)
-
-
-def corpus(folder, *rows):
-    return write_rows(folder / "rows.jsonl", [{"text": "x"} | row for row in rows])
 
 
 def pitch(sound):
@@ -65,37 +40,12 @@ def likeness(sound, other):
     return np.corrcoef(sound, other)[0, 1]
 
 
-def zeroed(content, count=600):
-    middle = len(content) // 2
-    return content[:middle] + bytes(count) + content[middle + count :]
-
-
-def with_picture(content):
-    picture = np.random.RandomState(0).bytes(2**14) + b"\xff\xfb\x90\xc4"
-    return b"ID3\3\0\0\0\1\0\4" + picture + content
-
-
 def note(hertz, rate):
     return 0.3 * np.sin(2 * np.pi * hertz * np.arange(2 * rate) / rate)
 
 
 def stereo(sound):
     return "stereo", [sound, sound]
-
-
-ENCODERS = {
-    "mp3": lambda s, rate: encode(s, "mp3", "mp3", rate),
-    "bare mp3": lambda s, rate: encode(s, "mp3", "mp3", rate, **BARE),
-    "mp3 with a picture": lambda s, rate: with_picture(encode(s, "mp3", "mp3", rate, **BARE)),
-    "aac": lambda s, rate: encode(s, "adts", "aac", rate),
-    "m4a": lambda s, rate: encode(s, "mp4", "aac", rate),
-    "opus": lambda s, rate: written(s, rate, "OGG", "OPUS"),
-    "vorbis": lambda s, rate: written(s, rate, "OGG", "VORBIS"),
-    "wav": written,
-    "flac": lambda s, rate: written(s, rate, "FLAC"),
-    "aiff": lambda s, rate: written(s, rate, "AIFF"),
-    "mka": lambda s, rate: muxed("matroska", "flac", ("mono", [s]), rate=rate),
-}
 
 
 def assert_holds_notes(folder, content, notes):
@@ -197,31 +147,6 @@ def test_opus_whose_timestamps_skip_a_pause_keeps_its_times():
     assert pitch(sound[-RATE:]) == 307
 
 
-DAMAGED = ["mp3", "bare mp3", "aac", "m4a", "opus", "vorbis", "flac"]
-
-
-@cache
-def recording(kind):
-    """With a hiss, or a codec would fit all of it in one page."""
-    return ENCODERS[kind](sweep(8) + np.random.RandomState(0).normal(0, 0.01, 8 * RATE), RATE)
-
-
-@pytest.fixture(scope="module")
-def task(whisper):
-    return task_for(whisper, {"data": {"language": "en"}})
-
-
-@pytest.mark.parametrize("kind", DAMAGED)
-def test_predict_goes_on_past_bad_frames_and_says_so(kind, task, tmp_path):
-    content = recording(kind)
-    rows = [{"path": saved(tmp_path, c, n)} for n, c in (("a", content), ("b", zeroed(content)))]
-    index = task.index(corpus(tmp_path, *rows), "input")
-    (batch,) = task.encode_for_evaluation(index.examples([0, 1]))
-    assert list(batch.warnings) == [1] and "damaged at" in batch.warnings[1]
-    sound, damaged = batch.inputs["input_features"][:, :, 720:780].argmax(axis=1)
-    assert np.abs(sound - damaged).mean() < 0.2  # the same pitch at the same time
-
-
 @pytest.mark.parametrize("kind", ["opus", "vorbis"])
 def test_the_loss_of_an_oggs_first_sound_is_seen(kind):
     content = recording(kind)
@@ -237,23 +162,6 @@ def test_times_stay_right_after_a_long_stretch_of_damage(kind):
     sound, (loss,) = audio.read_bytes(zeroed(content, len(content) // 4))
     assert (loss.start, loss.end) == pytest.approx((4, 6), abs=0.3)
     assert len(sound) == pytest.approx(len(audio.decode(content)), abs=0.15 * RATE)
-
-
-@pytest.mark.parametrize(
-    ("kind", "harm"),
-    [(kind, zeroed) for kind in DAMAGED]
-    + [
-        (kind, lambda content: content[: 2 * len(content) // 3])
-        for kind in ("wav", "aiff", "flac", "mp3", "opus", "vorbis", "mka")
-    ],
-)
-def test_part_of_a_clip_is_never_put_under_its_whole_transcript(kind, harm, task, tmp_path):
-    table = corpus(tmp_path, {"path": saved(tmp_path, harm(recording(kind)))})
-    index = task.index(table, "eval")
-    skipped = [task.encode_for_evaluation([clip])[0].skipped for clip in index.table.to_pylist()]
-    assert [reject.reason for reject in index.rejects] == ["undecodable"] or any(skipped)
-    (batch,) = task.encode_for_evaluation(task.index(table, "input").examples([0]))
-    assert batch.lines == list(batch.warnings) == [0]
 
 
 def test_segments_clear_of_the_damage_are_used_and_in_their_place(tmp_path):

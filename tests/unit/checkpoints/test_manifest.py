@@ -1,8 +1,6 @@
 import json
 
 import pytest
-import torch
-from safetensors.torch import load_file, save_file
 
 from whisper_ray.checkpoints.manifest import (
     Checkpoint,
@@ -11,7 +9,6 @@ from whisper_ray.checkpoints.manifest import (
     latest_checkpoint,
     shard_name,
 )
-from whisper_ray.checkpoints.tensor_file import TensorFile, write_tensors
 from whisper_ray.errors import UserError
 from whisper_ray.storage.run_folder import checkpoint_folder
 
@@ -51,16 +48,3 @@ def test_a_newer_format_is_refused_and_not_trained_over(tmp_path):
     (write(tmp_path, 1).folder / "manifest.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(UserError, match="Upgrade"):
         latest_checkpoint(tmp_path, pytest.fail)
-
-
-def test_a_file_written_in_turn_is_the_safetensors_librarys(tmp_path):
-    tensors = {"matrix": torch.randn(5, 3).T, "none": torch.zeros(0), "é": torch.randn(7)}
-    with (tmp_path / "file").open("wb") as file:
-        size, digest = write_tensors(
-            file, {k: v.shape for k, v in tensors.items()}, tensors.values()
-        )
-    assert Shard.of(tmp_path / "file") == Shard("file", size, digest)
-    torch.testing.assert_close(load_file(tmp_path / "file"), tensors, rtol=0, atol=0)
-    save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, tmp_path / "theirs")
-    for name, tensor in tensors.items():
-        assert torch.equal(TensorFile(tmp_path / "theirs").read(name), tensor.flatten())

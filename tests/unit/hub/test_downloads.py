@@ -1,5 +1,4 @@
 import pickle
-import shutil
 import uuid
 
 import huggingface_hub
@@ -78,19 +77,3 @@ def test_a_cached_model_opens_offline(hub, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     offline = ModelFiles.find(hub.name)
     assert (offline, weights_of(offline), hub.asked) == (online, b"first", [])
-
-
-def test_the_digest_follows_the_content_and_not_the_place(mt5, tmp_path):
-    def digest():
-        return ModelFiles.find(str(copy)).digest()
-
-    copy = shutil.copytree(mt5, tmp_path / "copy")
-    for stray in ("README.md", "notes.txt", "trainer_state.json"):
-        (copy / stray).write_text("{}")
-    seen = [ModelFiles.find(str(mt5)).digest()]
-    assert digest() == seen[0]
-    for name in ("pytorch_model.bin", "config.json", "tokenizer.json", "whisper_ray.json"):
-        with (copy / name).open("ab") as file:
-            file.write(b" " if file.tell() else b"{}")
-        seen.append(digest())
-    assert len(set(seen)) == len(seen)

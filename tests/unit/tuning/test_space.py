@@ -1,23 +1,16 @@
 import json
-from dataclasses import asdict
 
 import pytest
-import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 import whisper_ray
-from tests.support import sentence_pairs, write_rows
-from whisper_ray.config import flatten, load_config
+from tests.support.sweeps import draw_all
+from whisper_ray.config import load_config
 from whisper_ray.data.schedule import Schedule
 from whisper_ray.errors import UserError
-from whisper_ray.reporting.terminal import Terminal
-from whisper_ray.tuning.ranking import settings_line
 from whisper_ray.tuning.rungs import CommonUpdateEnds, examples_after, step_reaching
-from whisper_ray.tuning.sampler import Sampler
 from whisper_ray.tuning.space import Interval, Space
-from whisper_ray.tuning.sweep_state import SweepState, Trial
-from whisper_ray.tuning.trial_planner import TrialPlanner
 
 RATE = "train.learning_rate"
 
@@ -84,39 +77,6 @@ def test_a_grid_spaces_a_range_and_batch_sizes_double():
 def test_a_bad_space_names_its_key(word, message):
     with pytest.raises(UserError, match=message):
         space_of(f"tune.space.{word}")
-
-
-def draw_all(space, method, folder, most=100):
-    """Each trial's settings, as they come back from `sweep.json`."""
-    state = SweepState(folder, {})
-    sampler = Sampler(space, method, 0, flatten(load_config().model_dump()), "chrf", "loss")
-    while len(state.trials) < most and (settings := sampler.next(state)) is not None:
-        trial = Trial(len(state.trials), settings, status="finished", metrics={"chrf": 1.0})
-        state.trials.append(Trial(**json.loads(json.dumps(asdict(trial)))))
-    return state
-
-
-def test_corpora_and_other_lists_are_searched(mt5, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    pairs = [{"source": f"source {n}", "target": f"target {n}"} for n in range(10)]
-    for name, rows in {"a": pairs[:4], "b": pairs[4:], "eval": sentence_pairs(2)}.items():
-        write_rows(tmp_path / f"{name}.jsonl", rows)
-    config = load_config(
-        {"model": mt5, "data.eval": "eval.jsonl", "data.header": True},
-        "tune.space.data.train=[b.jsonl, [a.jsonl, b.jsonl], {path: a.jsonl, split: x}, b.jsonl]",
-        "tune.space.data.drop_overlap=[[], text, [text]]",
-    )
-    planner = TrialPlanner(config, Terminal())
-    state, found = draw_all(planner.space, "optuna", tmp_path), []
-    for trial in state.trials:
-        best = planner.best_config(trial.config, state.folder)
-        (tmp_path / "best.yaml").write_text(yaml.safe_dump(best))
-        data = load_config(tmp_path / "best.yaml").data
-        assert all(reading.header is True for _, reading in data.corpora("train"))
-        found.append((len(planner.inputs_of(trial.config).training), data.drop_overlap))
-    assert sorted(found) == [(rows, drop) for rows in (4, 6, 10) for drop in ([], ["text"])]
-    lines = [settings_line(trial.config).replace(f"{tmp_path}/", "") for trial in state.trials]
-    assert "data.train=[a.jsonl, b.jsonl] data.drop_overlap=[text]" in lines
 
 
 def ranges(*keys, points):

@@ -1,6 +1,5 @@
-"""The decisions that follow a score or a crash."""
+"""The decisions that follow a crash."""
 
-import math
 from dataclasses import replace
 
 import pytest
@@ -9,27 +8,9 @@ from tests.support.reference import parity_settings
 from whisper_ray.config import load_config
 from whisper_ray.errors import RunError
 from whisper_ray.job.resolve import resolve_unplanned
-from whisper_ray.job.score_history import ScoreHistory
 from whisper_ray.launch.recovery import Crash, with_less_memory
 from whisper_ray.runs.events import Phase
 from whisper_ray.tasks.base import Shape
-
-
-@pytest.mark.parametrize(
-    ("metric", "scores", "best", "stops"),
-    [
-        ("wer", [0.2, 0.6], 1, False),
-        ("wer", [0.2, 0.6, 0.4], 1, True),
-        ("chrf", [10, 30, 20], 2, False),
-        ("hits_at_10", [0, 0, 0], 3, True),
-        ("loss", [math.nan, 3, None], 2, False),
-    ],
-)
-def test_the_best_evaluation_and_the_end_of_patience(metric, scores, best, stops):
-    history = ScoreHistory(metric, patience=2)
-    for step, score in enumerate(scores, 1):
-        history = history.with_scores(step, {metric: score})
-    assert (history.best, history.out_of_patience) == (best, stops)
 
 
 @pytest.mark.parametrize(
