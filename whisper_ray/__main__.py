@@ -1,3 +1,5 @@
+"""`python -m whisper_ray` is the `whisper-ray` command."""
+
 from whisper_ray.cli import main
 
 main()
