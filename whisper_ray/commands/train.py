@@ -27,6 +27,7 @@ from whisper_ray.runs.recorder import Recorder
 from whisper_ray.storage import RunFolder, read_json, read_json_lines, require_apart
 from whisper_ray.storage.sweep_folder import SweepFolder, clear_output
 from whisper_ray.tasks import find_model
+from whisper_ray.tracking import require_store, tracking_uri
 
 
 def train(config: Config, terminal: Terminal) -> dict[str, Any]:
@@ -77,6 +78,7 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
         terminal.say(_describe(job))
         fetch(task, hardware, terminal)
         if config.overwrite:  # only now, so that a job that is refused leaves the old one
+            require_store(tracking_uri(config.mlflow.uri, folder.path))
             clear_output(folder.path)
             open_log()
 

@@ -11,11 +11,12 @@ from whisper_ray.cluster.logs import logged_to
 from whisper_ray.cluster.nodes import connected
 from whisper_ray.cluster.reachability import require_reach
 from whisper_ray.commands.preflight import fetch, persistent_output, require_disk
-from whisper_ray.config import Config, flatten
+from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.errors import Interrupted, UserError
 from whisper_ray.job.first_start import as_begun, commit_of
 from whisper_ray.job.specs import report_spec
 from whisper_ray.launch.signals import stop_requests
+from whisper_ray.planner.hardware import Hardware
 from whisper_ray.redaction import without_secrets
 from whisper_ray.reporting.page import of_run, write_report
 from whisper_ray.reporting.terminal import Terminal
@@ -25,8 +26,8 @@ from whisper_ray.runs.lock import locked
 from whisper_ray.storage import RunFolder, require_apart
 from whisper_ray.storage.provenance import provenance
 from whisper_ray.storage.run_folder import as_yaml
-from whisper_ray.storage.sweep_folder import SweepFolder, clear_output
-from whisper_ray.tracking import Address, StoredRun, Tracker, tracking_uri
+from whisper_ray.storage.sweep_folder import CLEARING, SweepFolder, clear_output
+from whisper_ray.tracking import Address, StoredRun, Tracker, require_store, tracking_uri
 from whisper_ray.tuning import ranking, results
 from whisper_ray.tuning.plot import plot_curves
 from whisper_ray.tuning.sweep_state import MLFLOW_STATUS, SweepState, Trial
@@ -44,7 +45,9 @@ def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
         raise UserError("A sweep compares its trials on held-out data. Set data.eval.")
     sweep = SweepFolder(folder := persistent_output(config, terminal.warn))
     run = RunFolder(folder)
-    sweep.require_free(but=run.own_names() if config.overwrite else ())
+    if CLEARING in (sweep.read_record() or {}):
+        config = load_config(config, {"overwrite": True})
+    sweep.require_free(config.overwrite)
     begun = None if config.overwrite else (sweep.read_record() or {}).get("identity")
     config = as_begun(config, begun)
     planner = TrialPlanner(config, terminal, begun)
@@ -54,20 +57,22 @@ def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
     if begun and (changes := changes_in(begun, identity, planner.inputs)):
         raise refusal(config.output, "sweep", changes)
     with locked(folder) as check_lock:
-        if config.overwrite:
-            clear_output(folder)
-        state = SweepState.open(folder, identity)
+        state = (SweepState if config.overwrite else SweepState.open)(folder, identity)
         queue, tags = TrialQueue(planner, state, terminal, check_lock), provenance()
-        queue.save()
         uri, status = tracking_uri(config.mlflow.uri, folder), "FAILED"
+        planned = _plan(queue, terminal) if queue.has_work() else None
+        if config.overwrite:  # only now, so that a sweep that is refused leaves the old one
+            require_store(uri)
+            clear_output(folder)
+        queue.save()
         parent = Tracker(
             Address(uri, config.mlflow.experiment, folder.name, state.key), terminal.warn
         )
         parent.request(lambda run: _describe(run, planner, tags))
         try:
             try:
-                if queue.has_work():
-                    _run_trials(queue, tags, terminal)
+                if planned:
+                    _run_trials(queue, *planned, tags, terminal)
             finally:
                 _settle(queue, uri, terminal)
             result = _conclude(queue, parent, terminal)
@@ -111,7 +116,8 @@ def _describe(run: StoredRun, planner: TrialPlanner, tags: dict[str, Any]) -> No
     )
 
 
-def _run_trials(queue: TrialQueue, tags: dict[str, Any], terminal: Terminal) -> None:
+def _plan(queue: TrialQueue, terminal: Terminal) -> tuple[Hardware, tuple[int, Hardware]]:
+    """All the hardware, and how the trials share it."""
     planner = queue.planner
     terminal.begin("Planning")
     config, inputs, parallel = planner.base, planner.inputs, queue.settings.parallel
@@ -129,6 +135,17 @@ def _run_trials(queue: TrialQueue, tags: dict[str, Any], terminal: Terminal) -> 
         )
     )
     fetch(inputs.task, hardware, terminal)
+    return hardware, share
+
+
+def _run_trials(
+    queue: TrialQueue,
+    hardware: Hardware,
+    share: tuple[int, Hardware],
+    tags: dict[str, Any],
+    terminal: Terminal,
+) -> None:
+    planner, folder = queue.planner, queue.state.folder
     terminal.begin("Joining Ray" if hardware.has_ray else "Starting Ray")
     with (
         SweepFolder(folder).files.growing("ray.log") as log,
