@@ -8,7 +8,7 @@ import pytest
 
 import whisper_ray
 from tests.support import sentence_pairs, training_without_ray, write_rows
-from tests.without_ray import make_quick_t5, verbs_without_ray
+from tests.support.without_ray import make_quick_t5, verbs_without_ray
 from whisper_ray import locations
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.locations import locate
