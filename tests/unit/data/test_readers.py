@@ -2,7 +2,7 @@ import csv
 import gzip
 import io
 import json
-import time
+import sys
 
 import pyarrow
 import pyarrow.parquet
@@ -106,11 +106,20 @@ def test_each_line_of_a_gzipped_text_file_is_one_source(tmp_path):
 
 
 def test_a_lone_quote_does_not_stall_a_long_table_of_one_column(tmp_path):
-    lines = ['a 12" record', *["and one more line of a few words"] * 100_000]
+    lines = ['a 12" record', *["and one more line of a few words"] * 2000]
     (tmp_path / "in.tsv").write_text("\n".join(["source", *lines]))
-    started = time.process_time()
-    assert sources(tmp_path / "in.tsv") == lines
-    assert time.process_time() - started < 15  # about 1, or minutes if each line rereads the rest
+    scanned, profiler = [], sys.getprofile()
+
+    def note_a_strings_method(frame, event, function):
+        if event == "c_call" and isinstance(text := getattr(function, "__self__", None), str):
+            scanned.append(text.count("few words"))
+
+    sys.setprofile(note_a_strings_method)
+    try:
+        assert sources(tmp_path / "in.tsv") == lines
+    finally:
+        sys.setprofile(profiler)
+    assert 1 <= sum(scanned) / len(lines) < 100  # 1,000 more if each line rereads those before it
 
 
 def test_an_unclosed_quote_in_a_csv_is_named(tmp_path):
