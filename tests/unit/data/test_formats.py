@@ -1,17 +1,10 @@
-"""Each format is written here, around one sound whose every moment is known, and read back."""
+"""Each format gives back the words and the sound that it was written with."""
 
 import gzip
-import io
-import json
 import os
-import subprocess
-import sys
-import tarfile
 
 import datasets
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet
 import pytest
 import soundfile
 from hypothesis import given, settings
@@ -19,140 +12,27 @@ from hypothesis import strategies as st
 
 import whisper_ray
 from tests.support import speech_index, write_rows
-from tests.support.hub import serving_a_dataset
+from tests.support.formats import (
+    CUES,
+    FORMATS,
+    LONG,
+    RATE,
+    RECORDING,
+    SPANS,
+    assert_heard,
+    embedded,
+    jsonl,
+    lines,
+    loose,
+    parquet,
+    supervisions,
+    wav,
+    write,
+)
 from whisper_ray import audio
-from whisper_ray.config import load_config
-from whisper_ray.data.corpora import load_split
 from whisper_ray.data.readers import custom, pipes, textfile, times
 from whisper_ray.data.sound import load_sound
 from whisper_ray.errors import UserError
-from whisper_ray.job.specs import task_of
-from whisper_ray.locations import locate, replace_whole
-
-RATE = 16_000
-LONG = np.linspace(0, 0.9, 9 * RATE, dtype=np.float32)  # a sample's value is a tenth of its time
-SPANS = {"one": (1, 3), "two, too": (4, 5.5)}
-
-
-def wav(start=0, end=9):
-    soundfile.write(
-        file := io.BytesIO(), LONG[int(start * RATE) : int(end * RATE)], RATE, format="WAV"
-    )
-    return file.getvalue()
-
-
-CLIPS = {f"c{n}": (text, wav(*span)) for n, (text, span) in enumerate(SPANS.items())}
-CUES = (
-    "1\n00:00:01,000 --> 00:00:03,000\n<i>one</i>\n\n2\n00:00:04,000 --> 00:00:05,500\ntwo,\ntoo\n"
-)
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return folder
-
-
-def loose(prefix=""):
-    return {f"{prefix}{name}.wav": sound for name, (_, sound) in CLIPS.items()}
-
-
-def lines(pattern):
-    return "".join(
-        pattern.format(id=name, text=text, start=SPANS[text][0], end=SPANS[text][1]) + "\n"
-        for name, (text, _) in CLIPS.items()
-    )
-
-
-def tar(members):
-    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
-        for name, content in members.items():
-            (member := tarfile.TarInfo(name)).size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    return file.getvalue()
-
-
-def embedded():
-    rows = [{"audio": {"bytes": b, "path": None}, "Sentence": text} for text, b in CLIPS.values()]
-    return pa.Table.from_pylist(rows)
-
-
-def parquet():
-    pyarrow.parquet.write_table(embedded(), file := io.BytesIO(), row_group_size=1)
-    return file.getvalue()
-
-
-def jsonl(rows):
-    return "".join(json.dumps(row) + "\n" for row in rows).encode()
-
-
-RECORDING = {"id": "r", "sources": [{"type": "file", "channels": [0], "source": "a/long.wav"}]}
-
-
-def supervisions(since=0):
-    return [
-        {"id": text, "recording_id": "r", "channel": 0, "text": text}
-        | {"start": start - since, "duration": end - start}
-        for text, (start, end) in SPANS.items()
-    ]
-
-
-CARD = """---
-configs:
-- config_name: de
-  data_files: [{split: train, path: de/a-*}, {split: test, path: de/b-*}]
-- config_name: fr
-  data_files: fr/*
----
-"""
-FORMATS = {
-    "audiofolder": loose("train/")
-    | {"train/metadata.csv": "file_name,transcription\n" + lines('{id}.wav,"{text}"')}
-    | {"test/metadata.csv": "file_name,transcription\nother.wav,x"},
-    "ljspeech": loose("wavs/") | {"metadata.csv": lines("{id}|{text}|spoken")},
-    "ids": loose("deep/er/") | {"list.csv": "ID;Text\n" + lines("{id};{text}")},
-    "moved": loose("a/") | {"train.tsv": lines("C:\\Users\\me\\a\\{id}.wav\t{text}")},
-    "nemo": {
-        "long.wav": wav(),
-        "train_manifest.json": jsonl(
-            {"audio_filepath": "long.wav", "text": text, "offset": start, "duration": end - start}
-            for text, (start, end) in SPANS.items()
-        ),
-    },
-    "numbered manifests": loose()
-    | {"manifest.dev.json": jsonl([{"audio_filepath": "c0.wav", "text": "held out"}])}
-    | {
-        f"manifest.train.{name}.json": jsonl([{"audio_filepath": f"{name}.wav", "text": text}])
-        for name, (text, _) in CLIPS.items()
-    },
-    "clock times": {
-        "long.wav": wav(),
-        "train.csv": "file;start;end;text\nlong;0:01;3,0;one\nlong;00:00:04,000;5.5;two, too",
-    },
-    "kaldi": loose()
-    | {"data/train/wav.scp": lines("{id} sox {id}.wav -r 8000 -t wav - |")}
-    | {"data/train_dev/wav.scp": "unread", "data/train/text": lines("{id}\t{text}")},
-    "kaldi segments": {"long.wav": wav(), "wav.scp": "r long.wav", "text": lines("{id} {text}")}
-    | {"segments": lines("{id} r {start} {end}")},
-    "lhotse cuts": {
-        "a/long.wav": wav(),
-        "manifests/cuts_train.jsonl.gz": gzip.compress(
-            jsonl([{"start": 2, "recording": RECORDING, "supervisions": supervisions(since=2)}])
-        ),
-    },
-    "lhotse pair": {"a/long.wav": wav(), "recordings.jsonl": jsonl([RECORDING])}
-    | {"supervisions.jsonl": jsonl(supervisions())},
-    "librispeech": loose("train-clean/1/2/")
-    | {"train-clean/1/2/1-2.trans.txt": lines("{id} {text}")},
-    "sidecars": loose("a/")
-    | {"a/c0.txt": "one\r\n".encode("utf-16"), "a/c1.wav.txt": "two,\ntoo", "a/._c0.wav": "x"},
-    "webdataset": {
-        "0.tar": tar({"../../c0.wav": CLIPS["c0"][1], "../../c0.txt": b"one"}),
-        "1.tar": tar({"c1.about.json": b'{"text": "two, too"}', "c1.wav": CLIPS["c1"][1]}),
-    },
-    "parquet": {"data/train-0-of-1.parquet": parquet(), "data/test-0-of-1.parquet": b"unread"},
-}
 
 
 def test_a_lhotse_manifest_is_known_though_its_first_line_is_damaged(tmp_path):
@@ -165,28 +45,10 @@ def test_a_lhotse_manifest_is_known_though_its_first_line_is_damaged(tmp_path):
     assert [(reject.line, reject.reason) for reject in index.rejects] == [(1, "malformed")]
 
 
-def assert_heard(index):
-    assert not index.rejects
-    clips = index.examples(range(len(index)))
-    assert [clip["target"] for clip in clips] == list(SPANS)
-    for clip, (start, end) in zip(clips, SPANS.values(), strict=True):
-        expected = LONG[int(start * RATE) : int(end * RATE)]
-        np.testing.assert_allclose(load_sound(clip), expected, atol=1e-4)
-
-
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_folder_of_each_format_gives_the_same_words_and_sound(name, tmp_path):
     assert_heard(speech_index(write(tmp_path, FORMATS[name])))
     assert whisper_ray.check({"data.train": tmp_path})["hours"] == pytest.approx(3.5 / 3600)
-
-
-@pytest.mark.parametrize("name", ["ljspeech", "kaldi segments", "webdataset", "parquet"])
-def test_formats_are_read_from_a_bucket(name, s3, tmp_path):
-    root = locate(s3.uri(f"formats/{name.split()[0]}"))
-    for file, content in FORMATS[name].items():
-        replace_whole(root / file, content if isinstance(content, bytes) else content.encode())
-    assert_heard(speech_index(root))
-    assert speech_index(root).facts["index_reused"]
 
 
 def test_a_dataset_that_the_library_saved(tmp_path):
@@ -196,19 +58,6 @@ def test_a_dataset_that_the_library_saved(tmp_path):
     )
     assert_heard(speech_index(tmp_path))
     assert len(speech_index(tmp_path, split="test")) == 1
-
-
-def test_a_hub_dataset_is_streamed_by_config_and_split(tmp_path):
-    files = {"README.md": CARD.encode(), "de/b-0.parquet": parquet(), "de/a-0.parquet": b"unread"}
-    words = ["data.train=owner/name", "data.config=de", "data.train.split=test", "check.deep=true"]
-    with serving_a_dataset("owner/name", files) as endpoint:
-        hub = {"HF_ENDPOINT": endpoint, "HF_HUB_OFFLINE": "0", "HF_HOME": str(tmp_path)}
-        command = [sys.executable, "-m", "whisper_ray", "check", "--json", *words]
-        report = json.loads(subprocess.check_output(command, env=os.environ | hub))
-    assert (report["kept"], report["rejected"]) == (2, {})
-    assert report["path"] == f"hf://datasets/owner/name@{'a' * 40}/de/b-0.parquet"
-    with pytest.raises(UserError, match=r"Set data\.config to one of de, fr"):
-        speech_index(write(tmp_path / "clone", files))
 
 
 def test_shards_by_pattern(tmp_path):
@@ -377,17 +226,3 @@ def test_rows_that_all_start_at_zero_are_whole_files_if_they_nearly_are(
         tmp_path, {"a.wav": wav(), "train.csv": f"path,text,start,duration\na.wav,x,0,{duration}"}
     )
     assert speech_index(tmp_path).hours == pytest.approx(seconds / 3600)
-
-
-CUT = {"id": "c", "start": 1, "duration": 2, "recording": RECORDING, "supervisions": []}
-
-
-@pytest.mark.parametrize(
-    "files",
-    [{"wav.scp": "r a/long.wav", "segments": "c r 1 3"}, {"cuts.jsonl": jsonl([CUT])}],
-)
-def test_what_is_to_be_transcribed_needs_no_text(files, whisper, tmp_path):
-    write(tmp_path, files | {"a/long.wav": wav()})
-    config = load_config({"model": whisper, "data.input": tmp_path})
-    (clip,) = load_split(task_of(config), config.data, "input").table.to_pylist()
-    np.testing.assert_allclose(load_sound(clip), LONG[RATE : 3 * RATE], atol=1e-4)

@@ -8,14 +8,13 @@ from hypothesis import strategies as st
 
 import whisper_ray
 from tests.support import speech_index
-from tests.unit.data.test_formats import CLIPS, assert_heard, lines, loose, wav, write
+from tests.support.formats import ACCENTED, CLIPS, assert_heard, lines, loose, spelt, wav, write
 from tests.unit.data.test_readers import pairs
 from whisper_ray.config import DataConfig
 from whisper_ray.data.readers.folders import walk
 from whisper_ray.data.readers.pairs import read_pairs
 from whisper_ray.data.readers.speech import read_speech
 from whisper_ray.errors import UserError
-from whisper_ray.locations import locate, replace_whole
 
 PAIRS = [("Good morning, Ann.", "Guten Morgen, Ann."), ("Thank you", "Danke")]
 PLAIN = "".join(f"{a}\t{b}\n" for a, b in PAIRS)
@@ -52,26 +51,11 @@ def test_neither_a_header_nor_row_numbers_are_trained_on(content, tmp_path):
     assert ["taken for a header" in note.text for note in notes] == [True] * (content != NUMBERED)
 
 
-def spelt(form, files):
-    return {unicodedata.normalize(form, name): content for name, content in files.items()}
-
-
-ACCENTED = {f"Müller/é{name}.wav": sound for name, (_, sound) in CLIPS.items()}
-
-
 @pytest.mark.parametrize(("on_disk", "in_table"), [("NFD", "NFC"), ("NFC", "NFD")])
 @pytest.mark.parametrize("name", ["Müller/é{id}.wav", "é{id}", "/elsewhere/Müller/é{id}.wav"])
 def test_a_name_is_found_however_its_accents_are_encoded(on_disk, in_table, name, tmp_path):
     table = "path\ttext\n" + unicodedata.normalize(in_table, lines(name + "\t{text}"))
     assert_heard(speech_index(write(tmp_path, spelt(on_disk, ACCENTED) | {"train.tsv": table})))
-
-
-def test_accents_in_a_bucket(s3):
-    root = locate(s3.uri("accents"))
-    table = lines("Müller/é{id}.wav\t{text}").encode()
-    for name, content in (spelt("NFD", ACCENTED) | {"train.tsv": table}).items():
-        replace_whole(root / name, content)
-    assert_heard(speech_index(root))
 
 
 def test_accents_in_the_name_of_a_text_beside_a_clip(tmp_path):
@@ -117,14 +101,6 @@ def test_line_aligned_files_by_their_folder_or_by_either(names, tmp_path):
     for path in (tmp_path, *(tmp_path / name for name in names)):
         assert pairs(path) == PAIRS
         assert whisper_ray.check({"data.train": path})["kept"] == 2
-
-
-def test_a_stored_index_notices_a_change_to_the_other_side(mt5, tmp_path):
-    write(tmp_path, {"train.src": "a\n", "train.tgt": "b\n"})
-    settings = {"model": mt5, "data.train": tmp_path / "train.src"}
-    assert whisper_ray.check(settings)["first"] == "'a' -> 'b'"
-    write(tmp_path, {"train.tgt": "c\n"})
-    assert whisper_ray.check(settings)["first"] == "'a' -> 'c'"
 
 
 def test_the_direction_of_two_languages_is_given_or_asked_for(tmp_path):

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import speech_index
-from tests.unit.data.test_formats import write
+from tests.support.formats import write
 from tests.unit.data.test_readers import pairs
 from whisper_ray.config import DataConfig
 from whisper_ray.data.readers import objects, textfile

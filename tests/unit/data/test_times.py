@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import whisper_ray
 from tests.support import speech_index
-from tests.unit.data.test_formats import RATE, SPANS, assert_heard, jsonl, loose, tar, wav, write
+from tests.support.formats import RATE, SPANS, assert_heard, jsonl, loose, tar, wav, write
 from whisper_ray.config import DataConfig
 from whisper_ray.data.readers.speech import read_speech
 from whisper_ray.errors import UserError
