@@ -10,10 +10,7 @@ from safetensors.torch import load_file, save_file
 from tests.support import checkpoint_at, largest_gap, saved_weights
 from tests.support.reference import parity_settings
 from tests.support.restoring import counting, in_shards
-from whisper_ray.checkpoints.manifest import (
-    Damaged,
-    Shard,
-)
+from whisper_ray.checkpoints.manifest import Damaged, Shard
 from whisper_ray.checkpoints.reader import CheckpointReader, weights_in
 from whisper_ray.checkpoints.saved_model import save_model
 from whisper_ray.checkpoints.tensor_file import TensorFile, write_tensors
