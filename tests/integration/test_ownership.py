@@ -1,8 +1,6 @@
 """Nothing of the user's is destroyed. test_foreign_files.py tries whole sequences of verbs."""
 
-import ast
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -201,27 +199,6 @@ def test_a_record_cannot_name_a_file_outside_its_folder(tmp_path):
     with pytest.raises(UserError, match="outside its folder"):
         folder.clear()
     assert (tmp_path / "mine").exists()
-
-
-def test_only_the_owner_removes_or_replaces_files():
-    """Each other module named here touches only a scratch file or a lock that it has just made."""
-    destructive = {"unlink", "rmtree", "rmdir", "remove_folder", "rename", "replace_whole"}
-    destructive |= {"delete_file", "delete_dir", "delete_dir_contents"}
-    package, found = Path(whisper_ray.__file__).parent, set()
-    for file in package.rglob("*.py"):
-        calls = (n.func for n in ast.walk(ast.parse(file.read_text())) if isinstance(n, ast.Call))
-        if destructive & {getattr(call, "attr", getattr(call, "id", "")) for call in calls}:
-            found.add(file.stem)
-    scratch = {
-        "shared_tables",
-        "index_cache",
-        "lock",
-        "reachability",
-        "saved_model",
-        "adam",
-        "json_files",
-    }
-    assert found - scratch == {"ownership", "locations"}
 
 
 def test_what_was_copied_from_another_run_is_not_taken_for_this_ones(train, tmp_path):

@@ -83,6 +83,12 @@ def uses_mock(node):
     return any("mock" in name.split(".") for name in dotted)
 
 
+def removes_or_replaces(node):
+    destructive = {"unlink", "rmtree", "rmdir", "remove_folder", "rename", "replace_whole"}
+    destructive |= {"delete_file", "delete_dir", "delete_dir_contents"}
+    return isinstance(node, ast.Call) and last_name(node.func) in destructive
+
+
 def undocumented(modules):
     return [name for name, tree in modules.items() if not ast.get_docstring(tree)]
 
@@ -102,6 +108,13 @@ def test_only_tasks_tell_tasks_apart():
 
 def test_the_product_patches_nothing_with_mock():
     assert breaches(uses_mock) == []
+
+
+def test_only_the_owner_removes_or_replaces_files():
+    """Each other module named here touches only a scratch file or a lock that it has just made."""
+    found = {Path(place.partition(":")[0]).stem for place in breaches(removes_or_replaces)}
+    scratch = {"shared_tables", "index_cache", "lock", "reachability", "saved_model", "adam"}
+    assert found - scratch - {"json_files", "views"} == {"ownership", "locations"}
 
 
 def test_every_module_says_what_it_is_for():

@@ -15,6 +15,7 @@ from whisper_ray.config import load_config
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.job.feeds import in_process
 from whisper_ray.job.resolve import resolve_unplanned
+from whisper_ray.metrics import Tally
 from whisper_ray.runs.events import Entered, Phase, Scored, ShardWritten, Stepped
 from whisper_ray.tasks.text.task import TextTask
 from whisper_ray.training import bare, loop
@@ -82,7 +83,7 @@ def test_evaluating_between_updates_does_not_change_them(mt5, tmp_path, stage):
 
 def test_the_best_weights_are_saved_and_a_run_without_gain_stops(mt5, tmp_path, monkeypatch):
     scripted = iter([1, 5, 9, 3, 2, 9])  # the base model, four updates, the saved model
-    monkeypatch.setattr(TextTask, "score", lambda *_: {"chrf": next(scripted)})
+    monkeypatch.setattr(TextTask, "tally", lambda *_: {"chrf": Tally.mean([next(scripted)])})
     settings = parity_settings(mt5, tmp_path) | {"train.max_steps": 9, "eval.max_tokens": 2}
     settings |= {
         "data.eval": settings["data.train"],
