@@ -44,7 +44,7 @@ def content(folder):
 
 
 def test_a_trainers_checkpoint_takes_the_tokenizer_above_it(mt5, tmp_path):
-    checkpoint = copy(mt5, tmp_path / "out/checkpoint-500", "config.json", "*.bin")
+    checkpoint = copy(mt5, tmp_path / "out/checkpoint-500", "config.json", "generation*", "*.bin")
     before = content(copy(mt5, tmp_path / "out", "token*"))
     task = task_for(checkpoint)
     saved = save(task.network().load(task.model.folder_with_weights()), task, tmp_path / "run")
