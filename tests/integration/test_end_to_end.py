@@ -211,8 +211,8 @@ def test_a_ruinous_run_is_flagged_and_stock_tools_agree_on_its_model(tmp_path, m
         checkpoint={"keep": 0},
     )
     assert (result["examples_seen"], result["skipped"]) == (6, 2)
-    assert "1 of the 3 rows of data.eval have their audio in data.train" in result["warnings"][0]
-    assert "made the model worse" in result["warnings"][1]
+    assert "1 of the 3 rows of data.eval have their audio in data.train" in result["warnings"][-2]
+    assert "made the model worse" in result["warnings"][-1]
     folder = RunFolder(tmp_path / "run")
     assert {(row["split"], row["line"]) for row in read_json_lines(folder.rejected)} == {
         ("train", 4),
