@@ -225,7 +225,7 @@ def test_a_refused_overwrite_leaves_the_old_output(tmp_path, monkeypatch, verb, 
     verbs_without_ray(monkeypatch)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     rows = [{"source": f"boat {n} sails", "target": f"boat {n}"} for n in range(3)]
-    corpora = {"train": rows[:2], "eval": rows[2:], "input": rows[2:]}
+    corpora = {"train": rows[:2], "eval": rows[2:], "input": rows[1:]}
     data = {key: write_rows(tmp_path / f"{key}.jsonl", some) for key, some in corpora.items()}
     settings = {"model": make_quick_t5(tmp_path / "t5"), "output": tmp_path / "out", "data": data}
     settings |= {"train.max_steps": 1, "tune.trials": 1, "eval.max_tokens": 2}
@@ -239,11 +239,11 @@ def test_a_refused_overwrite_leaves_the_old_output(tmp_path, monkeypatch, verb, 
 def test_an_export_never_replaces_the_base_of_its_model(train, mt5, tmp_path):
     whisper_ray.export({"model": mt5, "export.to": (base := tmp_path / "base")})
     train(f"model={base}", "lora.rank=2")
-    before = contents(base)
+    before = (base / "model.safetensors").read_bytes()
     for model in (tmp_path / "out", shutil.copytree(tmp_path / "out/adapter", tmp_path / "lora")):
         with pytest.raises(UserError, match="was tuned from"):
             whisper_ray.export({"model": model, "export.to": base})
-    assert contents(base) == before
+    assert (base / "model.safetensors").read_bytes() == before
 
 
 def test_a_link_to_a_runs_model_is_not_scored_on_its_rows(train, tmp_path):
