@@ -20,7 +20,7 @@ from ray.job_submission import JobSubmissionClient
 from ray.util import state
 
 from benchmarks.harness.mlflow_server import URI, Server, steps_of
-from tests.s3 import CREDENTIALS, S3Server
+from tests.support.s3 import CREDENTIALS, S3Server
 from whisper_ray.config import load_config
 from whisper_ray.job.resolve import resolve_unplanned
 from whisper_ray.job.specs import task_of

@@ -1,0 +1,107 @@
+"""One small job, through the loop and in plain PyTorch: the stock model, with no DeepSpeed."""
+
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+import transformers as hf
+
+from tests.support import (
+    checkpoint_at,
+    demo_clips,
+    largest_gap,
+    saved_weights,
+    sentence_pairs,
+    stock_labels,
+    tensors,
+    write_rows,
+)
+from whisper_ray.config import load_config
+from whisper_ray.job.resolve import resolve_unplanned
+from whisper_ray.runs.events import Stepped
+from whisper_ray.training import bare
+
+RATE, DECAY, CLIP = 1e-3, 0.1, 0.5
+
+
+def parity_settings(model, folder):
+    """49 rows at batch 24: each epoch ends with one example, which leaves a second rank idle."""
+    is_speech = "whisper" in model.name
+    rows = demo_clips(49) if is_speech else sentence_pairs(49)
+    return {
+        "model": model,
+        "data.train": write_rows(folder / "train.jsonl", rows),
+        "data.language": "en" if is_speech else None,
+        "train.batch_size": 24,
+        "train.max_steps": 4,
+        "train.dropout": 0,
+        "train.learning_rate": RATE,
+        "train.weight_decay": DECAY,
+        "train.max_grad_norm": CLIP,
+        "train.warmup": 0.5,
+    }
+
+
+def stock_loss(model, inputs):
+    if "input_features" not in inputs:
+        sources = {name: inputs[name] for name in ("input_ids", "attention_mask")}
+        return model(**sources, labels=stock_labels(inputs)).loss
+    # The stock encoder takes a cropped window once it is told that it has so few positions.
+    positions = inputs["input_features"].shape[-1] // 2
+    model.config.max_source_positions = positions
+    model.model.encoder.embed_positions.num_embeddings = positions
+    return model(inputs["input_features"], labels=stock_labels(inputs)).loss
+
+
+def train_plainly(settings, folder):
+    """The final weights, and each update's loss."""
+    job = resolve_unplanned(load_config(settings, {"output": folder / "reference"}))
+    feed, is_speech = job.training, job.task.name == "speech"
+    model_class = hf.WhisperForConditionalGeneration if is_speech else hf.AutoModelForSeq2SeqLM
+    model = model_class.from_pretrained(settings["model"]).eval()  # eval mode: no dropout
+    if is_speech:
+        model.model.encoder.embed_positions.requires_grad_(False)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(
+        [{"params": [p], "weight_decay": DECAY if p.ndim > 1 else 0} for p in trained]
+    )
+    curve = []
+    for step, share in enumerate([1 / 2, 1, 2 / 3, 1 / 3], 1):
+        examples = feed.index.examples(feed.schedule.examples(step))
+        rows = job.task.arrange(examples, feed.schedule.random(step))
+        batches = [job.task.encode(some) for some in ([[r] for r in rows] if is_speech else [rows])]
+        loss = sum(stock_loss(model, tensors(batch)) * batch.tokens for batch in batches)
+        loss /= sum(batch.tokens for batch in batches)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(trained, CLIP)
+        for group in optimizer.param_groups:
+            group["lr"] = RATE * share
+        optimizer.step()
+        optimizer.zero_grad()
+        curve.append(loss.item())
+    assert all(map(math.isfinite, curve))
+    return model.state_dict(), curve
+
+
+def run(settings, folder, resume_from=None, **more):
+    job = resolve_unplanned(load_config(settings, more, {"output": folder}))
+    job = replace(job, resume_from=resume_from)
+    return job, bare.run(job)
+
+
+def losses(events):
+    return [event.loss for event in events if isinstance(event, Stepped)]
+
+
+def assert_half_precision_trains_resumes_and_saves_fp32(model, folder, device, precision, stage):
+    settings = parity_settings(model, folder)
+    settings |= {"train.batch_size": 2, "checkpoint.every": 2, "device": device}
+    _, exact = run(settings, folder / "fp32")
+    settings |= {"train.precision": precision, "zero.stage": stage}
+    job, events = run(settings, folder / "half")
+    assert losses(events) == pytest.approx(losses(exact), rel=0.02)
+    weights = saved_weights(job.folder.model)
+    assert any(not torch.equal(w, w.bfloat16().float()) for w in weights.values())  # the masters
+    resumed, _ = run(settings, folder / "resumed", checkpoint_at(2, job, events))
+    assert largest_gap(saved_weights(resumed.folder.model), weights) < 1e-4
