@@ -60,3 +60,10 @@ def s3(tmp_path_factory):
     server.start()
     yield server
     server.stop()
+
+
+@pytest.fixture
+def assets_cache(tmp_path, monkeypatch):
+    """Where a bucket's models are copied. The Hub's library reads its constant only on import."""
+    monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", str(tmp_path))
+    return tmp_path

@@ -4,7 +4,6 @@ import json
 import time
 from pathlib import Path
 
-import huggingface_hub
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
@@ -59,8 +58,7 @@ def test_a_row_may_name_an_object_but_not_a_server(s3, tmp_path):
     assert whisper_ray.check(data={"train": upload(tmp_path, s3.uri("tables"))})["kept"] == 1
 
 
-def test_a_model_is_read_from_a_uri(s3, mt5, tmp_path, monkeypatch):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_ASSETS_CACHE", str(tmp_path))
+def test_a_model_is_read_from_a_uri(s3, mt5, assets_cache):
     upload(mt5, s3.uri("tuned/model"))
     copy = ModelFiles.find(s3.uri("tuned")).folder_with_weights()
     assert (copy / "pytorch_model.bin").read_bytes() == (mt5 / "pytorch_model.bin").read_bytes()

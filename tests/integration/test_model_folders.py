@@ -56,8 +56,7 @@ def test_a_trainers_checkpoint_takes_the_tokenizer_above_it(mt5, tmp_path):
         task_for(tmp_path / "out")
 
 
-def test_on_a_bucket_only_the_models_files_are_fetched(mt5, s3, tmp_path, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path))
+def test_on_a_bucket_only_the_models_files_are_fetched(mt5, s3, assets_cache):
     for file in mt5.iterdir():
         above = file.name.startswith("token")
         copy_file(file, locate(s3.uri(f"trainer/{'' if above else 'checkpoint-5/'}{file.name}")))
@@ -65,8 +64,8 @@ def test_on_a_bucket_only_the_models_files_are_fetched(mt5, s3, tmp_path, monkey
     assert model.digest() == ModelFiles.find(str(mt5)).digest()
     copy_file(mt5 / "config.json", locate(s3.uri("trainer/checkpoint-5/trainer_state.json")))
     assert (model.folder_with_weights() / "tokenizer.json").is_file()
-    assert len(list(tmp_path.rglob("*.bin"))) == 1
-    assert not list(tmp_path.rglob("trainer_state.json"))
+    assert len(list(assets_cache.rglob("*.bin"))) == 1
+    assert not list(assets_cache.rglob("trainer_state.json"))
 
 
 def test_a_checkpoint_without_a_tokenizer_takes_its_bases_if_that_suits(whisper, stock, tmp_path):

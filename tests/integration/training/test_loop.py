@@ -65,7 +65,7 @@ def test_half_precision_does_not_round_the_base_weights(mt5, tmp_path, stage):
 @pytest.mark.parametrize("stage", [0, 3])
 def test_evaluating_between_updates_does_not_change_them(mt5, tmp_path, stage):
     settings = parity_settings(mt5, tmp_path) | {"train.dropout": 0.1, "zero.stage": stage}
-    settings |= {"text.max_target_tokens": 8}
+    settings |= {"text.max_target_tokens": 8, "data.drop_overlap": []}
     _, plain = run(settings, tmp_path / "a")
     _, events = run(
         settings, tmp_path / "b", data={"eval": settings["data.train"]}, eval={"every": 2}
@@ -87,6 +87,7 @@ def test_the_best_weights_are_saved_and_a_run_without_gain_stops(mt5, tmp_path, 
     settings = parity_settings(mt5, tmp_path) | {"train.max_steps": 9, "eval.max_tokens": 2}
     settings |= {
         "data.eval": settings["data.train"],
+        "data.drop_overlap": [],
         "eval": {"every": 1, "patience": 2, "sample": 5},
     }
     job, events = resolve_unplanned(load_config(settings, {"output": tmp_path / "run"})), []
