@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import whisper_ray
-from tests.support import demo_clips, task_for, write_rows
-from whisper_ray.metrics import generation_tallies, scores_of, transcription_scores
+from tests.support import demo_clips, task_for, transcription_scores, write_rows
+from whisper_ray.metrics import generation_tallies, scores_of
 from whisper_ray.tasks.speech.network import WhisperNetwork
 
 

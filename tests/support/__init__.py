@@ -18,6 +18,8 @@ from whisper_ray.config import DataConfig, load_config
 from whisper_ray.hub import ModelFiles
 from whisper_ray.job.feeds import in_process
 from whisper_ray.job.specs import task_of, task_spec
+from whisper_ray.metrics import scores_of, transcription_tallies
+from whisper_ray.metrics.normalisers import as_spoken
 from whisper_ray.runs.events import ShardWritten
 from whisper_ray.storage import RunFolder
 from whisper_ray.storage.run_folder import checkpoint_folder
@@ -176,3 +178,8 @@ def training_without_ray(monkeypatch):
 def cost_model_for(shape, config):
     task, *_ = tasks_for(shape, config.model, config.task)
     return task.cost_model(shape, task_spec(config))
+
+
+def transcription_scores(references, hypotheses):
+    normalised = list(map(as_spoken, references, hypotheses))
+    return scores_of(transcription_tallies(references, hypotheses, normalised))

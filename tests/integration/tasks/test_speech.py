@@ -18,13 +18,13 @@ from tests.support import (
     stock_labels,
     task_for,
     tensors,
+    transcription_scores,
     write_rows,
     write_tone,
 )
 from whisper_ray import audio
 from whisper_ray.data.corpora import load_splits
 from whisper_ray.errors import UserError
-from whisper_ray.metrics import transcription_scores
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,8 @@
 import pytest
 import sacrebleu
 
-from whisper_ray.metrics import generation_tallies, ranking_tallies, scores_of, transcription_scores
+from tests.support import transcription_scores
+from whisper_ray.metrics import generation_tallies, ranking_tallies, scores_of
 from whisper_ray.metrics.normalisers import normalise
 
 
