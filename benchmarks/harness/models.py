@@ -6,7 +6,7 @@ import torch
 import transformers as hf
 
 from whisper_ray.hub import ModelFiles
-from whisper_ray.tasks.published import PUBLISHED
+from whisper_ray.tasks.published_shapes import PUBLISHED
 
 
 def random_model(name: str, folder: Path) -> str:

@@ -114,7 +114,7 @@ def test_only_the_owner_removes_or_replaces_files():
     """Each other module named here touches only a scratch file or a lock that it has just made."""
     found = {Path(place.partition(":")[0]).stem for place in breaches(removes_or_replaces)}
     scratch = {"shared_tables", "index_cache", "lock", "reachability", "saved_model", "adam"}
-    assert found - scratch - {"json_files", "views"} == {"ownership", "locations"}
+    assert found - scratch - {"json_files", "stock_folder"} == {"ownership", "locations"}
 
 
 def test_every_module_says_what_it_is_for():

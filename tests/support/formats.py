@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import soundfile
 
-from whisper_ray.data.sound import load_sound
+from whisper_ray.data.clip_audio import load_sound
 
 RATE = 16_000
 LONG = np.linspace(0, 0.9, 9 * RATE, dtype=np.float32)  # a sample's value is a tenth of its time

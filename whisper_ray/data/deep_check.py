@@ -11,8 +11,8 @@ import numpy as np
 
 from whisper_ray import audio
 from whisper_ray.data.audit import Finding
+from whisper_ray.data.clip_audio import load_sound
 from whisper_ray.data.index import Index, Reject
-from whisper_ray.data.sound import load_sound
 from whisper_ray.data.types import Example
 
 _FRAME = audio.SAMPLE_RATE // 20

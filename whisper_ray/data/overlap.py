@@ -10,9 +10,9 @@ import xxhash
 
 from whisper_ray import audio
 from whisper_ray.audio import SAMPLE_RATE, Waveform
+from whisper_ray.data.clip_audio import load_sound
 from whisper_ray.data.index import Index
 from whisper_ray.data.index_cache import cached_marks
-from whisper_ray.data.sound import load_sound
 from whisper_ray.data.types import Example
 
 SPAN = np.dtype([("digest", "<i8"), ("start", "<i4"), ("end", "<i4"), ("channel", "<i2")])

@@ -15,7 +15,7 @@ from whisper_ray.hub.downloads import commit_of, copy_here, download
 from whisper_ray.hub.layouts import has_tokenizer, model_folder, origin_of, trainer_output
 from whisper_ray.hub.limits import read_object, require_weights
 from whisper_ray.hub.names import SETTINGS, SMALL_FILES, TOKENIZER, WEIGHTS, files_in
-from whisper_ray.hub.views import whole_folder
+from whisper_ray.hub.stock_folder import whole_folder
 from whisper_ray.locations import CHUNK_BYTES, RemotePath, locate, stamp_of
 
 

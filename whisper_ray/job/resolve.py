@@ -34,7 +34,7 @@ from whisper_ray.planner.workload import Workload
 from whisper_ray.storage import RunFolder
 from whisper_ray.tasks import find_model, tasks_for
 from whisper_ray.tasks.base import CostModel, Shape, Task
-from whisper_ray.tasks.published import PUBLISHED
+from whisper_ray.tasks.published_shapes import PUBLISHED
 
 if TYPE_CHECKING:  # the planner imports transformers, which can wait until Ray is starting
     from whisper_ray.planner.plan import Plan

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 
-from whisper_ray.metrics.sounds import SOUNDS
+from whisper_ray.metrics.non_speech_tags import SOUNDS
 from whisper_ray.metrics.spelling import UNSPACED, Pair, alike, as_displayed, guess_language
 
 _ASIDE = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|<[^<>]*>")

@@ -14,9 +14,9 @@ import soundfile
 
 from whisper_ray import audio
 from whisper_ray.data import audit
+from whisper_ray.data.clip_audio import load_sound
 from whisper_ray.data.index import Index
 from whisper_ray.data.schedule import ScheduleSpec
-from whisper_ray.data.sound import load_sound
 from whisper_ray.data.types import Example
 from whisper_ray.errors import counted
 from whisper_ray.locations import Location, locate

@@ -9,7 +9,7 @@ import ray
 from cachetools import LRUCache
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from whisper_ray.data.sound import Block, read_block, recent_blocks
+from whisper_ray.data.clip_audio import Block, read_block, recent_blocks
 from whisper_ray.private import ray_internals
 
 

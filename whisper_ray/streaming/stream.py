@@ -19,7 +19,7 @@ import ray
 import ray.data
 
 from whisper_ray import process
-from whisper_ray.data import sound
+from whisper_ray.data import clip_audio
 from whisper_ray.errors import WhisperRayError
 from whisper_ray.job.feeds import Feed, Stream
 from whisper_ray.private import ray_internals
@@ -127,7 +127,7 @@ class _Make:
 
     def items(self, numbers: pa.Table) -> pa.Table:
         # An item is ragged and nested, and only the loop reads it: one opaque cell suits it.
-        with process.replaced(sound, "fetch_block", partial(fetch_from, self.block_cache)):
+        with process.replaced(clip_audio, "fetch_block", partial(fetch_from, self.block_cache)):
             cells = [pickle.dumps(self._item(number), 5) for number in numbers["item"].to_pylist()]
         return pa.table({"item": pa.array(cells, pa.large_binary())})
 

@@ -27,8 +27,8 @@ from tests.support.formats import (
 )
 from tests.support.hub import serving_a_dataset
 from whisper_ray.config import load_config
+from whisper_ray.data.clip_audio import load_sound
 from whisper_ray.data.corpora import load_split
-from whisper_ray.data.sound import load_sound
 from whisper_ray.errors import UserError
 from whisper_ray.job.specs import task_of
 from whisper_ray.locations import locate, replace_whole

@@ -11,7 +11,7 @@ from whisper_ray.job.specs import task_spec
 from whisper_ray.planner.model_profile import Arithmetic, ModelProfile
 from whisper_ray.tasks.adapters import adapt
 from whisper_ray.tasks.base import Shape
-from whisper_ray.tasks.published import PUBLISHED
+from whisper_ray.tasks.published_shapes import PUBLISHED
 from whisper_ray.tasks.specs import TrainableSpec
 
 SHAPES = {

@@ -20,7 +20,7 @@ from whisper_ray.planner import host_memory
 from whisper_ray.planner.hardware import named
 from whisper_ray.planner.plan import plan_evaluation
 from whisper_ray.tasks.base import Shape
-from whisper_ray.tasks.published import PUBLISHED
+from whisper_ray.tasks.published_shapes import PUBLISHED
 
 large_on_a_t4 = partial(whisper_ray.plan, "model=openai/whisper-large-v2", "hardware.gpu=t4")
 

@@ -28,7 +28,7 @@ from tests.support.sounds import (
 )
 from whisper_ray import audio
 from whisper_ray.config import AugmentConfig
-from whisper_ray.data.sound import load_sound
+from whisper_ray.data.clip_audio import load_sound
 from whisper_ray.tasks.speech.augment import Augmenter
 
 

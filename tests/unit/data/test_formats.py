@@ -33,13 +33,13 @@ from tests.support.formats import (
     write,
 )
 from whisper_ray import audio
+from whisper_ray.data.clip_audio import load_sound, recent_blocks
 from whisper_ray.data.mix import WINDOW_BYTES
 from whisper_ray.data.readers import custom, registry
 from whisper_ray.data.readers.base import Reader
 from whisper_ray.data.readers.files import textfile
 from whisper_ray.data.readers.speech import shell_commands
 from whisper_ray.data.rows import Clip, Pair, seconds
-from whisper_ray.data.sound import load_sound, recent_blocks
 from whisper_ray.errors import UserError
 
 

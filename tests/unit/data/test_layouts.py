@@ -3,7 +3,7 @@
 import unicodedata
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import whisper_ray
@@ -126,6 +126,7 @@ sentences = st.text('a ,"\r\f\v\x1c\x85\u2028', max_size=5).map(lambda text: f"x
 
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(sentences, sentences), min_size=2), st.sampled_from(["\n", "\r\n"]))
+@example([("x,x", "xx"), ("xx", "xx")], "\n")
 def test_only_a_line_feed_ends_an_aligned_line(tmp_path_factory, rows, ending):
     source, target = (ending.join(side) for side in zip(*rows, strict=True))
     folder = write(tmp_path_factory.getbasetemp() / "aligned", {"a.src": source, "a.tgt": target})

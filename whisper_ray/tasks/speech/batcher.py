@@ -10,7 +10,7 @@ import numpy as np
 from whisper_ray import audio
 from whisper_ray.audio import Waveform
 from whisper_ray.audio.mel import HOP_SAMPLES, log_mel
-from whisper_ray.data.sound import load_sound, recover_sound
+from whisper_ray.data.clip_audio import load_sound, recover_sound
 from whisper_ray.data.types import Example, Skip
 from whisper_ray.tasks.base import Batch
 from whisper_ray.tasks.batching import teacher_forcing

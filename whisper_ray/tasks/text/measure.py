@@ -9,7 +9,7 @@ from whisper_ray.data.index import Index, build_index
 from whisper_ray.data.rows import Pair, Record
 from whisper_ray.data.types import Example, OnRows
 from whisper_ray.locations import Location
-from whisper_ray.tasks.text.lost import LostCharacters
+from whisper_ray.tasks.text.lost_characters import LostCharacters
 from whisper_ray.tasks.tokenizer import ByteTokenizer, FastTokenizer
 
 _SIDES = ("source", "target")

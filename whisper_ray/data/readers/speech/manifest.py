@@ -79,7 +79,7 @@ class ClipTable(Reader):
         return found_clips(file, as_clips(file, rows), [file.parent, file.parent / "clips"], data)
 
 
-class NamedManifests(Reader):
+class ManifestFinder(Reader):
     """Finds audiofolder's `metadata` tables and NeMo's manifests, for `ClipTable` to read."""
 
     def search(self, folder: Folder) -> Found | None:
@@ -92,7 +92,7 @@ class NamedManifests(Reader):
         return folder.of_split(list(by_stem.values()))
 
 
-class OnlyTable(Reader):
+class OnlyTableFinder(Reader):
     """Finds a folder's one table of the split, whatever its name, for `ClipTable` to read."""
 
     def search(self, folder: Folder) -> Found | None:

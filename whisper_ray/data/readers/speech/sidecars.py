@@ -92,7 +92,7 @@ class Sidecars(Reader):
         return alike[0]
 
 
-class TextGrids(Reader):
+class TextGridFinder(Reader):
     """Finds the recordings of a folder that has no table, for `Sidecars` to read."""
 
     def search(self, folder: Folder) -> Found | None:

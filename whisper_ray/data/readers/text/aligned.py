@@ -89,13 +89,14 @@ class AlignedFiles(Reader):
         if path.is_dir():
             groups = {key: g for key, g in self._groups(path, None).items() if len(g) > 1}
             first = next(iter(groups.values()), {})
-            return {} if any(map(self._is_a_table, first.values())) else groups
+            return {} if any(self._is_a_table(file, first) for file in first.values()) else groups
         place = self._place(path.name)
-        if not place or is_pattern(path) or self._is_a_table(path):
+        if not place or is_pattern(path):
             return {}
         key, side = place
         sides = self._groups(path.parent, 0).get(key, {}) | {side: path}
-        return {key: sides} if len(sides) > 1 or not key.endswith(".txt") else {}
+        is_a_side = len(sides) > 1 or not key.endswith(".txt")
+        return {key: sides} if is_a_side and not self._is_a_table(path, sides) else {}
 
     def _source(self, path: Location, sides: Sides) -> str:
         if self.data.source_column:
@@ -145,7 +146,9 @@ class AlignedFiles(Reader):
         is_side = _LAST_SUFFIX.search(own) or suffix[1:] in named
         return (f"{inside}{stem}.*", suffix[1:]) if is_side else None
 
-    def _is_a_table(self, file: Location) -> bool:
+    def _is_a_table(self, file: Location, sides: Sides) -> bool:
+        if sides.keys() & _SOURCES and sides.keys() & _TARGETS and ".txt" not in file.name.lower():
+            return False  # though its first sentence, such as `Yes,no`, may look like a header
         start = first_text(file, self.data.encoding)
         lines = [line for line in start.split("\n")[:_SNIFFED_LINES] if line.strip()]
         is_split = any(lines and all(mark in line for line in lines) for mark in "\t|")
