@@ -1,6 +1,8 @@
 import ast
 import re
 import shlex
+import subprocess
+import sys
 from collections import Counter
 from dataclasses import fields
 from importlib import import_module
@@ -12,7 +14,6 @@ import yaml
 from typer.testing import CliRunner
 
 import whisper_ray
-from scripts import what_fits
 from scripts.config_reference import reference
 from tests.support import write_rows, write_tone
 from whisper_ray.cli import app
@@ -205,7 +206,9 @@ def test_the_example_of_a_task(mt5, tmp_path):
 
 
 def test_the_table_of_what_fits_is_the_planners():
-    assert what_fits.table() in (ROOT / "docs/memory.md").read_text()
+    """In a process of its own, because ZeRO-3 replaces torch's `linear` for good in this one."""
+    table = subprocess.check_output([sys.executable, ROOT / "scripts/what_fits.py"], text=True)
+    assert "whisper-small" in table and table in (ROOT / "docs/memory.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -178,7 +178,7 @@ def test_bins_and_token_ids_come_from_the_model(tmp_path):
     batch = one_pass(task, index)
     assert batch.inputs["input_features"].shape == (1, 128, 3000)
     assert batch.inputs["labels"][:3].tolist() == [50358, 50360, 50365]
-    task.network().save(task.network().load(model), tmp_path / "saved")
+    task.network().save_without_weights(task.network().load(model), tmp_path / "saved")
     assert (
         hf.AutoProcessor.from_pretrained(tmp_path / "saved").feature_extractor.feature_size == 128
     )
