@@ -313,7 +313,7 @@ def test_every_file_of_an_output_is_edited_and_every_folder_added_to(root, name,
     assert user.run(name, "out", changed=overwrite, overwrite=overwrite)
 
 
-@pytest.mark.parametrize("seed", range(SEQUENCES))
+@pytest.mark.parametrize("seed", sorted({*range(SEQUENCES), 59}))  # 59 stops a trial as it starts
 def test_any_sequence_of_verbs(root, written, seed):
     user, usual = User(root, seed), list(VERBS)[seed % len(VERBS)]
     chance, choice = lambda share: user.random.random() < share, user.random.choice

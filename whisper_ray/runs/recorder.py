@@ -88,7 +88,11 @@ class Recorder:
         write_trained_rows(folder, self._inputs.trained_spans())
         self._publisher = Publisher(folder, job.record.mlflow, self._record, self._terminal.warn)
         self._record["mlflow_run_id"] = self._publisher.tracker.run_id
-        self.begin(self._job)
+        try:
+            self.begin(self._job)
+        except KeyboardInterrupt:  # `close` will not follow, and a later edit must be noticed
+            folder.files.adopt([folder.metrics.name, folder.rejected.name])
+            raise
         self._publisher.describe(self._record)
         return self
 
