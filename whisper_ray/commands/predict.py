@@ -105,9 +105,9 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
 
 def _beside_the_users_files(file: Location, scratch: Path) -> OwnedFolder:
     """Its record is kept in the cache, so that `output=talk.srt` makes that file and no other."""
-    with suppress(OSError):
-        (cache_folder() / "written").mkdir(parents=True, exist_ok=True)
     records = cache_folder() / "written"
+    with suppress(OSError):
+        records.mkdir(parents=True, exist_ok=True)
     records = records if records.is_dir() and os.access(records, os.W_OK) else scratch
     return OwnedFolder(file.parent, "predict", records / f"{fingerprint_of(file)}.json")
 

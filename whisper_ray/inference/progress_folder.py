@@ -63,7 +63,7 @@ class ProgressFolder:
 
     def forget_cut_rows(self, task: Task, index: Index) -> None:
         """Release 0.1 cut sources and answers in silence. Rows near its limits are made again."""
-        if "model" in (self.read_record() or {}):
+        if self.is_of_release_1():
             rows = storage.read_json_lines(self.path / DONE)
             whole = (row for row in rows if not task.may_be_cut(index, row))
             self.files.write(DONE, storage.json_lines(whole))
