@@ -1,9 +1,13 @@
-"""Makes a corpus of any length from a real one."""
+"""Reads a real corpus, and makes one of any length from it."""
 
 import os
 import shutil
 from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
+
+from whisper_ray.config import load_config
+from whisper_ray.job.specs import task_of
 
 
 def repeat(table: Path, rows: int, folder: Path) -> Path:
@@ -22,3 +26,9 @@ def repeat(table: Path, rows: int, folder: Path) -> Path:
             cells[at] = f"common_voice_{number:08d}.mp3"
             print(*cells, sep="\t", file=repeated)
     return folder / "train.tsv"
+
+
+def clips_of(table: Path) -> list[dict[str, Any]]:
+    """A table's rows, each with its `audio`, `target` and `language`."""
+    task = task_of(load_config({"model": "openai/whisper-tiny"}))
+    return list(task.index(table.absolute(), "eval").table.to_pylist())

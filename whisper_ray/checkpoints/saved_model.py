@@ -14,7 +14,7 @@ from whisper_ray.errors import RunError
 from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import write_whole
 from whisper_ray.storage.run_folder import RunFolder, owned
-from whisper_ray.tasks.adapters import adapt, merged_weight
+from whisper_ray.tasks.adapters import adapt, blended, merged_weight
 from whisper_ray.tasks.base import Network, Task
 
 TASK_FILES = ("generation_config.json", "whisper_ray.json")  # its language, prefix or document ids
@@ -24,11 +24,16 @@ def save_model(task: Task, base: ModelFiles, read: Read, run: RunFolder) -> None
     """The base model, with the trained weights that `read` gives. They are asked for in order."""
     model = (network := task.network()).load(base.folder_with_weights())
     shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
-    adapted = adapt(model, task.spec.trainable)
+    adapted = adapt(model, spec := task.trainable(task.spec))
     trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    task.mark_as_tuned(model)
+
+    def tuned(name: str) -> Tensor:
+        return blended(name, trained[name], read(name), spec)
+
     if adapted:
         for name, parameter in trained.items():
-            parameter.detach().copy_(read(name).view_as(parameter))
+            parameter.detach().copy_(tuned(name).view_as(parameter))
         with owned(run.adapter).replacing() as folder:
             adapted.save_pretrained(folder, save_embedding_layers=False)
             (folder / "README.md").unlink(missing_ok=True)  # an empty form
@@ -37,7 +42,7 @@ def save_model(task: Task, base: ModelFiles, read: Read, run: RunFolder) -> None
 
     def weights() -> Iterator[Tensor]:
         for name in shapes:
-            weight = read(name) if name in trained else merged_weight(model, name)
+            weight = tuned(name) if name in trained else merged_weight(model, name)
             if not weight.isfinite().all():
                 raise RunError(
                     f"Training diverged: {name} is not finite, so no model was saved.\n"

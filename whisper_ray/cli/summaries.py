@@ -9,7 +9,7 @@ from whisper_ray.errors import counted
 from whisper_ray.inference import formats
 from whisper_ray.locations import locate
 from whisper_ray.metrics import show_score
-from whisper_ray.reporting import plan_text
+from whisper_ray.reporting import plan_text, skills
 from whisper_ray.reporting.terminal import duration
 from whisper_ray.tuning import ranking
 
@@ -141,6 +141,11 @@ def training(result: dict[str, Any]) -> str:
             lines.append(f"  {name:<12}{before:>10}{after:>10}")
     else:
         lines.append("Without data.eval, nothing shows whether the model got better.")
+    if rows := skills.rows_of(result.get("skills")):
+        lines += ["", f"  {'Skills, on small probes':<28}{'base':>8}{'tuned':>8}"]
+        for row in rows:
+            line = f"  {row['title']:<28}{row['before']:>8}{row['after']:>8}"
+            lines.append(line + "  lost" * row["is_lost"])
     lines += [f"\nWARNING: {warning}" for warning in result["warnings"]]
     return "\n".join(
         [

@@ -13,7 +13,7 @@ from whisper_ray.errors import UserError
 from whisper_ray.inference import running
 from whisper_ray.job.inputs import load_held_out
 from whisper_ray.job.specs import report_spec, task_of
-from whisper_ray.job.weights import plain_weights
+from whisper_ray.job.weights import asked_blend, plain_weights
 from whisper_ray.metrics import scores_of
 from whisper_ray.reporting.analysis import Analysis
 from whisper_ray.reporting.page import of_evaluation, write_report
@@ -44,7 +44,10 @@ def evaluate(config: Config, terminal: Terminal) -> dict[str, Any]:
     output.require_free(_FILES)
     with ExitStack() as stack:
         names = [config.model, *filter(None, [config.eval.against])]
-        weights = [stack.enter_context(plain_weights(name, terminal)) for name in names]
+        weights = [
+            stack.enter_context(plain_weights(name, terminal, blend))
+            for name, blend in zip(names, (asked_blend(config), None), strict=False)
+        ]
         tasks = [task_of(load_config(config, {"model": each.model})) for each in weights]
         if len({task.reads_audio for task in tasks}) > 1:
             raise UserError(f"eval.against={names[1]} is for another task. Give a like model.")
@@ -81,8 +84,8 @@ def _conclude(
 ) -> dict[str, Any]:
     predictions, metrics = ours.scored.predictions, ours.scored.metrics
     output.remove(_RIVALS_ROWS, _REPORT)
-    output.write(_ROWS, json_lines(predictions))
     analysis = Analysis(ours.task, ours.index, predictions, config.eval.metric)
+    output.write(_ROWS, json_lines(_with_scores(predictions, analysis)))
     result = {
         "examples": len(predictions),
         "metrics": metrics,
@@ -97,9 +100,16 @@ def _conclude(
     other = None
     if rival:
         other = Analysis(ours.task, rival.index, rival.scored.predictions, config.eval.metric)
-        output.write(_RIVALS_ROWS, json_lines(rival.scored.predictions))
+        output.write(_RIVALS_ROWS, json_lines(_with_scores(rival.scored.predictions, other)))
         theirs = rival.scored.metrics | scores_of(other.tallies)
         result["against"] = {"model": config.eval.against, "metrics": theirs}
         result["against"] |= other.summary() | {"differences": analysis.differences_from(other)}
     page = partial(of_evaluation, report_spec(config), analysis, other, result)
     return result | {"report": write_report(output, _REPORT, page, terminal.warn)}
+
+
+def _with_scores(rows: list[dict[str, Any]], analysis: Analysis) -> list[dict[str, Any]]:
+    return [
+        row | {name: tally.score([at]) for name, tally in analysis.tallies.items()}
+        for at, row in enumerate(rows)
+    ]

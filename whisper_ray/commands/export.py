@@ -9,7 +9,7 @@ from whisper_ray.errors import RunError, UserError
 from whisper_ray.exporting import export_format
 from whisper_ray.exporting.card import model_card
 from whisper_ray.exporting.probe import Probe
-from whisper_ray.job.weights import Weights, plain_weights
+from whisper_ray.job.weights import Weights, asked_blend, plain_weights
 from whisper_ray.locations import Location, local_copy, locate
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.storage import RunFolder
@@ -31,7 +31,7 @@ _TOLERANCE = {
 def export(config: Config, terminal: Terminal) -> dict[str, Any]:
     settings = config.export
     target, writer = _target(config), export_format(settings.format)
-    with plain_weights(config.model, terminal) as weights:
+    with plain_weights(config.model, terminal, asked_blend(config)) as weights:
         task = create_task(weights.model, TaskSpec(network=NetworkSpec(beams=config.eval.beams)))
         writer.require(task, settings.quantization)
         if not task.reads_audio and settings.quantization in ("float16", "int8_float16"):

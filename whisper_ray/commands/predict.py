@@ -23,7 +23,7 @@ from whisper_ray.inference.progress_folder import (
 )
 from whisper_ray.job.inputs import load_input
 from whisper_ray.job.specs import task_of
-from whisper_ray.job.weights import plain_weights
+from whisper_ray.job.weights import asked_blend, plain_weights
 from whisper_ray.locations import Location, cache_folder
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.runs.lock import locked, remove_lock
@@ -53,7 +53,7 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
         if file:
             _require_a_free_file(results, file, config.overwrite)
         name = config.model if config.overwrite else progress.pinned(config.model)
-        model = stack.enter_context(plain_weights(name, terminal)).model
+        model = stack.enter_context(plain_weights(name, terminal, asked_blend(config))).model
         task = task_of(load_config(config, {"model": model}))
         index = load_input(config, task, terminal)
         _require_a_place(kind, task, len(index), has_folder=bool(output and not file))

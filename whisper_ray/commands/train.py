@@ -44,7 +44,7 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
     inputs = JobInputs.load(config, terminal, begun)
     require_apart(inputs.paths(), folder.outputs() + sweep.outputs() * config.overwrite)
     task, training, held_out = inputs.task, inputs.training, inputs.held_out
-    config = with_task_defaults(config, task)
+    config = with_task_defaults(config, inputs)
     check_evaluation(config.eval, inputs)
     if config.eval.between_updates and config.eval.keep_best and not config.checkpoint.keep:
         terminal.warn(

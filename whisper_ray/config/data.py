@@ -36,6 +36,8 @@ class Reading(Section):
     """The encoding of tables that are neither UTF-8 nor UTF-16, such as `cp1252`."""
     translate: bool = False
     """The text is an English translation of the speech, and not its transcript."""
+    no_speech: bool = False
+    """A row with an empty transcript holds no speech, and is trained and scored as such."""
     config: str | None = None
     """Which config of a Hugging Face dataset, such as a language."""
     split: str | None = None

@@ -13,7 +13,7 @@ _NO_SECRETS = (
     "put credentials in the environment, where they are not logged, and give a path or a plain URI "
     "such as s3://BUCKET/KEY"
 )
-_MAY_HOLD_SECRETS = ("uri", "prefix")  # MLflow needs its own, and a prefix is the user's text
+_MAY_HOLD_SECRETS = ("uri", "prefix", "prompt")  # MLflow needs its own; the rest is free text
 
 
 def _is_uri(path: str) -> bool:

@@ -68,6 +68,36 @@ class SpeechConfig(Section):
     """With `pack`, [shorten windows](speech.md#cropping) to these seconds. `auto`: 10 on a CPU."""
 
 
+class SkillsConfig(Section):
+    keep: bool = True
+    """Train Whisper so that it [forgets nothing](skills.md). `false` turns off all but `probe`."""
+    no_speech: Share = 0.25
+    """Windows of made sounds that are trained as no speech, for each window of speech."""
+    prompts: Share = 0.3
+    """The share of windows that follow other text, as a prompt."""
+    trim: bool = True
+    """Cut clips' silent edges, time the speech alone, and put pauses of any length between."""
+    noise: Share = 0.3
+    """With `trim`, the share of windows that have made sounds in their pauses, or are quiet."""
+    language: Literal["auto", "hold", "learn"] = "auto"
+    """Whether detection stays as it was. `auto` learns several languages, or a new one."""
+    freeze_embedding: bool | Auto = "auto"
+    """Leave the token embedding as it is. `auto`: unless tokens were added to the model."""
+    blend: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """The share of the encoder's change that is kept whenever the model is scored or saved."""
+    probe: bool = True
+    """After training, measure the skills of the base model and of the tuned one."""
+
+
+class DecodeConfig(Section):
+    vad: bool = True
+    """Skip what is not speech, as a voice activity detector and the model judge it."""
+    retries: int = Field(default=3, ge=0, le=10)
+    """How often a window that loops is decoded again, by sampling. An unsure one gets one try."""
+    prompt: Annotated[str, Field(max_length=10**4)] | None = None
+    """Text that Whisper reads before every window, such as names to spell or a style to follow."""
+
+
 class TextConfig(Section):
     prefix: str | None = None
     """Put before every source, exactly as written. Unset: the tuned model's own, or none."""
@@ -222,6 +252,7 @@ class Config(Section):
     data: DataConfig = DataConfig()
     train: TrainConfig = TrainConfig()
     speech: SpeechConfig = SpeechConfig()
+    skills: SkillsConfig = SkillsConfig()
     augment: AugmentConfig = AugmentConfig()
     check: CheckConfig = CheckConfig()
     text: TextConfig = TextConfig()
@@ -229,6 +260,7 @@ class Config(Section):
     lora: LoraConfig = LoraConfig()
     zero: ZeroConfig = ZeroConfig()
     eval: EvalConfig = EvalConfig()
+    decode: DecodeConfig = DecodeConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     predict: PredictConfig = PredictConfig()
     export: ExportConfig = ExportConfig()

@@ -98,7 +98,8 @@ def _paces(index: Index) -> Iterator[Finding]:
     letters = np.asarray(pc.count_substring_regex(index.table["target"], r"[\pL\pM\pN]"))
     paces, usual = letters / index.column("length") * SAMPLE_RATE, np.full(len(index), np.nan)
     languages = splits.numbered(splits.keys(index, "language"))
-    for rows in (languages == language for language in np.unique(languages)):
+    has_words = np.asarray(pc.not_equal(index.table["target"], ""))
+    for rows in ((languages == language) & has_words for language in np.unique(languages)):
         usual[rows] = np.median(paces[rows]) if rows.sum() >= _FEW else np.nan
     is_long = index.column("length") > 3 * SAMPLE_RATE  # a single word is mostly silence
     yield Finding(
@@ -108,7 +109,7 @@ def _paces(index: Index) -> Iterator[Finding]:
     )
     yield Finding(
         "text_too_short_for_audio",
-        ((paces < _SLOWEST) | (paces < usual / _SPREAD / 1.5)) & is_long,
+        ((paces < _SLOWEST) | (paces < usual / _SPREAD / 1.5)) & is_long & has_words,
         "have very little text for their time: words may be missing.",
     )
 

@@ -12,7 +12,7 @@ from whisper_ray import audio
 from whisper_ray.audio import SAMPLE_RATE, Waveform
 from whisper_ray.data.mix import WINDOW_BYTES
 from whisper_ray.data.readers.tables.columnar import contents_of
-from whisper_ray.data.types import Example
+from whisper_ray.data.types import Example, Skip
 from whisper_ray.locations import locate, read_range, with_retries
 
 Block = tuple[str, int, str]  # a Parquet file, one of its row groups, and the column
@@ -36,6 +36,15 @@ def recover_sound(clip: Example) -> audio.Decoded:
         raise audio.UndecodableError(audio.describe(losses) or "it holds no sound")
     is_as_measured = len(sound) <= clip["length"] + audio.LENGTH_TOLERANCE
     return audio.Decoded(sound[: clip["length"]] if is_as_measured else sound, losses)
+
+
+def read_stretch(clip: Example, start: int, length: int) -> audio.Decoded:
+    """Part of a clip that has a file of its own, by seeking."""
+    return _read(clip | {"start": (clip.get("start") or 0) + start, "length": length})
+
+
+def skip_of(clip: Example, error: audio.UndecodableError) -> Skip:
+    return Skip(clip["line"], clip["id"], f"it cannot be decoded ({error})", clip.get("file") or "")
 
 
 def _read(clip: Example) -> audio.Decoded:

@@ -45,6 +45,10 @@ class Index:
     def examples(self, positions: Sequence[int] | np.ndarray) -> list[Example]:
         return list(self.table.take(np.asarray(positions, np.int64)).to_pylist())
 
+    def some(self, count: int) -> list[Example]:
+        """Always the same, whatever the run's seed."""
+        return self.examples(np.random.RandomState(0).permutation(len(self))[:count])
+
     def column(self, name: str) -> np.ndarray:
         return np.asarray(self.table[name]) if len(self) else np.zeros(0)
 

@@ -89,7 +89,7 @@ def outputs(probe: Probe, folder: Path) -> dict[Any, np.ndarray]:
         return_logits_vocab=True,
     )
     # The words in a prompt are forced, and each of them has its logits too.
-    places = range(probe.inputs["prompts"].shape[1] + 1, len(prompt))
+    places = range(probe.inputs["prefixes"].shape[1] + 1, len(prompt))
     steps = zip(places, (np.array(logits).ravel() for logits in result.logits[0]), strict=False)
     return {at: logits - np.logaddexp.reduce(logits) for at, logits in steps}
 

@@ -11,6 +11,7 @@ from whisper_ray.data.index import Index, Reject
 from whisper_ray.errors import Interrupted, UserError, counted
 from whisper_ray.inference import running
 from whisper_ray.inference.progress_folder import DONE, LOG
+from whisper_ray.job.feeds import PartJoiner
 from whisper_ray.job.jobs import Job, PredictionJob
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.runs.events import Event, Predicted
@@ -62,14 +63,16 @@ class Predictions:
     def _what_is_left(self) -> PredictionJob:
         self._left = np.setdiff1d(np.arange(len(self._index)), list(self._done)).astype(np.int64)
         job, feed = self._job, self._job.evaluation
+        self._joiner = PartJoiner(job.task)
         return PredictionJob(job.task, job.layout, feed and feed.only(self._left), job.max_restarts)
 
     def _on_event(self, event: Event) -> None:
         self._progress(event)
         if isinstance(event, Predicted):
             for position, row in zip(self._left[event.positions].tolist(), event.rows, strict=True):
-                self._done[position] = row
-                self._journal.append({"position": position, **row})
+                if whole := self._joiner.add(position, event.part, row):
+                    self._done[position] = whole
+                    self._journal.append({"position": position, **whole})
         if time.monotonic() - self._flushed > _FLUSH_EVERY_S:
             self._journal.flush()
             self._flushed = time.monotonic()

@@ -85,6 +85,7 @@ def identify_predictions(task: Task, index: Index, precision: str) -> dict[str, 
         "audio": index.audio_digest,
         "settings": [network.beams, network.max_tokens, network.timestamps],
         "text settings": [text, network.documents_ranked],
+        "decode settings": task.spec.decode.model_dump(),
         "precision": precision,
     }
 

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.data.index import Index
 from whisper_ray.data.mix import WINDOW_BYTES, bytes_in_blocks
 from whisper_ray.data.schedule import PassLimits, Schedule, deal
-from whisper_ray.tasks.base import Batch, Task, Update
+from whisper_ray.tasks.base import Batch, Part, Task, Update
 
 _LONG_SAMPLES = 30 * SAMPLE_RATE  # such a recording is a batch by itself
 
@@ -59,19 +59,50 @@ class EvaluationFeed:
         return replace(self, index=replace(self.index, table=self.index.table.take(chosen)))
 
     @cached_property
-    def batches(self) -> list[np.ndarray]:
+    def batches(self) -> list[tuple[np.ndarray, Part]]:
         """Positions in the index. They keep to a stretch of blocks, so that each is read once."""
         lengths = self.index.column("length")
         order = np.lexsort((-lengths, np.cumsum(bytes_in_blocks(self.index)) // WINDOW_BYTES))
         is_long = lengths[order] > (_LONG_SAMPLES if self.index.has("audio") else np.inf)
-        short = order[~is_long]
+        short, counts = order[~is_long], self.task.count_parts(self.index).tolist()
+        long = [(at, counts[at[0]]) for at in order[is_long, None]]
         starts = range(0, len(short), self.batch_size)
-        return [*order[is_long, None], *(short[at : at + self.batch_size] for at in starts)]
+        return [
+            *((at, Part(number, count)) for at, count in long for number in range(count)),
+            *((short[at : at + self.batch_size], Part()) for at in starts),
+        ]
+
+    @property
+    def size(self) -> int:
+        """Its examples, with a long one counted for each of its parts."""
+        return sum(len(positions) for positions, _ in self.batches)
 
     def make(self, number: int, rank: int, ranks: int) -> list[Batch]:
-        positions = self.batches[number]
-        batches = self.task.encode_for_evaluation(self.index.examples(positions))
-        return [replace(batch, lines=positions[batch.lines].tolist()) for batch in batches]
+        positions, part = self.batches[number]
+        examples = self.index.examples(positions)
+        if part.of > 1:
+            batches = [self.task.encode_part(examples[0], part)]
+        else:
+            batches = self.task.encode_for_evaluation(examples)
+        return [
+            replace(b, lines=positions[b.lines].tolist(), part=part, rows_at_once=self.batch_size)
+            for b in batches
+        ]
+
+
+class PartJoiner:
+    """Holds what was made of a long example's parts, which come in any order, until all have."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._waiting: dict[int, dict[int, dict[str, Any]]] = {}
+
+    def add(self, position: int, part: Part, row: dict[str, Any]) -> dict[str, Any] | None:
+        (parts := self._waiting.setdefault(position, {}))[part.number] = row
+        if len(parts) < part.of:
+            return None
+        del self._waiting[position]
+        return self._task.join_parts([parts[number] for number in range(part.of)])
 
 
 class Stream(Protocol[T_co]):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from whisper_ray.config import Config, load_config
+from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.hub import ModelFiles
 
 Identity = dict[str, Any]
@@ -11,6 +11,8 @@ Identity = dict[str, Any]
 CONTENT = "the base model's content"
 WEIGHTS = "the base model's fingerprint"  # what release 0.1 stored, where checkpoints lack weights
 OVERLAP = "overlap is found by"
+BEFORE_THEIR_KEYS = {"skills.keep": False, "decode.vad": False, "decode.retries": 0}
+"""How release 0.1, which did not store these, trained and scored."""
 
 
 def commit_of(model: ModelFiles) -> Identity:
@@ -24,10 +26,16 @@ def pinned(config: Config, stored: Identity | None) -> Config:
 
 
 def as_begun(config: Config, stored: Identity | None) -> Config:
-    """Scores compare only under one rule, so a run keeps its first."""
-    if stored and config.eval.normaliser == "auto":
-        return load_config(config, {"eval.normaliser": stored["eval.normaliser"]})
-    return config
+    """Unless the user says otherwise, a run trains and is scored by the rules of its start."""
+    if not stored:
+        return config
+    given = flatten(config.model_dump(exclude_unset=True))
+    kept = {key: stored.get(key, old) for key, old in BEFORE_THEIR_KEYS.items() if key not in given}
+    if config.train.learning_rate == "auto":  # it follows the length, and a run may be extended
+        kept["train.learning_rate"] = stored["train.learning_rate"]
+    if config.eval.normaliser == "auto":
+        kept["eval.normaliser"] = stored["eval.normaliser"]
+    return load_config(config, kept)
 
 
 def is_by_path(stored: Identity | None) -> bool:

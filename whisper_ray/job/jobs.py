@@ -14,7 +14,7 @@ from whisper_ray.job.score_history import ScoreHistory
 from whisper_ray.planner.layout import Layout
 from whisper_ray.reporting.page import ReportSpec
 from whisper_ray.storage import RunFolder
-from whisper_ray.tasks.base import Network, Shape, Task
+from whisper_ray.tasks.base import Network, Probes, Shape, Task
 
 
 class OptimizerSpec(NamedTuple):
@@ -79,6 +79,7 @@ class TrainingJob(Job):
     folder: RunFolder
     heaviest: Shape
     history: ScoreHistory
+    probes: Probes | None
     resume_from: Checkpoint | None = None
     has_baseline: bool = False
     has_room_to_spare: bool = False

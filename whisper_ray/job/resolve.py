@@ -35,6 +35,7 @@ from whisper_ray.storage import RunFolder
 from whisper_ray.tasks import find_model, tasks_for
 from whisper_ray.tasks.base import CostModel, Shape, Task
 from whisper_ray.tasks.published_shapes import PUBLISHED
+from whisper_ray.tasks.specs import TrainableSpec
 
 if TYPE_CHECKING:  # the planner imports transformers, which can wait until Ray is starting
     from whisper_ray.planner.plan import Plan
@@ -48,7 +49,7 @@ def resolve(
     preferring: LayoutSpec | None = None,
 ) -> TrainingJob:
     """Its `record.plan` says whether it fits."""
-    config, task = _decided(config, inputs.task, hardware.device)
+    config, task = _decided(config, inputs, hardware.device)
     plan = plan_for(config, replace(inputs, task=task), hardware, preferring)
     left = count_steps(config, inputs.training) - (resume_from.step if resume_from else 0)
     job = _training_job(config, task, inputs, plan.layout, plan.budget.heaviest, plan.report(left))
@@ -61,7 +62,9 @@ def resolve_unplanned(config: Config) -> TrainingJob:
     tokens = 2**62 if "rows" in asked else PASS_TOKENS[asked.get("device", "cpu")]
     layout, task = replace(Layout(tokens=tokens), **asked), task_of(config)
     inputs = JobInputs(task, *load_splits(task, config.data))
-    job = _training_job(*_decided(config, task, layout.device), inputs, layout, Shape(1, 2, 2), {})
+    job = _training_job(
+        *_decided(config, inputs, layout.device), inputs, layout, Shape(1, 2, 2), {}
+    )
     job.folder.write_record({})
     return job
 
@@ -79,11 +82,11 @@ def resolve_inference(config: Config, task: Task, index: Index, hardware: Hardwa
 def plan_for(
     config: Config, inputs: JobInputs, hardware: Hardware, preferring: LayoutSpec | None = None
 ) -> Plan:
-    config, task = _decided(config, inputs.task, hardware.device)
+    config, task = _decided(config, inputs, hardware.device)
     task.require_precision(config.train.precision)
     limit = (cost_model := _cost_model(task)).longest
     workload = Workload.of(task, inputs.training, inputs.held_out, limit, schedule_spec(config))
-    return _plan(config, cost_model, workload, hardware, preferring)
+    return _plan(config, cost_model, task.trainable(task.spec), workload, hardware, preferring)
 
 
 def plan_without_data(config: Config, hardware: Hardware) -> Plan:
@@ -93,13 +96,16 @@ def plan_without_data(config: Config, hardware: Hardware) -> Plan:
     shape = shape or find_model(config.model).read_json("config.json")
     task, *_ = tasks_for(shape, config.model, config.task)
     task.require_precision(config.train.precision)
-    cost_model = task.cost_model(shape, task_spec(config))
+    cost_model = task.cost_model(shape, spec := task_spec(config))
     workload = Workload.at_worst(cost_model.longest, config.train.batch_size)
-    return _plan(config, cost_model, workload, hardware, None)
+    return _plan(config, cost_model, task.trainable(spec), workload, hardware, None)
 
 
-def with_task_defaults(config: Config, task: Task, on_gpu: bool | None = None) -> Config:
+def with_task_defaults(config: Config, inputs: JobInputs, on_gpu: bool | None = None) -> Config:
+    task = inputs.task.with_spec(task_spec(config))
     settings, defaults = settings_of(config), task.defaults(on_gpu) | {"eval.metric": task.metric}
+    rate, steps = defaults["train.learning_rate"], count_steps(config, inputs.training)
+    defaults["train.learning_rate"] = task.rate_for(rate, steps)
     chosen = {key: value for key, value in defaults.items() if settings[key] in ("auto", None)}
     model = task.model.pinned if "@" in str(config.model) else task.model.name
     return load_config(config, chosen, {"model": model, "task": task.name})
@@ -125,10 +131,9 @@ def check_evaluation(settings: EvalConfig, inputs: JobInputs, in_sweep: bool = F
             )
 
 
-def _decided(config: Config, task: Task, device: str) -> tuple[Config, Task]:
-    task = task.with_spec(task_spec(config))
-    config = with_task_defaults(config, task, on_gpu=device == "cuda")
-    return config, task.with_spec(task_spec(config))
+def _decided(config: Config, inputs: JobInputs, device: str) -> tuple[Config, Task]:
+    config = with_task_defaults(config, inputs, on_gpu=device == "cuda")
+    return config, inputs.task.with_spec(task_spec(config))
 
 
 def _cost_model(task: Task) -> CostModel:
@@ -142,6 +147,7 @@ def _cost_model(task: Task) -> CostModel:
 def _plan(
     config: Config,
     cost_model: CostModel,
+    trainable: TrainableSpec,
     workload: Workload,
     hardware: Hardware,
     preferring: LayoutSpec | None,
@@ -150,7 +156,7 @@ def _plan(
     from whisper_ray.planner.model_profile import ModelProfile
     from whisper_ray.planner.plan import Plan
 
-    profile = ModelProfile(cost_model, task_spec(config).trainable)
+    profile = ModelProfile(cost_model, trainable)
     specs = (layout_spec(config), storage_spec(config))
     return Plan.make(MemoryEstimator(profile, workload, hardware, *specs), preferring)
 
@@ -178,4 +184,5 @@ def _training_job(
         folder=RunFolder(locate(str(config.output))),
         heaviest=heaviest,
         history=ScoreHistory(config.eval.metric or task.metric, config.eval.patience),
+        probes=task.probes(inputs.training, held_out) if config.skills.probe else None,
     )

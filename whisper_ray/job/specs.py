@@ -8,7 +8,7 @@ from whisper_ray.planner.layout import KEYS, LayoutSpec, StorageSpec
 from whisper_ray.reporting.page import ReportSpec
 from whisper_ray.tasks import create_task
 from whisper_ray.tasks.base import Task
-from whisper_ray.tasks.specs import NetworkSpec, TaskSpec, TrainableSpec
+from whisper_ray.tasks.specs import NO_SKILLS, NetworkSpec, TaskSpec, TrainableSpec
 
 
 def task_spec(config: Config) -> TaskSpec:
@@ -22,6 +22,8 @@ def task_spec(config: Config) -> TaskSpec:
         config.eval.normaliser,
         NetworkSpec(train.dropout, *generation),
         TrainableSpec(train.freeze_encoder, config.lora, train.seed, config.model or ""),
+        config.skills if config.skills.keep else NO_SKILLS,
+        config.decode,
     )
 
 

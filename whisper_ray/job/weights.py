@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,11 +13,11 @@ from whisper_ray.checkpoints.manifest import (
     committed_folders,
     verified_checkpoint,
 )
-from whisper_ray.config import load_config
+from whisper_ray.config import Config, load_config
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
 from whisper_ray.hub.layouts import origin_of
-from whisper_ray.job.first_start import CONTENT, WEIGHTS, pinned
+from whisper_ray.job.first_start import CONTENT, WEIGHTS, as_begun, pinned
 from whisper_ray.job.inputs import JobInputs
 from whisper_ray.job.specs import task_spec
 from whisper_ray.locations import Location, copy_file, local_copy, locate
@@ -37,9 +38,20 @@ class Weights(NamedTuple):
     """Of an adapter."""
 
 
+def asked_blend(config: Config) -> float | None:
+    """None unless the user set it to use a model. Beside `data.train`, it is for training."""
+    is_set = "blend" in config.skills.model_fields_set and not config.data.train
+    return config.skills.blend if is_set else None
+
+
 @contextmanager
-def plain_weights(name: str | None, terminal: Terminal) -> Iterator[Weights]:
-    """What has to be put together is kept in a temporary folder."""
+def plain_weights(
+    name: str | None, terminal: Terminal, blend: float | None = None
+) -> Iterator[Weights]:
+    """What has to be put together is kept in a temporary folder.
+
+    With a `blend` that is not the run's own, its model is made again from the checkpoint.
+    """
     if name is None:
         raise UserError("Set model to a Hub id or a folder, as in model=runs/first.")
     path = locate(name) if "://" in name else Path(name).expanduser().absolute()
@@ -51,8 +63,10 @@ def plain_weights(name: str | None, terminal: Terminal) -> Iterator[Weights]:
     if run and not is_checkpoint and path in (run.path, run.model, run.adapter) and run.has_model():
         step = (run.read_record() or {}).get("model_step")
         if path != run.path or not _has_gone_on(run, step or 0):
-            yield Weights(str(run.model), run, step)
-            return
+            if blend is None or blend == task_spec(_settings_of(run)).skills.blend:
+                yield Weights(str(run.model), run, step)
+                return
+            path, is_checkpoint = checkpoint_folder(run.checkpoints, step or 0), True
     if path.is_dir():
         open_export(path)
     with tempfile.TemporaryDirectory(prefix="whisper-ray-") as scratch:
@@ -61,8 +75,10 @@ def plain_weights(name: str | None, terminal: Terminal) -> Iterator[Weights]:
             checkpoint = _checkpoint(path, run, terminal)
             assert run is not None
             terminal.begin(f"Joining the shards of update {checkpoint.step:,}")
-            _from_checkpoint(run, checkpoint, merged, terminal)
+            _from_checkpoint(run, checkpoint, blend, merged, terminal)
             yield Weights(str(merged.model), run, checkpoint.step)
+        elif blend is not None:
+            raise UserError(f"skills.blend needs a run's checkpoint, and model={name} has none.")
         elif adapter := _adapter(name, path):
             terminal.begin("Merging the adapter")
             yield Weights(str(merged.model), base=_from_adapter(adapter, merged))
@@ -96,20 +112,31 @@ def _checkpoint(path: Location, run: RunFolder | None, terminal: Terminal) -> Ch
     return found
 
 
+def _settings_of(run: RunFolder) -> Config:
+    identity = (run.read_record() or {})["identity"]
+    return pinned(as_begun(load_config(run.read_config()), identity), identity)
+
+
 def _from_checkpoint(
-    run: RunFolder, checkpoint: Checkpoint, merged: RunFolder, terminal: Terminal
+    run: RunFolder,
+    checkpoint: Checkpoint,
+    blend: float | None,
+    merged: RunFolder,
+    terminal: Terminal,
 ) -> None:
     from whisper_ray.checkpoints import reader, saved_model
 
     identity = (run.read_record() or {})["identity"]
-    config = pinned(load_config(run.read_config()), identity)
+    config = _settings_of(run)
     # The finished model knows its language or document ids. Without it, the corpora must tell.
     if run.has_model():
         task = create_task(str(run.model), task_spec(config), config.task)
     else:
         task = JobInputs.load(config, terminal, identity).task
+    skills = task.spec.skills.model_copy(update={"blend": blend} if blend else {})
+    task = task.with_spec(replace(task.spec, skills=skills))
     base = task.model
-    if config.lora.rank or not run.has_model():
+    if config.lora.rank or task.trainable(task.spec).blend < 1 or not run.has_model():
         base = ModelFiles.find(str(config.model))
         now = {CONTENT: base.digest, WEIGHTS: base.fingerprint}
         if any(identity[key] != find() for key, find in now.items() if key in identity):

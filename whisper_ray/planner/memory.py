@@ -146,7 +146,8 @@ class MemoryEstimator:
     def _evaluation(self, layout: Layout) -> float:
         if (longest := self.workload.evaluated) is None:
             return 0
-        in_place = layout.stage < 3 and not layout.eval_on_host
+        is_blended = self.profile.trainable.blend < 1
+        in_place = layout.stage < 3 and not layout.eval_on_host and not is_blended
         size = 2 if layout.eval_on_host or layout.precision != "fp32" else 4
         # Autocast's copy of the weights is as large as a gathered one.
         copy = size * self.profile.parameters * (not in_place or size < layout.itemsize)

@@ -22,7 +22,7 @@ from whisper_ray.errors import counted
 from whisper_ray.locations import Location, locate
 from whisper_ray.metrics import show_score
 from whisper_ray.redaction import redact, without_secrets
-from whisper_ray.reporting import words
+from whisper_ray.reporting import skills, words
 from whisper_ray.reporting.analysis import Analysis
 from whisper_ray.reporting.chart import chart
 from whisper_ray.reporting.terminal import duration
@@ -96,6 +96,7 @@ def of_run(
             for key, name in _PHASES.items()
         ],
         "corpora": _audits(task, corpora, spec),
+        "skills": skills.rows_of(result.get("skills")),
     }
     if not (held_out := corpora["eval"]):
         return page

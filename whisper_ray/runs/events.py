@@ -8,8 +8,9 @@ from typing import Any, Literal
 from whisper_ray.checkpoints.manifest import Shard
 from whisper_ray.data.types import Skip, Split
 from whisper_ray.errors import WhisperRayError
+from whisper_ray.tasks.base import Part
 
-Occasion = Literal["baseline", "interim", "final"]
+Occasion = Literal["baseline", "interim", "unblended", "final"]
 
 
 class Phase(StrEnum):
@@ -61,6 +62,7 @@ class Generated:
 class Predicted:
     positions: list[int]
     rows: list[dict[str, Any]]
+    part: Part
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,15 @@ class Scored:
     metrics: dict[str, float]
     predictions: list[dict[str, Any]]
     remarks: list[str]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Probed:
+    """The skills of the base model, and of the saved one."""
+
+    baseline: dict[str, float]
+    final: dict[str, float]
     seconds: float
 
 
@@ -125,6 +136,7 @@ Event = (
     | Generated
     | Predicted
     | Scored
+    | Probed
     | Skipped
     | ShardWritten
     | FoundDamage

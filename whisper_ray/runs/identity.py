@@ -5,7 +5,14 @@ from typing import Any
 
 from whisper_ray.data.schedule import SCHEDULE_VERSION
 from whisper_ray.errors import UserError
-from whisper_ray.job.first_start import CONTENT, OVERLAP, WEIGHTS, Identity, commit_of
+from whisper_ray.job.first_start import (
+    BEFORE_THEIR_KEYS,
+    CONTENT,
+    OVERLAP,
+    WEIGHTS,
+    Identity,
+    commit_of,
+)
 from whisper_ray.job.inputs import JobInputs
 from whisper_ray.planner.layout import KEYS, LayoutSpec
 
@@ -31,6 +38,7 @@ _NO_EFFECT = (
     "predict.",
     "export.",
     "report.",
+    "skills.probe",
     "eval.against",
     "train.check_memory",
     "train.max_restarts",
@@ -59,6 +67,7 @@ def identify(settings: Mapping[str, Any], inputs: JobInputs) -> Identity:
 
 def changes_in(stored: Identity, now: Identity, inputs: JobInputs) -> list[str]:
     """One line for each. What an earlier release did not store cannot be compared."""
+    stored = BEFORE_THEIR_KEYS | stored
     if WEIGHTS in stored:
         now = now | {WEIGHTS: inputs.task.model.fingerprint()}
     changed = [key for key, value in stored.items() if now.get(key, value) != value]

@@ -7,11 +7,13 @@ from whisper_ray.data.index import Index
 from whisper_ray.job.inputs import JobInputs
 from whisper_ray.job.jobs import TrainingJob
 from whisper_ray.job.score_history import ScoreHistory
-from whisper_ray.metrics import is_worse
+from whisper_ray.metrics import LOWER_IS_BETTER, is_worse
+from whisper_ray.reporting.skills import losses_in
 from whisper_ray.runs.progress import Progress
 from whisper_ray.storage import RUN_FORMAT
 
 _STARVED = 0.05  # of the training time, spent waiting for data
+_COSTLY = 0.1  # of the score without the blend
 
 Rows = list[dict[str, Any]]
 
@@ -53,6 +55,10 @@ def bottleneck(updates: Rows) -> dict[str, Any]:
     }
 
 
+def _allowance(metric: str) -> float:
+    return 1 + _COSTLY if metric in LOWER_IS_BETTER else 1 - _COSTLY
+
+
 def summarise(
     job: TrainingJob,
     inputs: JobInputs,
@@ -72,6 +78,14 @@ def summarise(
             f"Tuning made the model worse: {metric} went from {before:.4g} to {after:.4g}. "
             "Keep the base model, or try a lower train.learning_rate."
         )
+    unblended = (progress.unblended or {}).get(metric)
+    if after and unblended and is_worse(metric, after, than=unblended * _allowance(metric)):
+        warnings.append(
+            f"Keeping other languages has a cost here: {metric} is {after:.4g}, and "
+            f"{unblended:.4g} without skills.blend. If you need only the tuned language, export "
+            "this run with skills.blend=1."
+        )
+    warnings += losses_in(progress.skills, job.task.spec.skills.keep)
     if job.keeps_best and (best := job.history.best) not in (None, model_step):
         warnings.append(
             f"Update {best:,} scored best, but its checkpoint is lost. The model is the last one's."
@@ -91,6 +105,8 @@ def summarise(
         "rejected": sum(len(index.rejects) for index in inputs.corpora.values() if index),
         "baseline": baseline,
         "final": final,
+        "unblended": progress.unblended,
+        "skills": progress.skills,
         "warnings": warnings,
         "seconds": {"startup": startup, **spent, "total": total_seconds},
     }

@@ -2,7 +2,9 @@
 
 import time
 from collections import defaultdict, deque
+from dataclasses import asdict
 from statistics import fmean
+from typing import Any
 
 from whisper_ray.data.types import Skip
 from whisper_ray.reporting.terminal import Terminal
@@ -10,6 +12,7 @@ from whisper_ray.runs.events import (
     Began,
     Event,
     Generated,
+    Probed,
     Saved,
     Scored,
     Skipped,
@@ -24,9 +27,12 @@ _SKIPS_SHOWN = 5
 class Progress:
     def __init__(self, terminal: Terminal) -> None:
         self.last_scored: Scored | None = None
+        self.unblended: dict[str, float] | None = None
+        self.skills: dict[str, Any] | None = None
         self.skipped: dict[str, set[Skip]] = defaultdict(set)
         self.seconds = dict.fromkeys(("train", "data_wait", "eval", "checkpoint"), 0.0)
         self._terminal = terminal
+        self._told: set[tuple[object, ...]] = set()
         self._recent: deque[float] = deque(maxlen=50)
         self._began, self._generated = time.monotonic(), 0
         self._updates, self._paused, self._pause_each = 0, 0.0, 0.0
@@ -47,11 +53,18 @@ class Progress:
                 self._generated += examples
                 each = (time.monotonic() - self._began) / self._generated
                 self._terminal.advance(self._generated, each)
+            case Scored(occasion="unblended"):
+                self.unblended = event.metrics
+                self.seconds["eval"] += event.seconds
+            case Probed():
+                self.skills = asdict(event)
+                self.seconds["eval"] += event.seconds
             case Scored():
                 self.last_scored = event
                 self.seconds["eval"] += event.seconds
                 self._count_pause(event.seconds * (event.occasion == "interim"))
-            case Skipped(split, skip) if skip not in self.skipped[split]:
+            case Skipped(split, skip) if (split, *skip._replace(reason="")) not in self._told:
+                self._told.add((split, *skip._replace(reason="")))  # its parts may each fail
                 self.skipped[split].add(skip)
                 if len(self.skipped[split]) <= _SKIPS_SHOWN:
                     self._terminal.warn(

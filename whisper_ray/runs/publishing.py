@@ -70,6 +70,8 @@ class Publisher:
             result = read_json(folder.result)
             summary = {f"seconds_{phase}": s for phase, s in result["seconds"].items()}
             summary |= {f"final_{name}": value for name, value in (result["final"] or {}).items()}
+            for side in ("baseline", "final") if result.get("skills") else ():
+                summary |= {f"skills_{side}_{k}": v for k, v in result["skills"][side].items()}
             tracker.log(result["steps"], summary)
             send_report(tracker, folder.report, settings)
         uploaded = record.get("mlflow_model")

@@ -199,7 +199,7 @@ class Recorder:
                 values["examples_seen"] = self._examples_seen
                 self._write(step, values | {"examples_per_second": event.examples / event.seconds})
                 self.last_step = step
-            case Scored():
+            case Scored() if event.occasion != "unblended":
                 self._record_scores(event)
             case Skipped(split, skip):
                 self._record_skip(split, skip)

@@ -1,4 +1,4 @@
-"""Decides which weights train: all of them, the decoder's, or LoRA adapters."""
+"""Decides which weights train: all of them, the decoder's, or LoRA adapters, and how far."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ def adapt(model: PreTrainedModel, spec: TrainableSpec) -> Any:
     """Changes the model in place. With LoRA, returns PEFT's view of it."""
     if spec.freeze_encoder:
         model.get_encoder().requires_grad_(False)
+    if spec.freeze_embedding:
+        model.get_input_embeddings().requires_grad_(False)
     lora = spec.lora
     if not lora.rank:
         return None
@@ -43,6 +45,13 @@ def adapt(model: PreTrainedModel, spec: TrainableSpec) -> Any:
     if pinned := _PINNED.fullmatch(spec.base):
         settings.base_model_name_or_path, settings.revision = pinned.groups()
     return adapted
+
+
+def blended(name: str, start: Tensor, trained: Tensor, spec: TrainableSpec) -> Tensor:
+    """A trained weight as a model gets it. The encoder's drift is what loses other languages."""
+    if spec.blend == 1 or ".encoder." not in name or "lora_A" in name:  # `lora_B` scales the pair
+        return trained
+    return start.detach().to(trained).view_as(trained).lerp(trained, spec.blend)
 
 
 def merged_weight(model: PreTrainedModel, name: str) -> Tensor:

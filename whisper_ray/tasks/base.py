@@ -17,7 +17,7 @@ from whisper_ray.data.types import Example, OnRows, Row, Skip, Split
 from whisper_ray.hub import ModelFiles
 from whisper_ray.locations import Location
 from whisper_ray.metrics import Tally, scores_of
-from whisper_ray.tasks.specs import TaskSpec
+from whisper_ray.tasks.specs import TaskSpec, TrainableSpec
 
 if TYPE_CHECKING:
     import torch
@@ -32,6 +32,13 @@ class Shape(NamedTuple):
     target: int
 
 
+class Part(NamedTuple):
+    """Of an example that is too long to hold at once."""
+
+    number: int = 0
+    of: int = 1
+
+
 @dataclass(frozen=True)
 class Batch:
     """The input of one forward pass. With no `tokens` it only keeps a rank in step."""
@@ -44,6 +51,11 @@ class Batch:
     """In evaluation, each row's position among the examples. It is not a line of their file."""
     warnings: dict[int, str] = field(default_factory=dict)
     """By row of this batch: what the user must know of its input, or of its prediction."""
+    details: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """By row: what `predict` found beside the prediction, such as its confidence."""
+    part: Part = field(default_factory=Part)
+    rows_at_once: int = 16
+    """The most pieces of a long example that memory is planned for."""
 
     def warn(self, row: int, warning: str) -> None:
         self.warnings[row] = f"{self.warnings.get(row, '')} {warning}".strip()
@@ -92,9 +104,17 @@ class Task(ABC):
     def cost_model(cls, shape: dict[str, Any], spec: TaskSpec) -> CostModel:
         """From a model's `config.json` alone, so that `plan` needs no download."""
 
+    @classmethod
+    def trainable(cls, spec: TaskSpec) -> TrainableSpec:
+        return spec.trainable
+
     @abstractmethod
     def defaults(self, on_gpu: bool | None = None) -> dict[str, Any]:
         """What `auto`, or no value, means by config key. Some wait until the device is known."""
+
+    def rate_for(self, usual: float, steps: int) -> float:
+        """The default learning rate for a run of this length."""
+        return usual
 
     def identity(self) -> dict[str, Any]:
         """What a result depends on beyond the model, the corpora and the config."""
@@ -103,6 +123,10 @@ class Task(ABC):
     def prompt_settings(self) -> dict[str, Any]:
         """What another runtime must be told, to generate as this task does."""
         return {}
+
+    def mark_as_tuned(self, model: PreTrainedModel) -> None:
+        """Changes the settings that are saved with a model, to suit what training taught it."""
+        return
 
     @classmethod
     @abstractmethod
@@ -144,6 +168,18 @@ class Task(ABC):
     @abstractmethod
     def encode_for_evaluation(self, examples: list[Example]) -> list[Batch]: ...
 
+    def count_parts(self, index: Index) -> np.ndarray:
+        """Of each example. One of several parts is read by `encode_part`."""
+        return np.ones(len(index), int)
+
+    def encode_part(self, example: Example, part: Part) -> Batch:
+        raise NotImplementedError
+
+    def join_parts(self, parts: list[dict[str, Any]]) -> dict[str, Any]:
+        """An example's `text`, and whatever else it has, from each of its parts' in order."""
+        (only,) = parts
+        return only
+
     @abstractmethod
     def encode_inputs(self, inputs: Sequence[Any]) -> list[Batch]:
         """For prediction, from texts or the bytes of audio files."""
@@ -170,8 +206,32 @@ class Task(ABC):
         """Whether a prediction that release 0.1 stored came near a limit that it kept quiet."""
         return False
 
+    def calibration(self, training: Index) -> Calibration | None:
+        """What the objective must know of the base model."""
+        return None
+
+    def probes(self, training: Index, held_out: Index | None) -> Probes | None:
+        """What shows whether tuning has cost the model any skill that it had."""
+        return None
+
     @abstractmethod
     def network(self) -> Network: ...
+
+
+class Calibration(Protocol):
+    def make(self, number: int, rank: int, ranks: int) -> list[Batch]:
+        """In a data task."""
+
+    def network_for(self, base: PreTrainedModel, batches: list[Batch]) -> Network:
+        """The one to train with."""
+
+
+class Probes(Protocol):
+    def make(self, number: int, rank: int, ranks: int) -> dict[str, Batch]:
+        """In a data task."""
+
+    def measure(self, model: PreTrainedModel, batches: dict[str, Batch]) -> dict[str, float]:
+        """By the names in `reporting/skills.py`."""
 
 
 class CostModel(Protocol):

@@ -5,14 +5,17 @@ hundreds of tokens. A base model on a language that it hardly knows loops in nea
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import GenerationConfig, PreTrainedModel
 
+Choose = Callable[[Tensor, list[int], list[list[int]]], Tensor]
+"""From the next token's logits, the rows' numbers and what each has written, to those tokens."""
+
 _NEUTRAL = {
     "num_beams": 1,
-    "return_timestamps": False,
     "repetition_penalty": 1.0,
     "no_repeat_ngram_size": 0,
     "min_length": 0,
@@ -21,8 +24,11 @@ _NEUTRAL = {
     "sequence_bias": None,
     "forced_bos_token_id": None,
     "exponential_decay_length_penalty": None,
-    "no_speech_threshold": None,
 }
+
+
+def likeliest(logits: Tensor, *_: Any) -> Tensor:
+    return logits.argmax(1, keepdim=True)
 
 
 def is_greedy(generation: GenerationConfig) -> bool:
@@ -35,13 +41,18 @@ def decode_greedily(
     mask: Tensor | None,
     prompts: Tensor,
     is_over: Callable[[int, list[int]], bool],
+    choose: Choose = likeliest,
+    cache: Any = None,
 ) -> list[list[int]]:
-    """`is_over` is asked after each token, with a row's number and all that it has written."""
+    """`is_over` is asked after each token, with a row's number and all that it has written.
+
+    A `cache` holds what the decoder has read before `prompts`.
+    """
     generation = model.generation_config
     never = prompts.new_tensor(generation.suppress_tokens or [])
     not_first = prompts.new_tensor(generation.begin_suppress_tokens or [])
     written: list[list[int]] = [[] for _ in prompts]
-    rows, tokens, cache = list(range(len(prompts))), prompts, None
+    rows, tokens = list(range(len(prompts))), prompts
     while True:
         output = model(
             encoder_outputs=(encoded,),
@@ -51,9 +62,9 @@ def decode_greedily(
             use_cache=True,
         )
         logits = output.logits[:, -1].index_fill_(1, never, -torch.inf)
-        if cache is None:
+        if tokens is prompts:
             logits.index_fill_(1, not_first, -torch.inf)
-        tokens, cache = logits.argmax(-1, keepdim=True), output.cache
+        tokens, cache = choose(logits, rows, [written[row] for row in rows]), output.cache
         for row, (token,) in zip(rows, tokens.tolist(), strict=True):
             written[row].append(token)
         going = [at for at, row in enumerate(rows) if not is_over(row, written[row])]

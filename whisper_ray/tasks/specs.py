@@ -3,7 +3,25 @@
 from dataclasses import dataclass, field
 
 from whisper_ray.config import AugmentConfig, DataConfig, SpeechConfig
-from whisper_ray.config.schema import LoraConfig, RetrievalConfig, TextConfig
+from whisper_ray.config.schema import (
+    DecodeConfig,
+    LoraConfig,
+    RetrievalConfig,
+    SkillsConfig,
+    TextConfig,
+)
+
+NO_SKILLS = SkillsConfig(
+    keep=False,
+    no_speech=0,
+    prompts=0,
+    trim=False,
+    noise=0,
+    language="learn",
+    freeze_embedding=False,
+    blend=1,
+)
+"""What `skills.keep=false` stands for."""
 
 
 @dataclass(frozen=True)
@@ -15,6 +33,9 @@ class TrainableSpec:
     seed: int = 0
     base: str = ""
     """The model that an adapter names as its own."""
+    freeze_embedding: bool = False
+    blend: float = 1
+    """The share of the encoder's change that a model keeps when it is scored or saved."""
 
 
 @dataclass(frozen=True)
@@ -39,3 +60,6 @@ class TaskSpec:
     normaliser: str = "auto"
     network: NetworkSpec = NetworkSpec()
     trainable: TrainableSpec = field(default_factory=TrainableSpec)
+    """As the config has it. `Task.trainable` adds what is the task's own."""
+    skills: SkillsConfig = NO_SKILLS
+    decode: DecodeConfig = field(default_factory=DecodeConfig)

@@ -11,6 +11,7 @@ from whisper_ray.training.distributed import DistributedContext
 from whisper_ray.training.eval_scheduler import EvalScheduler
 from whisper_ray.training.evaluation import use_model
 from whisper_ray.training.final_model import save_and_score
+from whisper_ray.training.skills import compare_skills
 from whisper_ray.training.startup import require_shared_output, restore, start_engine
 from whisper_ray.training.stepper import Stepper
 
@@ -30,7 +31,7 @@ def run(
     with ExitStack() as stack:
         updates = streams(job.training, job.steps_left, context.rank, context.size)
         stack.callback(updates.close)
-        engine = stack.enter_context(closing(start_engine(job, context, announce)))
+        engine = stack.enter_context(closing(start_engine(job, context, streams, announce)))
         if job.resume_from:
             restore(engine, job.resume_from, context, announce)
         stepper = Stepper(job, context, engine, updates, report)
@@ -53,4 +54,5 @@ def run(
                 return None
             if evaluations.evaluate_if_due(engine, step):
                 begin(announce, Phase.TRAINING, job.steps)
-        return save_and_score(job, context, engine, evaluations, step, announce)
+        save_and_score(job, context, engine, evaluations, step, announce)
+        return compare_skills(job, context, streams, announce)

@@ -1,18 +1,23 @@
 """What a rank does before its first update."""
 
 import socket
+from contextlib import closing
 
+import torch
 from transformers import PreTrainedModel
 
 from whisper_ray.checkpoints.manifest import Checkpoint
 from whisper_ray.checkpoints.reader import CheckpointReader
 from whisper_ray.errors import UserError
+from whisper_ray.job.feeds import Streams
 from whisper_ray.job.jobs import TrainingJob
 from whisper_ray.locations import with_retries
 from whisper_ray.runs.events import Began, Entered, Phase, Report, Warned, begin
 from whisper_ray.tasks.adapters import adapt
+from whisper_ray.tasks.base import Network
 from whisper_ray.training.distributed import DistributedContext
 from whisper_ray.training.engine import Engine
+from whisper_ray.training.evaluation import Placement
 
 
 def require_shared_output(job: TrainingJob) -> None:
@@ -27,17 +32,20 @@ def require_shared_output(job: TrainingJob) -> None:
 
 def base_model(job: TrainingJob) -> PreTrainedModel:
     model = job.network.load(job.task.model.folder_with_weights())
-    adapt(model, job.task.spec.trainable)
+    adapt(model, job.task.trainable(job.task.spec))
     return model
 
 
-def start_engine(job: TrainingJob, context: DistributedContext, announce: Report) -> Engine:
+def start_engine(
+    job: TrainingJob, context: DistributedContext, streams: Streams, announce: Report
+) -> Engine:
     def warn(message: str) -> None:
         announce(Warned(message))
 
     announce(Entered(Phase.LOADING))
+    network = _calibrated(job, context, streams)
     with context.busy_with("loading weights and building the optimizer"):
-        engine = Engine(base_model(job), job, context, warn)
+        engine = Engine(network.objective, base_model(job), job, context, warn)
     heaviest = None
     if not job.has_room_to_spare:
         begin(announce, Phase.DRY_RUN)
@@ -45,6 +53,18 @@ def start_engine(job: TrainingJob, context: DistributedContext, announce: Report
         heaviest = cost_model.blank(job.heaviest)
     engine.dry_run(job.task.encode([]), heaviest)
     return engine
+
+
+def _calibrated(job: TrainingJob, context: DistributedContext, streams: Streams) -> Network:
+    """From the base model, and so the same after a resume."""
+    if not (calibration := job.task.calibration(job.training.index)):
+        return job.network
+    placement = Placement(job.layout, context)
+    with context.busy_with("measuring the base model"), torch.no_grad(), placement.autocast():
+        with closing(streams(calibration, range(1), context.rank, context.size)) as stream:
+            batches = list(placement.batches(next(stream)))
+        base = placement.model(job.network.load(job.task.model.folder_with_weights()))
+        return calibration.network_for(base.eval(), batches)
 
 
 def restore(

@@ -30,7 +30,7 @@ from whisper_ray.tuning.rungs import CommonUpdateEnds, examples_after, step_reac
 from whisper_ray.tuning.space import BATCH_SIZE, Settings, Space
 
 _READING = ("model", "data.", "text.")  # settings under which a corpus reads differently
-_SCORING = (*_READING, "eval.", "retrieval.", "train.precision")
+_SCORING = (*_READING, "eval.", "decode.", "retrieval.", "train.precision")
 _SIZING = ("model", "lora.rank", "train.freeze_encoder")
 _CPUS_A_WORKER = 4
 _MOST_EVALUATIONS = 10_000
@@ -54,7 +54,7 @@ class TrialPlanner:
         lists = {k: v[0] for k, v in (config.tune.space or {}).items() if isinstance(v, list)}
         self._first = {key: value for key, value in lists.items() if key.startswith(_READING)}
         self.inputs = self.inputs_of(self._first)
-        self.usual = with_task_defaults(load_config(config, self._first), self.inputs.task)
+        self.usual = with_task_defaults(load_config(config, self._first), self.inputs)
         check_evaluation(self.usual.eval, self.inputs, in_sweep=True)
         self.space = Space.of(config, self.usual, len(self.inputs.training))
         self.metric = str(self.usual.eval.metric)

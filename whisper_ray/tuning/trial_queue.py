@@ -109,6 +109,7 @@ class TrialQueue:
             "mlflow.register_as": None,
             "eval.keep_best": True,
             "checkpoint.keep": int(trial.kind == "learning"),
+            "skills.probe": self.planner.base.skills.probe and trial.kind == "learning",
         } | self._first_cropping(trial)
         if trial.kind == "learning":
             planned = self.planner.plan(trial.config, folder, hardware, more)

@@ -1,6 +1,6 @@
 """Changes clips as they stream. Each has a seed from the schedule, so any worker makes the same."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -88,12 +88,12 @@ class Augmenter:
         hertz = np.maximum(np.fft.rfftfreq(size, 1 / SAMPLE_RATE), 50)
         return np.fft.irfft(spectrum / hertz ** random.random_sample())[:length]
 
-    def mask(self, features: np.ndarray, clips: Sequence[Example], starts: Sequence[int]) -> None:
+    def mask(self, features: np.ndarray, spans: Iterable[tuple[Example, int, int]]) -> None:
         """SpecAugment, in place and clip by clip, so that none of it is spent on silence."""
-        for clip, start in zip(clips, starts, strict=True):
+        for clip, start, end in spans:
             if "seed" in clip:
                 random = np.random.RandomState([clip["seed"], _MASKS])
-                own = features[:, start // HOP_SAMPLES : (start + clip["length"]) // HOP_SAMPLES]
+                own = features[:, start // HOP_SAMPLES : end // HOP_SAMPLES]
                 _blank(own, self.settings.frequency_masks, _MASKED_BINS, random)
                 _blank(own.T, self.settings.time_masks, _MASKED_FRAMES, random)
 

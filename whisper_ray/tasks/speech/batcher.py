@@ -1,24 +1,41 @@
-"""Decodes clips, and turns them into the features and labels of a pass."""
+"""Decodes a pass's clips, and turns its windows into features and labels."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy.random import RandomState
 
 from whisper_ray import audio
-from whisper_ray.audio import Waveform
-from whisper_ray.audio.mel import HOP_SAMPLES, log_mel
-from whisper_ray.data.clip_audio import load_sound, recover_sound
+from whisper_ray.audio.edges import sound_edges
+from whisper_ray.audio.mel import log_mel
+from whisper_ray.config.schema import SkillsConfig
+from whisper_ray.data.clip_audio import load_sound, skip_of
 from whisper_ray.data.types import Example, Skip
 from whisper_ray.tasks.base import Batch
-from whisper_ray.tasks.batching import teacher_forcing
+from whisper_ray.tasks.speech import labels
 from whisper_ray.tasks.speech.augment import Augmenter
-from whisper_ray.tasks.speech.vocabulary import SAMPLES_PER_POSITION, Segment, Vocabulary
+from whisper_ray.tasks.speech.labels import Labels
+from whisper_ray.tasks.speech.skills import placing
+from whisper_ray.tasks.speech.skills.additions import HINT_TOKENS
+from whisper_ray.tasks.speech.skills.placing import Placed, Speech
+from whisper_ray.tasks.speech.vocabulary import (
+    FRAMES_PER_POSITION,
+    SAMPLES_PER_POSITION,
+    Segment,
+    Vocabulary,
+)
 from whisper_ray.tasks.speech.windows import Capacity, Window
 
-_FRAMES_PER_POSITION = SAMPLES_PER_POSITION // HOP_SAMPLES
+_HINTED = 0.3  # of the prompts, or the model would learn that a prompt never helps
+
+
+class _Rendered(NamedTuple):
+    placed: Placed
+    clips: list[Example]
+    labels: Labels
 
 
 @dataclass(frozen=True)
@@ -27,126 +44,112 @@ class Batcher:
     capacity: Capacity
     mel_bins: int
     augmenter: Augmenter
+    skills: SkillsConfig
 
-    def for_training(self, windows: Sequence[Window]) -> Batch:
+    def encode(self, windows: Sequence[Window]) -> Batch:
         skipped: list[Skip] = []
-        rendered = [(*self._render(window, skipped), window) for window in windows]
-        if not (heard := [(waveform, labels, w) for waveform, labels, w in rendered if labels]):
-            idle = self._inputs([np.zeros(0, np.float32)], [[self.vocabulary.end]], [1])
-            return Batch(idle, tokens=0, examples=0, skipped=skipped)
-        waveforms, labels, kept = zip(*heard, strict=True)
-        inputs = self._inputs(waveforms, labels, [window.source_length for window in kept])
-        for features, window in zip(inputs["input_features"], kept, strict=True):
-            self.augmenter.mask(features, window.examples, window.starts)
+        rows = list(filter(None, (self._render(window, skipped) for window in windows)))
+        if not rows:
+            nothing = Placed(np.zeros(0, np.float32), SAMPLES_PER_POSITION, [])
+            idle = Labels([self.vocabulary.start], [(0, self.vocabulary.end)])
+            return Batch(self._inputs([_Rendered(nothing, [], idle)]), 0, 0, skipped)
+        inputs = self._inputs(rows)
         examples = sum(len(window.examples) for window in windows) - len(skipped)
         return Batch(inputs, len(inputs["labels"]), examples, skipped)
 
-    def _render(self, window: Window, skipped: list[Skip]) -> tuple[Waveform, list[int]]:
-        """A clip that cannot be decoded leaves silence, and no words."""
-        waveform = np.zeros(window.source_length * SAMPLES_PER_POSITION, np.float32)
-        segments, end = [], 0
-        for clip, start in zip(window.examples, window.starts, strict=True):
-            if (sound := self._load(clip, skipped)) is not None:
-                waveform[start : (end := start + len(sound))] = sound
-                segments += self._segments(clip, start, end)
-        if not segments:
-            return waveform, []
-
-        unfinished_at = None
-        if window.overhang and (sound := self._load(window.overhang[0], [])) is not None:
-            unfinished_at = window.overhang[1]
-            waveform = np.concatenate([waveform[:unfinished_at], sound])[: len(waveform)]
+    def _render(self, window: Window, skipped: list[Skip]) -> _Rendered | None:
+        """A clip that cannot be decoded leaves no words."""
+        random, samples = RandomState(window.seed or 0), window.source_length * SAMPLES_PER_POSITION
+        if not window.examples:
+            placed, clips = placing.no_speech(samples, random), []
+            return _Rendered(placed, clips, self._labels(window, placed, clips, random))
+        loaded = [self._load(clip, skipped) for clip in window.examples]
+        clips = [clip for clip, speech in zip(window.examples, loaded, strict=True) if speech]
+        if not clips:
+            return None
+        overhang = self._load(window.overhang[0], []) if window.overhang else None
+        if self.skills.trim:
+            may_shrink = samples < self.capacity.samples
+            placed = placing.place([*filter(None, loaded)], overhang, samples, may_shrink, random)
+            if random.random_sample() < self.skills.noise:
+                placed = placing.with_noise(placed, random)
         else:
-            waveform = waveform[:end]  # the rest needs no transform
-        prompt = self._prompt(window.examples[0])
-        if window.timestamps:
-            return waveform, self.vocabulary.timed_labels(prompt, segments, unfinished_at)
-        return waveform, self.vocabulary.plain_labels(prompt, [s.tokens for s in segments])
+            placed = _as_arranged(window, loaded, overhang)
+        return _Rendered(placed, clips, self._labels(window, placed, clips, random))
 
-    def _segments(self, clip: Example, start: int, end: int) -> list[Segment]:
+    def _load(self, clip: Example, skipped: list[Skip]) -> Speech | None:
+        try:
+            recorded = load_sound(clip.get("as_recorded") or clip)
+        except audio.UndecodableError as error:
+            skipped.append(skip_of(clip, error))
+            return None
+        sound = self.augmenter.apply(recorded, clip)
+        if not (self.skills.trim and clip["target"]) or clip.get("cues"):  # those have their times
+            return Speech(sound, 0, len(sound))
+        start, end = sound_edges(recorded)  # before any noise hides them
+        return Speech(sound, start * len(sound) // len(recorded), end * len(sound) // len(recorded))
+
+    def _labels(
+        self, window: Window, placed: Placed, clips: list[Example], random: RandomState
+    ) -> Labels:
+        vocabulary, prompt = self.vocabulary, self._prompt(window, clips, random)
+        language, translates = window.prefix
+        if not window.has_speech:  # its rows need name no language
+            prefix = vocabulary.prefix(language, translates) if language else []
+            return labels.for_no_speech(vocabulary, prompt, prefix, window.timestamps)
+        prefix, spans = vocabulary.prefix(language, translates), placed.spans
+        segments = [s for c, span in zip(clips, spans, strict=True) for s in self._cues(c, *span)]
+        if window.timestamps:
+            written = vocabulary.timed_labels(prefix, segments, placed.unfinished_at)
+        else:
+            written = vocabulary.plain_labels(prefix, [segment.tokens for segment in segments])
+        return labels.for_speech(vocabulary, prompt, written, self.skills.language != "learn")
+
+    def _prompt(self, window: Window, clips: list[Example], random: RandomState) -> list[int]:
+        if not window.prompt:
+            return []
+        texts = self.vocabulary.encode([clip["target"] for clip in window.prompt])
+        words = [word for clip in clips for word in clip["target"].split()]
+        if words and random.random_sample() < _HINTED:
+            (hint,) = self.vocabulary.encode([max(words, key=len)])
+            texts.insert(random.randint(len(texts) + 1), hint * (len(hint) <= HINT_TOKENS))
+        return [token for tokens in texts for token in tokens]
+
+    def _cues(self, clip: Example, start: int, end: int) -> list[Segment]:
         cues = clip.get("cues") or [{"start": 0, "end": end - start, "text": clip["target"]}]
-        texts, pace = (
-            self.vocabulary.encode([cue["text"] for cue in cues]),
-            cues[-1]["end"] / (end - start),
-        )
+        texts = self.vocabulary.encode([cue["text"] for cue in cues])
+        pace = cues[-1]["end"] / (end - start)
         return [
             Segment(start + round(cue["start"] / pace), start + round(cue["end"] / pace), tokens)
             for cue, tokens in zip(cues, texts, strict=True)
         ]
 
-    def _prompt(self, clip: Example) -> list[int]:
-        return self.vocabulary.prompt(clip["language"], bool(clip.get("translate")))
-
-    def _load(self, clip: Example, skipped: list[Skip]) -> Waveform | None:
-        try:
-            return self.augmenter.apply(load_sound(clip.get("as_recorded") or clip), clip)
-        except audio.UndecodableError as error:
-            skipped.append(_skip(clip, error))
-            return None
-
-    def _recover(self, clip: Example, skipped: list[Skip]) -> tuple[Waveform | None, str]:
-        """With a warning, if any of its sound is lost."""
-        if not clip.get("recover"):
-            return self._load(clip, skipped), ""
-        try:
-            sound, losses = recover_sound(clip)
-        except audio.UndecodableError as error:
-            skipped.append(_skip(clip, error))
-            return None, ""
-        return sound, f"Words may be missing: {audio.describe(losses)}." if losses else ""
-
-    def for_evaluation(self, clips: list[Example]) -> list[Batch]:
-        """As at inference: each clip alone in a full window, and a longer recording whole."""
-        skipped: list[Skip] = []
-        read = [self._recover(clip, skipped) for clip in clips]
-        batches = self.for_sounds(clips, [sound for sound, _ in read])
-        for batch in batches:
-            warnings = enumerate(read[at][1] for at in batch.lines)
-            batch.warnings.update((row, text) for row, text in warnings if text)
-        return batches + ([Batch({}, tokens=0, examples=0, skipped=skipped)] if skipped else [])
-
-    def for_sounds(self, clips: list[Example], sounds: Sequence[Waveform | None]) -> list[Batch]:
-        groups: dict[object, list[tuple[int, Example, Waveform]]] = defaultdict(list)
-        for at, (clip, sound) in enumerate(zip(clips, sounds, strict=True)):
-            if sound is not None:
-                is_long = len(sound) > self.capacity.samples
-                groups[is_long and at + 1, bool(clip.get("translate"))].append((at, clip, sound))
-        return [self._evaluation_batch(*zip(*group, strict=True)) for group in groups.values()]
-
-    def _evaluation_batch(
-        self, places: Sequence[int], clips: Sequence[Example], sounds: Sequence[Waveform]
-    ) -> Batch:
-        samples = max(self.capacity.samples, *map(len, sounds))
-        texts = self.vocabulary.encode([clip["target"] for clip in clips])
-        # What does not fit one window has no teacher-forced loss, but is still transcribed.
-        labels = [
-            self.vocabulary.plain_labels(self._prompt(clip), [tokens])
-            if clip["target"]
-            and samples == self.capacity.samples
-            and self.capacity.holds_text(len(tokens))
-            else []
-            for clip, tokens in zip(clips, texts, strict=True)
-        ]
-        positions = [math.ceil(samples / SAMPLES_PER_POSITION)] * len(clips)
-        prompts = np.array(list(map(self._prompt, clips)), np.int64)
-        inputs = self._inputs(sounds, labels, positions) | {"prompts": prompts}
-        inputs["samples"] = np.array(list(map(len, sounds)))
-        return Batch(inputs, len(inputs["labels"]), len(clips), lines=list(places))
-
-    def _inputs(
-        self, sounds: Sequence[Waveform], labels: Sequence[Sequence[int]], positions: Sequence[int]
-    ) -> dict[str, np.ndarray]:
+    def _inputs(self, rows: Sequence[_Rendered]) -> dict[str, np.ndarray]:
         # Past a row's own length come zeros and a mask, and not more silence: a row must give
         # the same loss whatever shares its pass.
-        frames = [length * _FRAMES_PER_POSITION for length in positions]
-        features = np.zeros((len(sounds), self.mel_bins, max(frames)), np.float32)
-        for row, sound, count in zip(features, sounds, frames, strict=True):
-            row[:, :count] = log_mel(sound, self.mel_bins, count)
-        inputs = {"input_features": features, **teacher_forcing(labels, self.vocabulary.start)}
+        positions = [math.ceil(row.placed.samples / SAMPLES_PER_POSITION) for row in rows]
+        shape = (len(rows), self.mel_bins, max(positions) * FRAMES_PER_POSITION)
+        features = np.zeros(shape, np.float32)
+        for own, (placed, clips, _), count in zip(features, rows, positions, strict=True):
+            frames = count * FRAMES_PER_POSITION
+            own[:, :frames] = log_mel(placed.sound, self.mel_bins, frames)
+            spans = zip(clips, placed.spans, strict=True)
+            self.augmenter.mask(own, ((clip, *span) for clip, span in spans))
+        inputs = labels.as_arrays([row.labels for row in rows], self.vocabulary)
         if len(set(positions)) > 1:
             inputs["audible"] = np.arange(max(positions)) < np.array(positions)[:, None]
-        return inputs
+        return {"input_features": features, **inputs}
 
 
-def _skip(clip: Example, error: audio.UndecodableError) -> Skip:
-    return Skip(clip["line"], clip["id"], f"it cannot be decoded ({error})", clip.get("file") or "")
+def _as_arranged(window: Window, loaded: list[Speech | None], overhang: Speech | None) -> Placed:
+    """Each whole file where the schedule put it, and silence for one that is lost."""
+    samples, spans = window.source_length * SAMPLES_PER_POSITION, []
+    sound = np.zeros(samples, np.float32)
+    for speech, start in zip(loaded, window.starts, strict=True):
+        if speech:
+            sound[start : (end := start + len(speech.sound))] = speech.sound
+            spans.append((start, end))
+    if not (overhang and window.overhang):
+        return Placed(sound[:end], samples, spans)  # the rest needs no transform
+    at = window.overhang[1]
+    return Placed(np.concatenate([sound[:at], overhang.sound])[:samples], samples, spans, at)

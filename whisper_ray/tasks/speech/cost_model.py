@@ -10,7 +10,7 @@ from torch import nn
 from whisper_ray.tasks.base import Batch, Shape
 from whisper_ray.tasks.batching import blank_pass
 from whisper_ray.tasks.specs import TaskSpec
-from whisper_ray.tasks.speech.network import WhisperObjective
+from whisper_ray.tasks.speech.objective import WhisperObjective
 
 
 class WhisperCostModel:

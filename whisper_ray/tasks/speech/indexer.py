@@ -36,6 +36,7 @@ class ClipIndexer:
     split: Split
     capacity: Capacity
     vocabulary: Vocabulary | None
+    allows_no_speech: bool = False
 
     def index(self, path: Location, data: DataConfig, on_rows: OnRows) -> Index:
         def build() -> Index:
@@ -69,8 +70,9 @@ class ClipIndexer:
 
     def _measure_clip(self, measure: Measure, clip: Clip, tokens: list[int]) -> Example | Reject:
         name, is_input = clip.id, self.split == "input"
-        if not clip.target and not is_input:
-            return _reject(clip, "no_text", f"{name} has no transcript")
+        if not (clip.target or is_input or self.allows_no_speech):
+            remedy = "If such rows hold no speech, set data.no_speech=true to train on them."
+            return _reject(clip, "no_text", f"{name} has no transcript", remedy)
         if self.vocabulary and not all(map(self.vocabulary.is_text, tokens)):
             detail = f"the transcript of {name} holds one of Whisper's <|...|> tokens"
             remedy = "Give the words alone; those tokens are added for you."

@@ -68,7 +68,7 @@ def assign_languages(
         )
         chosen[name] = code or ""
         where = f"{index.path}, line {index.table['line'][stated.index(name).as_py()]}"
-        if code is None and detects:
+        if code is None and (detects or not _has_words(index, pc.equal(stated, name))):
             continue
         if code is None and name:
             problems.append(f"{where}: the language is {name}, and {_no_token(vocabulary)}")
@@ -90,6 +90,10 @@ def assign_languages(
         notes=index.notes + notes,
         problems=index.problems + problems,
     )
+
+
+def _has_words(index: Index, rows: pa.ChunkedArray) -> bool:
+    return bool(pc.any(pc.not_equal(index.table["target"].filter(rows), "")).as_py())
 
 
 def _no_token(vocabulary: Vocabulary) -> str:

@@ -1,94 +1,25 @@
-"""The torch side of Whisper. The model stays stock; only the way that it is called differs."""
+"""The torch side of Whisper: loading it, using it and saving it."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 from transformers import AutoTokenizer, WhisperFeatureExtractor, WhisperProcessor
 from transformers import WhisperForConditionalGeneration as Whisper
-from transformers.modeling_outputs import BaseModelOutput
 
-from whisper_ray.audio import SAMPLE_RATE
-from whisper_ray.audio.mel import HOP_SAMPLES
 from whisper_ray.hub import ModelFiles
 from whisper_ray.tasks.base import Batch
-from whisper_ray.tasks.loss import ChunkedLoss, summed_loss
+from whisper_ray.tasks.loss import summed_loss
 from whisper_ray.tasks.pretrained import load_pretrained, save_without_weights
-from whisper_ray.tasks.specs import NetworkSpec
-from whisper_ray.tasks.speech.generation import Answer, Generator, lift_limit
-from whisper_ray.tasks.speech.vocabulary import SPELLINGS, UNKNOWN_LANGUAGE, Vocabulary
-
-
-class WhisperObjective(nn.Module):
-    def __init__(self, model: Whisper) -> None:
-        super().__init__()
-        self.model = model
-        self.loss = ChunkedLoss(model.proj_out)
-
-    def forward(
-        self,
-        input_features: Tensor,
-        decoder_input_ids: Tensor,
-        scored: Tensor,
-        labels: Tensor,
-        audible: Tensor | None = None,
-    ) -> Tensor:
-        """`audible` marks each row's own positions, where rows differ in length."""
-        mask = None if audible is None else audible[:, None, None, :]
-        heard = _encode(self.model, input_features, mask)
-        return self.loss(_decode(self.model, decoder_input_ids, heard, mask), scored, labels)
-
-
-def _encode(model: Whisper, features: Tensor, mask: Tensor | None) -> Tensor:
-    """The stock encoder, for any even number of frames, and without LayerDrop."""
-    encoder = model.model.encoder
-    hidden = nn.functional.gelu(encoder.conv1(features.to(encoder.conv1.weight.dtype)))
-    hidden = nn.functional.gelu(encoder.conv2(hidden)).transpose(1, 2)
-    positions = encoder.embed_positions(torch.arange(hidden.shape[1], device=hidden.device))
-    hidden = (hidden + positions).contiguous()
-    hidden = nn.functional.dropout(hidden, encoder.dropout, encoder.training)
-    for layer in encoder.layers:
-        hidden = layer(hidden, mask)
-    return encoder.layer_norm(hidden)
-
-
-def _decode(model: Whisper, tokens: Tensor, heard: Tensor, mask: Tensor | None = None) -> Tensor:
-    """The stock decoder, with a mask over what it hears, and without LayerDrop.
-
-    Its own padding is on the right, where causal attention never sees it.
-    """
-    decoder = model.model.decoder
-    hidden = decoder.embed_tokens(tokens) + decoder.embed_positions(tokens)
-    hidden = nn.functional.dropout(hidden, decoder.dropout, decoder.training)
-    for layer in decoder.layers:
-        hidden = layer(hidden, None, heard, encoder_attention_mask=mask, use_cache=False)
-    return decoder.layer_norm(hidden)
-
-
-def _is_long(model: Whisper, batch: Batch) -> bool:
-    return bool(batch.inputs["input_features"].shape[-1] > 2 * model.config.max_source_positions)
-
-
-def _detect_languages(model: Whisper, prompts: Tensor, **sound: Any) -> None:
-    """In place, for the rows that name none."""
-    if (unknown := (prompts == UNKNOWN_LANGUAGE).any(dim=1)).any():
-        prompts[unknown, 0] = model.detect_language(**sound)[unknown]
-
-
-def _segments(parts: list[tuple[float, float, str]], seconds: float) -> list[dict[str, Any]]:
-    """The model can name a time in the silence that pads its last window."""
-    segments: list[dict[str, Any]] = []
-    for start, end, text in parts:
-        start = min(max(start, segments[-1]["end"] if segments else 0), seconds)
-        end = seconds if end <= start and not segments else min(end, seconds)
-        if text and end > start:
-            segments.append({"start": round(start, 3), "end": round(end, 3), "text": text})
-        elif text and segments:
-            segments[-1]["text"] += f" {text}"
-    return segments
+from whisper_ray.tasks.specs import TaskSpec
+from whisper_ray.tasks.speech.decoding.generation import Generator, lift_limit
+from whisper_ray.tasks.speech.decoding.inputs import is_of_a_recording
+from whisper_ray.tasks.speech.decoding.transcriber import Transcriber
+from whisper_ray.tasks.speech.objective import WhisperObjective, read_labels
+from whisper_ray.tasks.speech.vocabulary import SPELLINGS, Vocabulary
 
 
 def _set_dropout(model: Whisper, rate: float) -> None:
@@ -104,24 +35,26 @@ def _set_dropout(model: Whisper, rate: float) -> None:
 @dataclass(frozen=True)
 class WhisperNetwork:
     files: ModelFiles
-    spec: NetworkSpec
+    spec: TaskSpec
     vocabulary: Vocabulary
     language: str | None
-    translates: bool = False
+    translates: bool
+    prompt: Sequence[int]
+    language_ceiling: float | None = None
 
     @property
     def _task(self) -> str:
         return "translate" if self.translates else "transcribe"
 
     def load(self, folder: Path) -> Whisper:
-        # `_decode` passes no causal mask, which only this kind of attention does without.
+        # `read_labels` passes no causal mask, which only this kind of attention does without.
         model = load_pretrained(Whisper, folder, attn_implementation="sdpa")
         model.model.encoder.embed_positions.requires_grad_(False)  # sinusoids; loading thaws them
-        if (dropout := self.spec.dropout) is not None:
+        if (dropout := self.spec.network.dropout) is not None:
             _set_dropout(model, dropout)
         generation = model.generation_config
         # Stated even when it is 1, or `pipeline` would use five.
-        generation.num_beams = self.spec.beams or generation.num_beams or 1
+        generation.num_beams = self.spec.network.beams or generation.num_beams or 1
         lift_limit(model)
         if self.vocabulary.languages:
             generation.forced_decoder_ids = model.config.forced_decoder_ids = None
@@ -129,62 +62,30 @@ class WhisperNetwork:
         return model
 
     def objective(self, model: Whisper) -> nn.Module:
-        return WhisperObjective(model)
+        return WhisperObjective(model, self.language_ceiling)
 
     def predict(self, model: Whisper, batch: Batch) -> tuple[list[Any], float]:
-        inputs = batch.inputs
-        if _is_long(model, batch):
-            return [row["text"] for row in self.infer(model, batch)], 0.0
-        features = inputs["input_features"].to(model.dtype)
-        # One clip at a time is faster on a CPU, whose cache then holds the activations.
-        parts = features.split(1 if features.is_cpu else len(features))
-        heard = torch.cat([model.model.encoder(part).last_hidden_state for part in parts])
-        _detect_languages(model, inputs["prompts"], encoder_outputs=BaseModelOutput(heard))
-        loss = 0.0
-        if batch.tokens:
-            hidden = _decode(model, inputs["decoder_input_ids"], heard)
-            loss = summed_loss(
-                hidden, model.proj_out.weight, inputs["scored"], inputs["labels"]
-            ).item()
-        answers = self._generator(model).plain(
-            features, heard, inputs["prompts"], inputs["samples"]
-        )
-        return self._texts(answers, batch), loss
+        rows, loss = self._transcribe(model, batch, timed=False)
+        batch.details.update(enumerate(rows))
+        return [row["text"] for row in rows], loss
 
     def infer(self, model: Whisper, batch: Batch) -> list[dict[str, Any]]:
-        inputs = batch.inputs
-        seconds = (inputs["samples"] / SAMPLE_RATE).tolist()
-        if _is_long(model, batch) or self.spec.timestamps:
-            features = inputs["input_features"].to(model.dtype)
-            _detect_languages(model, inputs["prompts"], input_features=features)
-            frames = torch.arange(features.shape[-1], device=features.device)
-            audible = frames * HOP_SAMPLES < inputs["samples"][:, None]
-            answers = self._generator(model).timed(features, inputs["prompts"], audible.long())
-            texts = self._texts(answers, batch)
-            parts = [
-                [(start, end, self._text(tokens)) for start, end, tokens in answer.parts]
-                for answer in answers
-            ]
-        else:
-            texts = self.predict(model, batch)[0]
-            parts = [[(0.0, end, text)] for text, end in zip(texts, seconds, strict=True)]
-        languages = self.vocabulary.languages_of(inputs["prompts"].tolist()) or ["en"] * len(texts)
-        return [
-            {"text": text, "language": language, "segments": _segments(row, end)}
-            for text, language, row, end in zip(texts, languages, parts, seconds, strict=True)
-        ]
+        return self._transcribe(model, batch, self.spec.network.timestamps)[0]
 
-    def _generator(self, model: Whisper) -> Generator:
-        return Generator(model, self.vocabulary, self.spec.max_tokens)
-
-    def _texts(self, answers: list[Answer], batch: Batch) -> list[str]:
-        for at, answer in enumerate(answers):
-            if answer.warning:
-                batch.warn(at, answer.warning)
-        return [self._text(answer.tokens) for answer in answers]
-
-    def _text(self, tokens: list[int]) -> str:
-        return self.vocabulary.tokenizer.decode([tokens])[0].strip()
+    def _transcribe(
+        self, model: Whisper, batch: Batch, timed: bool
+    ) -> tuple[list[dict[str, Any]], float]:
+        inputs, decode, limit = batch.inputs, self.spec.decode, self.spec.network.max_tokens
+        generator = Generator(model, self.vocabulary, limit, decode.retries, self.prompt)
+        transcriber = Transcriber(generator, skips_silence=decode.vad)
+        if is_of_a_recording(inputs):
+            return [transcriber.recording(batch)], 0.0
+        heard, loss = generator.encode(inputs["input_features"]), 0.0
+        if batch.tokens:
+            hidden = read_labels(model, inputs["decoder_input_ids"], heard)
+            head = model.proj_out.weight
+            loss = summed_loss(hidden, head, inputs["scored"], inputs["labels"]).item()
+        return transcriber.clips(batch, heard, timed), loss
 
     def save_without_weights(self, model: Whisper, folder: Path) -> None:
         tokenizer = AutoTokenizer.from_pretrained(self.files.folder())

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import pyarrow.compute as pc
 
 from whisper_ray import audio
 from whisper_ray.config import DataConfig
@@ -17,17 +18,23 @@ from whisper_ray.locations import Location, locate
 from whisper_ray.metrics import Tally, generation_tallies, transcription_tallies
 from whisper_ray.metrics.normalisers import as_spoken, normalise
 from whisper_ray.tasks.adapters import lora_learning_rate
-from whisper_ray.tasks.base import Batch, CostModel, Network, Shape, Task
-from whisper_ray.tasks.specs import TaskSpec
+from whisper_ray.tasks.base import Batch, Calibration, CostModel, Network, Part, Probes, Shape, Task
+from whisper_ray.tasks.specs import TaskSpec, TrainableSpec
 from whisper_ray.tasks.speech.augment import Augmenter, recordings_in
 from whisper_ray.tasks.speech.batcher import Batcher
+from whisper_ray.tasks.speech.decoding import segments, stretches
+from whisper_ray.tasks.speech.decoding.inputs import InferenceBatcher
 from whisper_ray.tasks.speech.indexer import ClipIndexer
 from whisper_ray.tasks.speech.languages import assign_languages, language_token, tuned_for
+from whisper_ray.tasks.speech.skills.additions import with_skills
+from whisper_ray.tasks.speech.skills.detection import LanguageCalibration
+from whisper_ray.tasks.speech.skills.probes import SpeechProbes
 from whisper_ray.tasks.speech.vocabulary import SAMPLES_PER_POSITION, SPELLINGS, Vocabulary
 from whisper_ray.tasks.speech.windows import Capacity, Window, arrange_windows
 
 _SIZES = ("num_mel_bins", "max_source_positions", "max_target_positions")
 _CROP_ON_CPU_S = 10
+_SHORT_RUN, _LOWEST_SHARE = 64, 0.4  # updates that get the whole rate; of it, for a long run
 
 
 class SpeechTask(Task):
@@ -44,8 +51,8 @@ class SpeechTask(Task):
             tokens=shape["max_target_positions"],
             frame_tokens=5 if self.vocabulary.languages else 3,
         )
-        augmenter = Augmenter.of(spec.augment)
-        self._batcher = Batcher(self.vocabulary, self.capacity, shape["num_mel_bins"], augmenter)
+        self._mel_bins, self._augmenter = shape["num_mel_bins"], Augmenter.of(spec.augment)
+        self._prompt()  # one that is too long is refused before any work
         self._models_language, translates = tuned_for(model, self.vocabulary)
         self._set_default_prompt(self._models_language, translates)
         self._scores_translations = False
@@ -59,7 +66,7 @@ class SpeechTask(Task):
     def with_spec(self, spec: TaskSpec) -> Self:
         task = super().with_spec(spec)
         if spec.augment != self.spec.augment:
-            task._batcher = replace(self._batcher, augmenter=Augmenter.of(spec.augment))
+            task._augmenter = Augmenter.of(spec.augment)
         return task
 
     @classmethod
@@ -72,6 +79,11 @@ class SpeechTask(Task):
 
         return WhisperCostModel(shape, spec)
 
+    @classmethod
+    def trainable(cls, spec: TaskSpec) -> TrainableSpec:
+        is_frozen = spec.skills.freeze_embedding is not False
+        return replace(spec.trainable, freeze_embedding=is_frozen, blend=spec.skills.blend)
+
     def defaults(self, on_gpu: bool | None = None) -> dict[str, Any]:
         rate = 1e-4 * (384 / max(self._width, 384)) ** 2  # 1e-4 for tiny, down to 9e-6 for large
         if self.spec.trainable.lora.rank:
@@ -80,26 +92,43 @@ class SpeechTask(Task):
             "train.learning_rate": float(f"{rate:.2g}"),
             "train.decay": "linear",
             "speech.layout": "pack",
+            "skills.freeze_embedding": not self.vocabulary.has_grown,
             # A cropped window needs a pass of its own, or a mask. On a GPU, neither repays it.
             "speech.crop": {None: "auto", True: False, False: _CROP_ON_CPU_S}[on_gpu],
         }
+
+    def rate_for(self, usual: float, steps: int) -> float:
+        """Weights wander by the rate times the root of the updates, and that is what forgets."""
+        if not self.spec.skills.keep:
+            return usual
+        return float(f"{usual * np.clip((_SHORT_RUN / steps) ** 0.5, _LOWEST_SHARE, 1):.2g}")
 
     def identity(self) -> dict[str, Any]:
         if not (folder := self.spec.augment.noise_folder):
             return {}
         names = recordings_in(locate(folder))  # a recording is drawn by its place in this list
         listed = f"{counted(len(names), 'file')} ({fingerprint_of(*names)})"
-        return {"the noise": listed, "the noise's audio": self._batcher.augmenter.digest}
+        return {"the noise": listed, "the noise's audio": self._augmenter.digest}
 
     def prompt_settings(self) -> dict[str, Any]:
         settings = {"language": self.language, "task": "translate" * self.translates}
         return {name: value for name, value in settings.items() if value}
 
+    def mark_as_tuned(self, model: Any) -> None:
+        """Lets stock `generate` use what was taught. Its own thresholds cannot be saved: with
+        them, it fails unless it is also given a temperature."""
+        generation, skills = model.generation_config, self.spec.skills
+        if skills.no_speech or self.spec.data.no_speech:
+            never_first = generation.begin_suppress_tokens or []
+            generation.begin_suppress_tokens = [t for t in never_first if t != self.vocabulary.end]
+        if skills.trim and self.spec.speech.timestamps:
+            generation.max_initial_timestamp_index = self.capacity.positions
+
     @classmethod
     def index_without_model(
         cls, path: Location, split: Split, data: DataConfig, on_rows: OnRows
     ) -> Index:
-        return ClipIndexer(split, Capacity(), vocabulary=None).index(path, data, on_rows)
+        return ClipIndexer(split, Capacity(), None, data.no_speech).index(path, data, on_rows)
 
     def index(
         self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None
@@ -112,7 +141,8 @@ class SpeechTask(Task):
         if data.translate and not self.vocabulary.translate:
             raise UserError(f"model={self.model.name} knows only English, and cannot translate.")
         setting = language_token(data.language, self.vocabulary) if data.language else None
-        index = ClipIndexer(split, self.capacity, self.vocabulary).index(path, data, on_rows)
+        indexer = ClipIndexer(split, self.capacity, self.vocabulary, data.no_speech)
+        index = indexer.index(path, data, on_rows)
         default = self._models_language if split == "train" else self.language
         index = assign_languages(index, self.vocabulary, setting, default, detects=split == "input")
         self.learn(index, split)
@@ -121,7 +151,10 @@ class SpeechTask(Task):
     def learn(self, index: Index, split: Split) -> None:
         if not len(index):
             return
-        counts = index.table["language"].value_counts().to_pylist()
+        spoken = index.table["language"]
+        if split == "train":  # a row with no speech is in no language
+            spoken = spoken.filter(pc.not_equal(index.table["target"], ""))
+        counts = spoken.value_counts().to_pylist()
         languages = {entry["values"]: entry["counts"] for entry in counts if entry["values"]}
         translated = index.has("translate") and len(index) - index.table["translate"].null_count
         index.facts |= {"languages": languages, "translated": int(translated)}
@@ -132,7 +165,7 @@ class SpeechTask(Task):
             self._scores_translations = translated > 0
 
     def settings_to_share(self, index: Index, rival: Any) -> dict[str, Any]:
-        first, *others = index.facts["languages"]
+        first, *others = index.facts["languages"] or [None]
         translates = {"data.translate": True} if index.facts["translated"] == len(index) else {}
         return translates | ({} if others or rival.language else {"data.language": first})
 
@@ -140,19 +173,54 @@ class SpeechTask(Task):
         """Any clips may come to share a window, so the longest is the limit."""
         return {limit, min((Shape(1, r.source_length, r.target_length) for r in sample), key=sum)}
 
+    def longest_evaluated(self, index: Index, limit: Shape) -> Shape:
+        """A long recording's pieces are decoded as a batch."""
+        has_long = (index.column("length") > self.capacity.samples).any()
+        return limit._replace(rows=2**31 if has_long else len(index))
+
     def arrange(self, examples: list[Example], random: np.random.RandomState) -> list[Any]:
-        clips = self._batcher.augmenter.draw(examples, self.capacity.samples, random)
-        return arrange_windows(clips, self.spec.speech, self.capacity, random)
+        clips = self._augmenter.draw(examples, self.capacity.samples, random)
+        windows = arrange_windows(clips, self.spec.speech, self.capacity, random)
+        return with_skills(windows, self.spec.skills, self.capacity, random)
 
     def encode(self, rows: Sequence[Window]) -> Batch:
-        return self._batcher.for_training(rows)
+        sizes = (self.vocabulary, self.capacity, self._mel_bins)
+        return Batcher(*sizes, self._augmenter, self.spec.skills).encode(rows)
 
     def encode_for_evaluation(self, examples: list[Example]) -> list[Batch]:
-        return self._batcher.for_evaluation(examples)
+        return self._for_inference().for_clips(examples)
+
+    def count_parts(self, index: Index) -> np.ndarray:
+        return stretches.count_stretches(index)
+
+    def encode_part(self, example: Example, part: Part) -> Batch:
+        return self._for_inference().for_stretch(example, *part)
+
+    def join_parts(self, parts: list[dict[str, Any]]) -> dict[str, Any]:
+        return segments.joined(parts)
 
     def encode_inputs(self, inputs: Sequence[Any]) -> list[Batch]:
-        clip = {"target": "", "language": self.language, "translate": self.translates}
-        return self._batcher.for_sounds([clip] * len(inputs), list(map(audio.decode, inputs)))
+        clips = [{"target": "", "language": self.language, "translate": self.translates}]
+        sounds = list(map(audio.decode, inputs))
+        return self._for_inference().for_sounds(clips * len(sounds), sounds)
+
+    def _for_inference(self) -> InferenceBatcher:
+        sizes = (self.vocabulary, self.capacity, self._mel_bins)
+        return InferenceBatcher(*sizes, self.spec.decode.vad)
+
+    def _prompt(self) -> list[int]:
+        if not (text := " ".join((self.spec.decode.prompt or "").split())):
+            return []
+        (tokens,), most = self.vocabulary.encode([text]), self.capacity.tokens // 2 - 1
+        if len(tokens) > most:
+            raise UserError(
+                f"decode.prompt is {len(tokens):,} tokens, and Whisper takes {most}. Shorten it."
+            )
+        if not all(map(self.vocabulary.is_text, tokens)):
+            raise UserError(
+                "decode.prompt holds one of Whisper's <|...|> tokens. Give words alone."
+            )
+        return tokens
 
     def compared(self, row: Example) -> tuple[str, str]:
         if self.spec.normaliser == "auto":
@@ -178,11 +246,25 @@ class SpeechTask(Task):
             tallies |= generation_tallies(targets, predictions, self.spec.normaliser)
         return tallies
 
+    def calibration(self, training: Index) -> Calibration | None:
+        """A model that is saved with no language has to detect those that it was tuned on."""
+        mode = self.spec.skills.language
+        if (
+            not self.vocabulary.languages
+            or mode == "learn"
+            or (mode == "auto" and not self.language)
+        ):
+            return None
+        return LanguageCalibration.of(self, training, may_be_new=mode == "auto")
+
+    def probes(self, training: Index, held_out: Index | None) -> Probes:
+        return SpeechProbes.of(self._for_inference(), training, held_out)
+
     def network(self) -> Network:
         from whisper_ray.tasks.speech.network import WhisperNetwork
 
         return WhisperNetwork(
-            self.model, self.spec.network, self.vocabulary, self.language, self.translates
+            self.model, self.spec, self.vocabulary, self.language, self.translates, self._prompt()
         )
 
 

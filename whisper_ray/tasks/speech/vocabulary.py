@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from whisper_ray.audio import SAMPLE_RATE
+from whisper_ray.audio.mel import HOP_SAMPLES
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
 from whisper_ray.tasks.tokenizer import FastTokenizer
 
 SAMPLES_PER_POSITION = SAMPLE_RATE // 50  # an encoder position, and a timestamp, is 20 ms
-UNKNOWN_LANGUAGE = -1  # in a prompt, until the model has listened
+FRAMES_PER_POSITION = SAMPLES_PER_POSITION // HOP_SAMPLES
+UNKNOWN_LANGUAGE = -1  # in a prefix, until the model has listened
 SPELLINGS = "normalizer.json"
 
 _TIMESTAMP, _TIMESTAMPS = re.compile(r"<\|\d+\.\d+\|>"), 1501
@@ -68,6 +70,20 @@ class Vocabulary:
         ]
         return replace(vocabulary, added=tuple(sorted(added)))
 
+    @property
+    def no_speech(self) -> int:
+        return self.no_timestamps - 1
+
+    @property
+    def previous(self) -> int:
+        """It comes before a prompt."""
+        return self.no_timestamps - 2
+
+    @property
+    def has_grown(self) -> bool:
+        """Whether tokens were added to OpenAI's, for text or for a language."""
+        return bool(self.added) or max(self.languages.values(), default=0) > self.no_timestamps
+
     def with_timestamps(self) -> "Vocabulary":
         """An old tokenizer lacks the timestamps, and gives their numbers to added tokens."""
         last = self.no_timestamps + _TIMESTAMPS
@@ -91,38 +107,45 @@ class Vocabulary:
     def is_timestamp(self, token: int) -> bool:
         return token > self.no_timestamps and token not in self.added
 
-    def languages_of(self, prompts: Sequence[Sequence[int]]) -> list[str] | None:
-        code_of = {token: code for code, token in self.languages.items()}
-        return [code_of[prompt[0]] for prompt in prompts] if code_of else None
+    def language_in(self, prefix: Sequence[int]) -> str | None:
+        named = (code for code, token in self.languages.items() if token in prefix)
+        return next(named, None) if self.languages else "en"
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         # Whisper starts each segment with a space; without it, words join at window edges.
         return self.tokenizer.encode([f" {text}" for text in texts])
 
-    def prompt(self, language: str | None, translates: bool = False) -> list[int]:
+    def opening(self, prompt: Sequence[int]) -> list[int]:
+        """All that the decoder reads, up to its start token."""
+        return [self.previous, *prompt, self.start] if prompt else [self.start]
+
+    def prefix(self, language: str | None, translates: bool = False) -> list[int]:
         """What follows the start token, before the choice of timestamps."""
         if self.transcribe is None:
             return []
         task = self.translate if translates and self.translate else self.transcribe
         return [self.languages[language] if language else UNKNOWN_LANGUAGE, task]
 
-    def plain_labels(self, prompt: list[int], texts: Sequence[Sequence[int]]) -> list[int]:
+    def plain_labels(self, prefix: list[int], texts: Sequence[Sequence[int]]) -> list[int]:
         words = [token for tokens in texts for token in tokens]
-        return [*prompt, self.no_timestamps, *words, self.end]
+        return [*prefix, self.no_timestamps, *words, self.end]
 
     def timed_labels(
-        self, prompt: list[int], segments: Sequence[Segment], unfinished_at: int | None
+        self, prefix: list[int], segments: Sequence[Segment], unfinished_at: int | None
     ) -> list[int]:
         """A last lone start time is Whisper's sign that speech runs past the window's end."""
-        labels = list(prompt)
+        labels = list(prefix)
         for start, end, tokens in segments:
-            labels += [self._timestamp(start), *tokens, self._timestamp(end)]
+            labels += [self.timestamp(start), *tokens, self.timestamp(end)]
         if unfinished_at is not None:
-            labels.append(self._timestamp(unfinished_at))
+            labels.append(self.timestamp(unfinished_at))
         return [*labels, self.end]
 
-    def _timestamp(self, sample: int) -> int:
+    def timestamp(self, sample: int) -> int:
         return self.no_timestamps + 1 + round(sample / SAMPLES_PER_POSITION)
+
+    def sample_at(self, timestamp: int) -> int:
+        return (timestamp - self.timestamp(0)) * SAMPLES_PER_POSITION
 
 
 def _as_list(tokens: int | list[int]) -> list[int]:

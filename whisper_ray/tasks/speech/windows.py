@@ -24,6 +24,10 @@ class Capacity:
     tokens: int = 448
     frame_tokens: int = 5  # start, language, task, no-timestamps and end
 
+    @property
+    def positions(self) -> int:
+        return self.samples // SAMPLES_PER_POSITION
+
     def holds_text(self, tokens: int) -> bool:
         return tokens + self.frame_tokens <= self.tokens
 
@@ -40,6 +44,16 @@ class Window(Row):
     timestamps: bool
     overhang: tuple[Example, int] | None
     """A clip that begins at this sample and is cut off by the window's end. It is not scored."""
+    prefix: tuple[str, bool]
+    """Its language, and whether it is translated."""
+    prompt: Sequence[Example] = ()
+    """Clips whose text comes before it."""
+    seed: int | None = None
+    """Of what `skills` draws as it is rendered."""
+
+    @property
+    def has_speech(self) -> bool:
+        return any(clip["target"] for clip in self.examples)
 
 
 def arrange_windows(
@@ -68,6 +82,7 @@ def arrange_windows(
                 starts=starts,
                 timestamps=timestamps,
                 overhang=_overhang(clips, group, end, capacity) if overhangs else None,
+                prefix=prefix_of(group[0]),
             )
         )
     return windows
@@ -112,25 +127,30 @@ def window_fill(
     return sound / room
 
 
-def _prompt(clip: Example) -> tuple[str, bool]:
+def prefix_of(clip: Example) -> tuple[str, bool]:
     return clip["language"], bool(clip.get("translate"))
 
 
+def kind_of(clip: Example) -> tuple[str, bool, bool]:
+    """Clips share a window only if this is the same."""
+    return *prefix_of(clip), clip["target"] != ""
+
+
 def _pack(clips: list[Example], capacity: Capacity) -> list[list[Example]]:
-    """First fit, longest first. A window holds one language, transcribed or translated."""
+    """First fit, longest first."""
     groups: list[list[Example]] = []
     # Arrays, because an update for hundreds of cards has thousands of windows to look through.
-    samples, tokens, prompts = np.zeros((3, len(clips)), np.int32)
-    numbers: dict[tuple[str, bool], int] = {}
+    samples, tokens, kinds = np.zeros((3, len(clips)), np.int32)
+    numbers: dict[object, int] = {}
     for clip in sorted(clips, key=lambda clip: -clip["length"]):
-        prompt, count = numbers.setdefault(_prompt(clip), len(numbers)), len(groups)
+        kind, count = numbers.setdefault(kind_of(clip), len(numbers)), len(groups)
         length, text = clip["length"], clip["tokens"] + 2
-        fits = (samples[:count] >= length) & (tokens[:count] >= text) & (prompts[:count] == prompt)
+        fits = (samples[:count] >= length) & (tokens[:count] >= text) & (kinds[:count] == kind)
         if not count or not fits[at := int(fits.argmax())]:
             groups.append([])
             at = count
             samples[at], tokens[at] = capacity.samples, capacity.tokens - capacity.frame_tokens
-            prompts[at] = prompt
+            kinds[at] = kind
         groups[at].append(clip)
         samples[at] -= length
         tokens[at] -= text
@@ -144,6 +164,6 @@ def _overhang(
     for clip in clips if start < capacity.samples else ():
         # By a fifth at least, so that the cut is seldom in the silence after its last word.
         is_cut = capacity.samples < start + clip["length"] * 0.8
-        if is_cut and _prompt(clip) == _prompt(group[0]) and clip not in group:
+        if is_cut and kind_of(clip) == kind_of(group[0]) and clip not in group:
             return clip, start
     return None

@@ -45,6 +45,7 @@ class Outcome(NamedTuple):
 class Engine:
     def __init__(
         self,
+        objective: Callable[[PreTrainedModel], torch.nn.Module],
         model: PreTrainedModel,
         job: TrainingJob,
         context: DistributedContext,
@@ -77,7 +78,7 @@ class Engine:
             groups, layout.offload != "none" and optimizer.compile_adam, warn
         )
         self._engine, *_ = deepspeed.initialize(
-            model=job.network.objective(model).train(), optimizer=self._adam, config=settings
+            model=objective(model).train(), optimizer=self._adam, config=settings
         )
         release_freed_memory()
         if (

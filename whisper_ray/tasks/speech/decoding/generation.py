@@ -1,0 +1,222 @@
+"""Writes the tokens of a batch of windows, and tries again where they loop or are unsure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from transformers import GenerationMixin, LogitsProcessorList, StoppingCriteriaList
+from transformers import WhisperForConditionalGeneration as Whisper
+from transformers.modeling_outputs import BaseModelOutput
+
+from whisper_ray.tasks.greedy import Choose, decode_greedily, is_greedy, likeliest
+from whisper_ray.tasks.limits import LOOPED, cut_at_a_limit, ends_in_a_loop
+from whisper_ray.tasks.speech.decoding.timestamps import TimestampRules
+from whisper_ray.tasks.speech.vocabulary import Vocabulary
+
+NO_SPEECH, UNSURE = 0.6, -1.0  # OpenAI's thresholds: a probability, and a mean log-probability
+FULL = (
+    "Words are missing: a window held more tokens than Whisper's decoder does. "
+    "Split the recording into shorter clips."
+)
+_SHORTEST_LOOP = 64  # tokens
+
+
+class Answer(NamedTuple):
+    tokens: list[int]
+    log_probabilities: list[float]
+    no_speech: float
+    warning: str | None
+
+    @property
+    def is_unsure(self) -> bool:
+        return fmean(self.log_probabilities) < UNSURE
+
+    @property
+    def merit(self) -> tuple[bool, float]:
+        return self.warning != LOOPED, fmean(self.log_probabilities)
+
+
+class Windows(NamedTuple):
+    heard: Tensor
+    """The encoder's output."""
+    prefixes: Tensor
+    latest_first: list[int] | None = None
+    """The latest timestamp with which each may begin. None: there are no timestamps."""
+
+    def only(self, rows: list[int]) -> "Windows":
+        limits = self.latest_first and [self.latest_first[row] for row in rows]
+        return Windows(self.heard[rows], self.prefixes[rows], limits)
+
+
+def lift_limit(model: Whisper) -> None:
+    """A folder's own limit, such as the 225 that Trainer leaves, then ends only a loop."""
+    generation, room = model.generation_config, model.config.max_target_positions
+    if (own := generation.max_new_tokens or generation.max_length or room) < room:
+        generation.max_loop_length = own
+    generation.max_length, generation.max_new_tokens = room, None
+
+
+@dataclass(frozen=True)
+class Generator:
+    model: Whisper
+    vocabulary: Vocabulary
+    max_tokens: int | None = None
+    retries: int = 0
+    prompt: Sequence[int] = ()
+
+    def encode(self, features: Tensor) -> Tensor:
+        # One window at a time is faster on a CPU, whose cache then holds the activations.
+        parts = features.to(self.model.dtype).split(1 if features.is_cpu else len(features))
+        return torch.cat([self.model.model.encoder(part).last_hidden_state for part in parts])
+
+    def detect_language(self, heard: Tensor) -> Tensor:
+        return self.model.detect_language(encoder_outputs=BaseModelOutput(heard))
+
+    def write(self, windows: Windows) -> list[Answer]:
+        """No row's answer depends on the rows beside it."""
+        if windows.latest_first and (timed := self.vocabulary.with_timestamps()) != self.vocabulary:
+            return replace(self, vocabulary=timed).write(windows)
+        is_searched = not is_greedy(self.model.generation_config)
+        answers = self._decode(windows, _as_in(self._search(windows)) if is_searched else likeliest)
+        for attempt in range(1, self.retries + 1):
+            again = [at for at, answer in enumerate(answers) if _needs_retry(answer, attempt)]
+            if not again:
+                break
+            sampled = self._decode(windows.only(again), _sampling(attempt / (self.retries + 1)))
+            for at, answer in zip(again, sampled, strict=True):
+                if answer.warning is None and answer.merit > answers[at].merit:
+                    answers[at] = answer
+        return answers
+
+    def listen(self, heard: Tensor) -> tuple[Tensor, Any]:
+        """The probabilities of the token after the start token, and the cache up to there."""
+        before = heard.new_tensor([self._before] * len(heard), dtype=torch.long)
+        # Without the head, which would give logits for each token of a prompt.
+        read = self.model.model(encoder_outputs=(heard,), decoder_input_ids=before, use_cache=True)
+        return self.model.proj_out(read.last_hidden_state[:, -1]).float().softmax(1), read.cache
+
+    def _decode(self, windows: Windows, choose: Choose) -> list[Answer]:
+        prefixes, end = self._prefixes(windows), self.vocabulary.end
+        first, cache = self.listen(windows.heard)
+        if not prefixes.shape[1]:  # nothing follows the start token of an English model
+            prefixes, cache = prefixes.new_tensor([self._before] * len(prefixes)), None
+        room, most = self._limits(windows)
+        scores: list[list[float]] = [[] for _ in prefixes]
+
+        def pick(logits: Tensor, rows: list[int], written: list[list[int]]) -> Tensor:
+            self._restrict(logits := logits.float(), windows, rows, written)
+            tokens = choose(logits, rows, written)
+            chosen = logits.gather(1, tokens)[:, 0] - logits.logsumexp(1)
+            for row, score in zip(rows, chosen.tolist(), strict=True):
+                scores[row].append(score)
+            return tokens
+
+        def is_over(_: int, row: list[int]) -> bool:
+            return row[-1] == end or len(row) >= most or self._has_looped_enough(row)
+
+        rows = decode_greedily(self.model, windows.heard, None, prefixes, is_over, pick, cache)
+        no_speech = first[:, self.vocabulary.no_speech].tolist()
+        return [
+            Answer(row, own, silent, None if row[-1] == end else self._why_cut(row, room))
+            for row, own, silent in zip(rows, scores, no_speech, strict=True)
+        ]
+
+    def _search(self, windows: Windows) -> list[list[int]]:
+        """With beams, or whatever else the model's folder asks of `generate`."""
+        prefixes, beams = self._prefixes(windows), self.model.generation_config.num_beams or 1
+        given = torch.cat([prefixes.new_tensor([self._before] * len(prefixes)), prefixes], 1)
+
+        def restrict(rows: Tensor, logits: Tensor) -> Tensor:
+            owners = [at // beams for at in range(len(rows))]
+            self._restrict(logits, windows, owners, rows[:, given.shape[1] :].tolist())
+            return logits
+
+        def stops(rows: Tensor, *_: Any, **__: Any) -> Tensor:
+            written = rows[:, given.shape[1] :].tolist()
+            return rows.new_tensor(list(map(self._has_looped_enough, written))).bool()
+
+        found = GenerationMixin.generate(  # Whisper's own would encode the window again
+            self.model,
+            encoder_outputs=BaseModelOutput(windows.heard),
+            decoder_input_ids=given,
+            logits_processor=LogitsProcessorList([restrict]),
+            stopping_criteria=StoppingCriteriaList([stops]),
+            max_length=given.shape[1] + self._limits(windows)[1],
+            do_sample=False,
+            num_return_sequences=1,
+            return_dict_in_generate=False,
+        )
+        return [[*row, self.vocabulary.end] for row in found[:, given.shape[1] :].tolist()]
+
+    def _restrict(
+        self, logits: Tensor, windows: Windows, rows: list[int], written: list[list[int]]
+    ) -> None:
+        if windows.latest_first:
+            self._rules.apply(logits, written, [windows.latest_first[row] for row in rows])
+        # Whether there is any speech is judged apart, from more than this one token.
+        if len(written[0]) == bool(windows.latest_first):
+            logits[:, self.vocabulary.end] = -torch.inf
+
+    @cached_property
+    def _rules(self) -> TimestampRules:
+        return TimestampRules(self.vocabulary, self.model.config.vocab_size, self.model.device)
+
+    @property
+    def _before(self) -> list[int]:
+        return self.vocabulary.opening(self.prompt)
+
+    def _prefixes(self, windows: Windows) -> Tensor:
+        if windows.latest_first:
+            return windows.prefixes
+        return nn.functional.pad(windows.prefixes, (0, 1), value=self.vocabulary.no_timestamps)
+
+    def _limits(self, windows: Windows) -> tuple[int, int]:
+        """The tokens that the decoder has room for, and the most that are written."""
+        given = len(self._before) + self._prefixes(windows).shape[1]
+        room = self.model.config.max_target_positions - given
+        return room, min(self.max_tokens or room, room)
+
+    def _has_looped_enough(self, tokens: list[int]) -> bool:
+        saved = getattr(self.model.generation_config, "max_loop_length", None)
+        length = min(saved or _SHORTEST_LOOP, _SHORTEST_LOOP) if self.retries else saved
+        if not length or len(tokens) < length or (self.max_tokens and not self.retries):
+            return False
+        return ends_in_a_loop(self._text(tokens), min(length, _SHORTEST_LOOP))
+
+    def _why_cut(self, tokens: list[int], room: int) -> str:
+        if self._has_looped_enough(tokens) or ends_in_a_loop(self._text(tokens), _SHORTEST_LOOP):
+            return LOOPED
+        return FULL if len(tokens) == room else cut_at_a_limit(is_set=True)
+
+    def _text(self, tokens: list[int]) -> list[int]:
+        """Without timestamps, which differ in each round of a loop."""
+        return list(filter(self.vocabulary.is_text, tokens))
+
+
+def _needs_retry(answer: Answer, attempt: int) -> bool:
+    """Sampling seldom beats an unsure answer, and one that is about silence will be dropped."""
+    if answer.is_unsure and answer.no_speech > NO_SPEECH:
+        return False
+    return answer.warning == LOOPED or (attempt == 1 and answer.is_unsure and not answer.warning)
+
+
+def _as_in(found: list[list[int]]) -> Choose:
+    """Follows a search's answers, to score their tokens."""
+    return lambda logits, rows, written: logits.new_tensor(
+        [[found[row][len(written[0])]] for row in rows], dtype=torch.long
+    )
+
+
+def _sampling(temperature: float) -> Choose:
+    """By the Gumbel trick, with seeded noise that all rows share."""
+    random = torch.Generator().manual_seed(round(1000 * temperature))
+
+    def choose(logits: Tensor, *_: Any) -> Tensor:
+        noise = -torch.empty(logits.shape[1]).exponential_(generator=random).clamp(1e-20).log()
+        return likeliest(logits / temperature + noise.to(logits.device))
+
+    return choose

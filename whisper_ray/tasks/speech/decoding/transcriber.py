@@ -1,0 +1,113 @@
+"""Transcribes a batch: it passes over what is not speech, and goes on where a window broke off."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from whisper_ray.audio import SAMPLE_RATE
+from whisper_ray.audio.mel import HOP_SAMPLES
+from whisper_ray.tasks.base import Batch
+from whisper_ray.tasks.speech.decoding.generation import FULL, NO_SPEECH, Answer, Generator, Windows
+from whisper_ray.tasks.speech.decoding.inputs import pieces_in
+from whisper_ray.tasks.speech.decoding.pieces import Piece
+from whisper_ray.tasks.speech.decoding.segments import (
+    broke_off_at,
+    segments_of,
+    spans_in,
+    transcript_of,
+)
+from whisper_ray.tasks.speech.vocabulary import UNKNOWN_LANGUAGE
+
+_LATEST_START = SAMPLE_RATE  # after the first speech, or the model could skip a sentence
+_LEAST_PROGRESS = SAMPLE_RATE // 2
+_MOST_TOKENS_A_SECOND = 60  # quick speech, in a script that takes three tokens a letter
+_RAN_ON = "The model wrote more than the clip can hold, until its decoder was full."
+
+
+class _Text(NamedTuple):
+    segments: list[dict[str, Any]]
+    warning: str | None = None
+
+    @property
+    def length(self) -> int:
+        return sum(len(segment["text"]) for segment in self.segments)
+
+
+@dataclass(frozen=True)
+class Transcriber:
+    generator: Generator
+    skips_silence: bool
+
+    def clips(self, batch: Batch, heard: Tensor, timed: bool) -> list[dict[str, Any]]:
+        features, prefixes = batch.inputs["input_features"], batch.inputs["prefixes"]
+        if (unknown := (prefixes == UNKNOWN_LANGUAGE).any(dim=1)).any():
+            prefixes[unknown, 0] = self.generator.detect_language(heard[unknown])
+        texts = self._transcribe(features, Windows(heard, prefixes), pieces_in(batch.inputs), timed)
+        return [self._row(batch, row, [text]) for row, text in enumerate(texts)]
+
+    def recording(self, batch: Batch) -> dict[str, Any]:
+        features, prefix = batch.inputs["input_features"], batch.inputs["prefixes"]
+        pieces, texts = pieces_in(batch.inputs), []
+        if pieces and (prefix == UNKNOWN_LANGUAGE).any():
+            fullest = int(batch.inputs["speech"].sum(1).argmax())
+            prefix[:, 0] = self.generator.detect_language(
+                self.generator.encode(features[fullest, None])
+            )
+        for first in range(0, len(pieces), batch.rows_at_once):
+            some = slice(first, first + batch.rows_at_once)
+            windows = Windows(
+                self.generator.encode(features[some]), prefix.expand(len(pieces[some]), -1)
+            )
+            texts += self._transcribe(features[some], windows, pieces[some], timed=True)
+        return self._row(batch, 0, texts)
+
+    def _row(self, batch: Batch, row: int, texts: list[_Text]) -> dict[str, Any]:
+        for warning in dict.fromkeys(text.warning for text in texts if text.warning):
+            batch.warn(row, warning)
+        language = self.generator.vocabulary.language_in(batch.inputs["prefixes"][row].tolist())
+        return transcript_of([segment for text in texts for segment in text.segments], language)
+
+    def _transcribe(
+        self, features: Tensor, windows: Windows, pieces: list[Piece], timed: bool
+    ) -> list[_Text]:
+        texts = [_Text([])] * len(pieces)
+        if not (spoken := [at for at, piece in enumerate(pieces) if piece.regions]):
+            return texts
+        firsts = (pieces[at].regions[0].start + _LATEST_START for at in spoken)
+        limits = list(map(self.generator.vocabulary.timestamp, firsts)) if timed else None
+        windows = windows._replace(latest_first=None).only(spoken)._replace(latest_first=limits)
+        for row, (at, answer) in enumerate(zip(spoken, self.generator.write(windows), strict=True)):
+            if not self._is_silence(answer, pieces[at]):
+                texts[at] = self._read(answer, features[at, None], windows.only([row]), pieces[at])
+        return texts
+
+    def _is_silence(self, answer: Answer, piece: Piece) -> bool:
+        """The model's word alone is not enough: it takes some quiet speech for none."""
+        is_doubted = answer.is_unsure or not piece.is_sure
+        return self.skips_silence and answer.no_speech > NO_SPEECH and is_doubted
+
+    def _read(self, answer: Answer, features: Tensor, window: Windows, piece: Piece) -> _Text:
+        vocabulary, timed = self.generator.vocabulary, window.latest_first is not None
+        vocabulary = vocabulary.with_timestamps() if timed else vocabulary
+        spans = spans_in(answer.tokens, answer.log_probabilities, vocabulary, timed)
+        text = _Text(segments_of(spans, piece, vocabulary), answer.warning)
+        is_full = answer.warning == FULL
+        if is_full and len(answer.tokens) > _MOST_TOKENS_A_SECOND * piece.samples / SAMPLE_RATE:
+            return text._replace(warning=_RAN_ON)
+        if is_full and not timed:  # with timestamps, it can go on from its last whole segment
+            (again,) = self._transcribe(features, window, [piece], timed=True)
+            return max(text, again, key=lambda each: each.length)
+        reached = broke_off_at(spans, is_cut=is_full)
+        if not _LEAST_PROGRESS <= reached < piece.samples - _LEAST_PROGRESS:
+            return text
+        whole = (span for span in spans if span.end is not None)
+        rest = self._after(reached, features, window, piece)
+        return _Text(segments_of(whole, piece, vocabulary) + rest.segments, rest.warning)
+
+    def _after(self, sample: int, features: Tensor, window: Windows, piece: Piece) -> _Text:
+        frames = sample // HOP_SAMPLES
+        rest = features.roll(-frames, -1)
+        rest[..., -frames:] = features.min()  # silence
+        window = window._replace(heard=self.generator.encode(rest))
+        return self._transcribe(rest, window, [piece.between(sample, piece.samples)], True)[0]

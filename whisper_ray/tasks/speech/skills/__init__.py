@@ -1,0 +1,1 @@
+"""What tuning would make Whisper forget: how training keeps it, and how a run shows that."""
