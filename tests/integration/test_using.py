@@ -6,17 +6,12 @@ import shutil
 from pathlib import Path
 from unittest.mock import MagicMock
 
-import numpy as np
 import pytest
-import soundfile
-import srt
 import torch
-import transformers as hf
 from faster_whisper import WhisperModel
 
 import whisper_ray
 from tests.support import (
-    WHISPER,
     demo_clips,
     largest_gap,
     make_whisper,
@@ -29,7 +24,6 @@ from whisper_ray import audio
 from whisper_ray.commands.predict import file_names
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.exporting import hf as hf_export
-from whisper_ray.hub import ModelFiles
 from whisper_ray.job.weights import plain_weights
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.storage import RunFolder, read_json_lines
@@ -57,23 +51,6 @@ def lora_run(mt5, tmp_path_factory):
         training_without_ray(patch)
         whisper_ray.train(settings, "checkpoint.every=1", "eval.max_tokens=2", "text.prefix=say: ")
     return folder / "run"
-
-
-def test_a_long_recording_gets_the_subtitles_that_transformers_would_write(tmp_path):
-    clips = [audio.load(clip["path"]) for clip in demo_clips(5, "eval")]
-    sound = np.concatenate([np.pad(clip, (0, 7 * 16_000 - len(clip))) for clip in clips])[:-40_000]
-    soundfile.write(tmp_path / "talk.wav", sound, 16_000, "FLOAT")
-    result = whisper_ray.predict(
-        model=WHISPER, data={"input": tmp_path / "talk.wav"}, output=tmp_path / "talk.srt"
-    )
-    (row,), cues = result["predictions"], list(srt.parse((tmp_path / "talk.srt").read_text()))
-    assert (row["id"], row["language"]) == ("talk.wav", "en")
-    assert cues[0].start.seconds < 1 and 28 < cues[-1].end.total_seconds() <= len(sound) / 16_000
-    pipe = hf.pipeline("automatic-speech-recognition", ModelFiles(WHISPER).folder_with_weights())
-    options = {"num_beams": 1, "language": "en"}
-    expected = pipe(sound, return_timestamps=True, generate_kwargs=options)["text"]
-    assert " ".join(cue.content for cue in cues) == row["text"] == expected.strip()
-    assert {path.name for path in tmp_path.iterdir()} == {"talk.wav", "talk.srt"}
 
 
 def test_a_folder_of_audio_gets_a_file_each(whisper, tmp_path):

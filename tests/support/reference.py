@@ -21,8 +21,10 @@ from whisper_ray.config import load_config
 from whisper_ray.job.resolve import resolve_unplanned
 from whisper_ray.runs.events import Stepped
 from whisper_ray.training import bare
+from whisper_ray.training.distributed import on_host
 
 RATE, DECAY, CLIP = 1e-3, 0.1, 0.5
+LANGUAGES, NO_SPEECH = slice(50259, 50358), 50362
 
 
 def parity_settings(model, folder):
@@ -40,18 +42,32 @@ def parity_settings(model, folder):
         "train.weight_decay": DECAY,
         "train.max_grad_norm": CLIP,
         "train.warmup": 0.5,
+        "skills.language": "hold",
+        "skills.probe": False,
     }
 
 
-def stock_loss(model, inputs):
+def stock_loss(model, inputs, ceiling=None):
+    """Summed over tokens. `ceiling` is on the lead of a window's language over the others."""
     if "input_features" not in inputs:
         sources = {name: inputs[name] for name in ("input_ids", "attention_mask")}
-        return model(**sources, labels=stock_labels(inputs)).loss
+        return model(**sources, labels=stock_labels(inputs)).loss * len(inputs["labels"])
     # The stock encoder takes a cropped window once it is told that it has so few positions.
     positions = inputs["input_features"].shape[-1] // 2
     model.config.max_source_positions = positions
     model.model.encoder.embed_positions.num_embeddings = positions
-    return model(inputs["input_features"], labels=stock_labels(inputs)).loss
+    (logits,) = model(
+        inputs["input_features"], decoder_input_ids=inputs["decoder_input_ids"]
+    ).logits
+    loss = torch.nn.functional.cross_entropy(
+        logits[inputs["scored"]], inputs["labels"], reduction="sum"
+    )
+    for place, language in inputs["languages"].T if "languages" in inputs else ():
+        chances = logits[place].softmax(0)
+        speech, none = chances[LANGUAGES].sum(), chances[NO_SPEECH]
+        lead = logits[place, language] - logits[place, LANGUAGES].mean()
+        loss = loss - (speech / (speech + none)).log() + (lead - ceiling).clamp(min=0)
+    return loss
 
 
 def train_plainly(settings, folder):
@@ -60,8 +76,13 @@ def train_plainly(settings, folder):
     feed, is_speech = job.training, job.task.name == "speech"
     model_class = hf.WhisperForConditionalGeneration if is_speech else hf.AutoModelForSeq2SeqLM
     model = model_class.from_pretrained(settings["model"]).eval()  # eval mode: no dropout
+    ceiling, start = None, {name: p.clone() for name, p in model.state_dict().items()}
     if is_speech:
         model.model.encoder.embed_positions.requires_grad_(False)
+        model.model.decoder.embed_tokens.requires_grad_(False)
+        calibration = job.task.calibration(feed.index)
+        windows = list(map(on_host, calibration.make(0, 0, 1)))
+        ceiling = calibration.network_for(model, windows).language_ceiling
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(
         [{"params": [p], "weight_decay": DECAY if p.ndim > 1 else 0} for p in trained]
@@ -71,7 +92,7 @@ def train_plainly(settings, folder):
         examples = feed.index.examples(feed.schedule.examples(step))
         rows = job.task.arrange(examples, feed.schedule.random(step))
         batches = [job.task.encode(some) for some in ([[r] for r in rows] if is_speech else [rows])]
-        loss = sum(stock_loss(model, tensors(batch)) * batch.tokens for batch in batches)
+        loss = sum(stock_loss(model, tensors(batch), ceiling) for batch in batches)
         loss /= sum(batch.tokens for batch in batches)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(trained, CLIP)
@@ -81,7 +102,10 @@ def train_plainly(settings, folder):
         optimizer.zero_grad()
         curve.append(loss.item())
     assert all(map(math.isfinite, curve))
-    return model.state_dict(), curve
+    weights = model.state_dict()
+    for name in (name for name in weights if is_speech and ".encoder." in name):
+        weights[name] = start[name] + job.task.spec.skills.blend * (weights[name] - start[name])
+    return weights, curve
 
 
 def run(settings, folder, resume_from=None, **more):

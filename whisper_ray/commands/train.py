@@ -11,7 +11,7 @@ from whisper_ray.config import Config, load_config
 from whisper_ray.config.sources import settings_of
 from whisper_ray.data.index import Index
 from whisper_ray.errors import Interrupted, UserError, counted
-from whisper_ray.job.first_start import as_begun, pinned
+from whisper_ray.job.first_start import as_begun, at_first_rate, pinned
 from whisper_ray.job.inputs import JobInputs
 from whisper_ray.job.jobs import TrainingJob
 from whisper_ray.job.resolve import check_evaluation, count_steps, resolve, with_task_defaults
@@ -39,7 +39,7 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
     if config.overwrite or not folder.is_finished():
         folder.require_free(but=sweep.own_names() if config.overwrite else ())
     begun = None if config.overwrite else (_worth_keeping(folder) or {}).get("identity")
-    config = as_begun(config, begun)
+    config = at_first_rate(as_begun(config, begun), begun)
     find_model(pinned(config, begun).model).require_whole()
     inputs = JobInputs.load(config, terminal, begun)
     require_apart(inputs.paths(), folder.outputs() + sweep.outputs() * config.overwrite)

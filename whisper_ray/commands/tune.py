@@ -18,6 +18,7 @@ from whisper_ray.job.specs import report_spec
 from whisper_ray.launch.signals import stop_requests
 from whisper_ray.planner.hardware import Hardware
 from whisper_ray.redaction import without_secrets
+from whisper_ray.reporting import skills
 from whisper_ray.reporting.page import of_run, write_report
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.runs import publishing
@@ -191,6 +192,9 @@ def _conclude(queue: TrialQueue, parent: Tracker, terminal: Terminal) -> dict[st
     state, planner = queue.state, queue.planner
     winner = results.require_winner(state, planner.metric)
     result = results.summarise(state, planner, winner)
+    won = storage.read_json(state.folder_of(winner).result)
+    result["skills"] = won.get("skills")
+    result["warnings"] += skills.losses_in(result["skills"], planner.usual.skills.keep)
     best = planner.best_config(result["best_settings"], state.folder)
     files: dict[str, str | bytes] = {
         "best.yaml": as_yaml(best),

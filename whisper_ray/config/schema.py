@@ -23,7 +23,7 @@ class TrainConfig(Section):
     accumulation: Size | Auto = "auto"
     """The fewest passes that a worker makes in an update, where it has that many rows."""
     learning_rate: PositiveFloat | Auto = "auto"
-    """AdamW's peak rate. `auto` suits the model's family and width."""
+    """AdamW's peak rate. `auto` suits the model's family and width, and the run's length."""
     warmup: Share = 0.1
     """The share of the updates over which the rate rises to its peak."""
     decay: Literal["auto", "linear", "cosine", "constant"] = "auto"

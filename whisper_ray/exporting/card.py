@@ -52,10 +52,10 @@ def model_card(task: Task, weights: Weights, kind: ExportFormat, quantization: s
         f'FOLDER = "."  # where these files are\n{kind.usage(task)}',
         "```",
     ]
-    return "\n".join(lines + (_of_run(weights, settings) if weights.run else [])) + "\n"
+    return "\n".join(lines + (_of_run(task, weights, settings) if weights.run else [])) + "\n"
 
 
-def _of_run(weights: Weights, settings: dict[str, Any]) -> list[str]:
+def _of_run(task: Task, weights: Weights, settings: dict[str, Any]) -> list[str]:
     run, lines = weights.run, ["", "## Data", ""]
     assert run is not None
     identity = (run.read_record() or {})["identity"]
@@ -69,12 +69,14 @@ def _of_run(weights: Weights, settings: dict[str, Any]) -> list[str]:
     for key, value in settings.items():
         if key.startswith(_SETTINGS) and key not in _UNTOLD and (value or key == "train.seed"):
             lines.append(f"| `{key}` | {_code(value)} |")
+    if task.reads_audio and settings.get("skills.keep"):
+        lines.append(f"| `skills.blend` | {_code(weights.blend or settings['skills.blend'])} |")
     rows = read_json_lines(run.metrics)
     before, after = scores_at(rows, 0) or {}, scores_at(rows, weights.step or -1)
     if run.result.exists() and (result := read_json(run.result))["model_step"] == weights.step:
         after = result["final"]
     lines += ["", "## Scores", ""]
-    if not after:
+    if not after or weights.blend:
         return [*lines, "These weights were not scored on the whole of a held-out set."]
     lines += [
         "On the held-out rows, before any quantisation.",

@@ -31,11 +31,16 @@ def as_begun(config: Config, stored: Identity | None) -> Config:
         return config
     given = flatten(config.model_dump(exclude_unset=True))
     kept = {key: stored.get(key, old) for key, old in BEFORE_THEIR_KEYS.items() if key not in given}
-    if config.train.learning_rate == "auto":  # it follows the length, and a run may be extended
-        kept["train.learning_rate"] = stored["train.learning_rate"]
     if config.eval.normaliser == "auto":
         kept["eval.normaliser"] = stored["eval.normaliser"]
     return load_config(config, kept)
+
+
+def at_first_rate(config: Config, stored: Identity | None) -> Config:
+    """The default rate follows a run's length, and extending the run must not change it."""
+    if not stored or config.train.learning_rate != "auto":
+        return config
+    return load_config(config, {"train.learning_rate": stored["train.learning_rate"]})
 
 
 def is_by_path(stored: Identity | None) -> bool:

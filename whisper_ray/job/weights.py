@@ -36,6 +36,8 @@ class Weights(NamedTuple):
     step: int | None = None
     base: str | None = None
     """Of an adapter."""
+    blend: float | None = None
+    """If it was asked for in place of the run's own."""
 
 
 def asked_blend(config: Config) -> float | None:
@@ -76,7 +78,7 @@ def plain_weights(
             assert run is not None
             terminal.begin(f"Joining the shards of update {checkpoint.step:,}")
             _from_checkpoint(run, checkpoint, blend, merged, terminal)
-            yield Weights(str(merged.model), run, checkpoint.step)
+            yield Weights(str(merged.model), run, checkpoint.step, blend=blend)
         elif blend is not None:
             raise UserError(f"skills.blend needs a run's checkpoint, and model={name} has none.")
         elif adapter := _adapter(name, path):

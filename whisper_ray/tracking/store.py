@@ -20,8 +20,9 @@ from whisper_ray.tracking.address import artifacts_of, lock_of, sqlite_file
 _KEY_TAG = "whisper_ray.key"
 _FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # or its page shows traces
 _SERVING_NEEDS = (
-    "av cachetools filelock huggingface-hub numpy platformdirs psutil pyarrow pydantic pyyaml rich "
-    "safetensors sentencepiece soundfile soxr tenacity tokenizers torch transformers xxhash"
+    "av cachetools filelock huggingface-hub numpy onnxruntime platformdirs psutil pyarrow pydantic "
+    "pyyaml rich safetensors sentencepiece silero-vad soundfile soxr tenacity tokenizers torch "
+    "transformers xxhash"
 )
 _DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",

@@ -151,6 +151,11 @@ def clip(tmp_path_factory):
     return write_tone(tmp_path_factory.mktemp("clip") / "a.wav", 30)
 
 
+def scripted_task(folder, *settings):
+    """A script is the same at any temperature, and its clip is a tone."""
+    return task_for(folder, "decode.vad=false", "decode.retries=0", *settings)
+
+
 def words(whisper, tokens):
     return hf.AutoTokenizer.from_pretrained(whisper).decode(list(tokens)).strip()
 
@@ -163,18 +168,20 @@ def test_a_limit_in_whispers_folder_cuts_nothing(whisper, clip, tmp_path, settin
     def say(at):
         return ZERO if at == 3 else 1000 + at if at < 34 else STOP
 
-    task = task_for(folder, setting)
+    task = scripted_task(folder, setting)
     model = scripted(task.network().load(folder), say)
     (row,) = answers(task, model, [clip.read_bytes()])
     assert (row["text"], row["warning"]) == (words(whisper, range(1004, 1034)), "")
     assert read_json(save(model, task, tmp_path) / "generation_config.json")["max_length"] == 448
-    (row,) = answers(task_for(folder, setting, "eval.max_tokens=9"), model, [clip.read_bytes()])
+    (row,) = answers(
+        scripted_task(folder, setting, "eval.max_tokens=9"), model, [clip.read_bytes()]
+    )
     assert "eval.max_tokens" in row["warning"]
 
 
 @pytest.mark.parametrize("beams", [1, 2])
 def test_a_limit_in_whispers_folder_still_ends_a_loop_once_saved(whisper, clip, tmp_path, beams):
-    task = task_for(whisper, f"eval.beams={beams}")
+    task = scripted_task(whisper, f"eval.beams={beams}")
     task.language = "en"
     saved = save(task.network().load(whisper), task, tmp_path)
     model = scripted(task.network().load(saved), lambda at: 1002)
@@ -185,7 +192,7 @@ def test_a_limit_in_whispers_folder_still_ends_a_loop_once_saved(whisper, clip, 
 @pytest.mark.parametrize("has_segments", [True, False])
 def test_a_clip_that_overflows_the_decoder_goes_on_or_says_so(whisper, clip, has_segments):
     """Its 60 words need two windows, of which the first ends after 15 s."""
-    task, windows = task_for(whisper), []
+    task, windows = scripted_task(whisper), []
     task.language = "en"
 
     def say(at):
@@ -222,7 +229,7 @@ def laughing(whisper, tmp_path_factory):
 
 @pytest.mark.parametrize("setting", ["eval.beams=1", "eval.beams=2", "predict.timestamps=true"])
 def test_added_tokens_are_text(laughing, clip, setting):
-    task = task_for(laughing, setting)
+    task = scripted_task(laughing, setting)
     model, read = task.network().load(laughing), []
     script = {3: ZERO, 4: ADDED, 5: ADDED, 6: 1002, 7: ZERO + 100}
     if "timestamps" not in setting:

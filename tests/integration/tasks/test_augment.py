@@ -63,7 +63,8 @@ def test_it_repeats_under_the_seed_and_leaves_evaluation_alone(whisper, tmp_path
         "frequency_masks": 0.2,
     }
     plain, task = (
-        task_for(whisper, "data.language=en", {"augment": a}) for a in (None, everything)
+        task_for(whisper, "data.language=en", "skills.keep=false", {"augment": a})
+        for a in (None, everything)
     )
     clips = task.index(write_rows(tmp_path / "a.jsonl", demo_clips(3)), "train").examples(range(3))
     first, again, other = (

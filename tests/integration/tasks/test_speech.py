@@ -35,7 +35,8 @@ def tokenizer(whisper):
 def indexed(model, folder, rows, split="train", **settings):
     """Rows get a one-second tone, unless they bring their own audio."""
     tone = {"path": str(write_tone(folder / "tone.wav")), "language": "en"}
-    task = task_for(model, {"speech": {"layout": "pack", "lone": 0, "timestamps": 0}}, settings)
+    plain = {"speech": {"layout": "pack", "lone": 0, "timestamps": 0}, "skills.keep": False}
+    task = task_for(model, plain, settings)
     return task, task.index(write_rows(folder / "a.jsonl", [tone | row for row in rows]), split)
 
 
@@ -201,7 +202,9 @@ def test_an_english_only_model_gets_no_language_token(whisper, tokenizer, tmp_pa
 def test_transcripts_are_those_of_generate_in_each_rows_language(tmp_path):
     languages = ["en", "de", "en", "fr"]
     rows = [c | {"language": name} for c, name in zip(demo_clips(4), languages, strict=True)]
-    task, index = indexed(WHISPER, tmp_path, rows, "eval", eval={"max_tokens": 30})
+    task, index = indexed(
+        WHISPER, tmp_path, rows, "eval", eval={"max_tokens": 30}, decode={"retries": 0}
+    )
     processor = hf.AutoProcessor.from_pretrained(task.model.folder())
     model = hf.WhisperForConditionalGeneration.from_pretrained(task.model.folder_with_weights())
     model.generation_config.max_length = 30
@@ -227,7 +230,7 @@ def test_a_recording_over_30_seconds_is_scored_whole(tmp_path):
 def test_each_cue_gets_its_own_timestamps(whisper, tokenizer, tmp_path):
     write_tone(tmp_path / "a.wav", 9)
     (tmp_path / "a.srt").write_text("1 --> 3\none\n\n4 --> 5.5\ntwo")
-    task = task_for(whisper, "data.language=en", "speech.timestamps=1")
+    task = task_for(whisper, "data.language=en", "speech.timestamps=1", "skills.keep=false")
     assert spelt(tokenizer, one_pass(task, task.index(tmp_path, "train"))) == [
         "<|en|><|transcribe|><|0.00|> one<|2.00|><|3.00|> two<|4.50|><|endoftext|>"
     ]
@@ -237,7 +240,10 @@ def test_corpora_keep_their_own_language_and_task(whisper, tokenizer, tmp_path):
     row = {"path": str(write_tone(tmp_path / "a.wav")), "sentence": "ja", "translation": "yes"}
     corpus = {"path": write_rows(tmp_path / "a.jsonl", [row]), "language": "de"}
     task = task_for(
-        whisper, "speech.timestamps=0", {"data.train": [corpus, corpus | {"translate": True}]}
+        whisper,
+        "speech.timestamps=0",
+        "skills.keep=false",
+        {"data.train": [corpus, corpus | {"translate": True}]},
     )
     assert sorted(spelt(tokenizer, one_pass(task, load_splits(task, task.spec.data)[0]))) == [
         "<|de|><|transcribe|><|notimestamps|> ja<|endoftext|>",

@@ -5,11 +5,13 @@ from hypothesis import strategies as st
 from whisper_ray.config import SpeechConfig
 from whisper_ray.tasks.speech.windows import Capacity, arrange_windows
 
+GERMAN = {"language": "de", "target": "words"}
 clip = st.fixed_dictionaries(
     {
         "length": st.integers(1, 480_000) | st.integers(1, 80_000),
         "tokens": st.integers(1, 443) | st.integers(1, 40),
         "language": st.sampled_from(["de", "fr"]),
+        "target": st.just("words"),
     }
 )
 
@@ -56,7 +58,7 @@ def test_packing_is_first_fit_with_the_longest_first(clips):
 
 def test_the_first_windows_stay_whole_and_the_rest_end_with_their_clips():
     def seconds(count, **settings):
-        clips = [{"line": n, "length": 48_000, "tokens": 9, "language": "de"} for n in range(count)]
+        clips = [{"line": n, "length": 48_000, "tokens": 9} | GERMAN for n in range(count)]
         speech = SpeechConfig(**{"lone": 0, "crop": True} | settings)
         windows = arrange_windows(clips, speech, Capacity(), np.random.RandomState(0))
         return [window.source_length / 50 for window in windows]
@@ -72,7 +74,7 @@ def test_the_first_windows_stay_whole_and_the_rest_end_with_their_clips():
 
 
 def test_packing_shares_follow_their_settings():
-    clips = [{"line": n, "length": 48_000, "tokens": 20, "language": "de"} for n in range(16)]
+    clips = [{"line": n, "length": 48_000, "tokens": 20} | GERMAN for n in range(16)]
     speech = SpeechConfig(layout="pack", timestamps=0.3, lone=0.2)
     updates = [
         arrange_windows(clips, speech, Capacity(), np.random.RandomState(n)) for n in range(500)

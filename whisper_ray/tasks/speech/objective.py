@@ -1,10 +1,23 @@
 """Whisper's training loss. The model stays stock; only the way that it is called differs."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from transformers import WhisperForConditionalGeneration as Whisper
 
 from whisper_ray.tasks.loss import ChunkedLoss
+
+
+class FirstToken(NamedTuple):
+    """Of each window."""
+
+    speech: Tensor
+    """The log-probability that there is any."""
+    language: Tensor
+    """That of the right language, if there is."""
+    lead: Tensor
+    """Its logit, less the mean of all languages'. Lowering its odds would raise its neighbours."""
 
 
 class WhisperObjective(nn.Module):
@@ -28,18 +41,18 @@ class WhisperObjective(nn.Module):
         hidden = read_labels(self.model, decoder_input_ids, heard, mask)
         return self.loss(hidden, scored, labels, **of_languages)
 
-    def language_odds(self, input_features: Tensor, **inputs: Tensor) -> Tensor:
-        """For one window with no prompt: the log-odds of its language, against all others."""
+    def first_token(self, input_features: Tensor, **inputs: Tensor) -> FirstToken:
+        """Of one window with no prompt."""
         heard = _encode(self.model, input_features, None)
         hidden = read_labels(self.model, inputs["decoder_input_ids"][:, :1], heard)
-        return self.loss.first_token(hidden, inputs["languages"], inputs["first_tokens"])[1]
+        return self.loss.first_token(hidden, inputs["languages"], inputs["first_tokens"])
 
 
 class _Loss(ChunkedLoss):
     """Whisper's first token says that there is no speech, or else names the language.
 
     Under a ceiling, speech is still told from no speech, but the language is not learnt, and its
-    log-odds are kept from rising above that.
+    lead over the others is kept from rising above that.
     """
 
     def __init__(self, head: nn.Linear, ceiling: float | None) -> None:
@@ -50,23 +63,17 @@ class _Loss(ChunkedLoss):
         loss = super().forward(hidden, scored, labels)
         if not first:
             return loss
-        speech, odds = self.first_token(hidden, **first)
-        if self._ceiling is None:
-            return loss - (speech + nn.functional.logsigmoid(odds)).sum()
-        return loss + ((odds - self._ceiling).relu() - speech).sum()
+        speech, language, lead = self.first_token(hidden, **first)
+        named = -language if self._ceiling is None else (lead - self._ceiling).relu()
+        return loss + (named - speech).sum()
 
-    def first_token(
-        self, hidden: Tensor, languages: Tensor, first_tokens: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The log-probability of speech, and the log-odds of the right language.
-
-        `languages` are places and their labels. The last of `first_tokens` is for no speech.
-        """
+    def first_token(self, hidden: Tensor, languages: Tensor, first_tokens: Tensor) -> FirstToken:
+        """`languages` are places and their labels. The last of `first_tokens` is for no speech."""
         places, wanted = languages
         logits = (hidden.flatten(0, 1)[places] @ self.weight[first_tokens].T).float()
-        named, is_wanted = logits[:, :-1], first_tokens[:-1] == wanted[:, None]
-        odds = (named * is_wanted).sum(1) - named.masked_fill(is_wanted, -torch.inf).logsumexp(1)
-        return named.logsumexp(1) - logits.logsumexp(1), odds
+        named = logits[:, :-1]
+        right, total = (named * (first_tokens[:-1] == wanted[:, None])).sum(1), named.logsumexp(1)
+        return FirstToken(total - logits.logsumexp(1), right - total, right - named.mean(1))
 
 
 def _encode(model: Whisper, features: Tensor, mask: Tensor | None) -> Tensor:

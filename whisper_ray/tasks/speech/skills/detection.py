@@ -1,7 +1,7 @@
 """Decides whether a run learns to detect its language, or holds detection where it was.
 
-Tuned on one language, Whisper soon names it whatever it hears, even if the language's token is never
-scored. So the base model's odds for it are measured on a few windows, and become a ceiling.
+Tuned on one language, Whisper soon names it whatever it hears, even if its token is never scored.
+So its lead over other languages is measured in the base model, and becomes a ceiling.
 """
 
 from dataclasses import dataclass, replace
@@ -15,6 +15,7 @@ from whisper_ray.tasks.base import Batch, Task
 
 _CLIPS, _WINDOWS = 32, 7
 _NEW = 0.05  # a language to which the base model gives less, on average, is one that it must learn
+_LEEWAY = 1.0  # over the median, since a ceiling presses the whole spread of windows under it
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,10 @@ class LanguageCalibration:
     def network_for(self, base: Any, batches: list[Batch]) -> Any:
         network: Any = self.task.network()
         objective = network.objective(base)
-        odds = np.array([objective.language_odds(**b.inputs).item() for b in batches if b.tokens])
-        if not len(odds) or (self.may_be_new and np.mean(1 / (1 + np.exp(-odds))) < _NEW):
+        found = [objective.first_token(**batch.inputs) for batch in batches if batch.tokens]
+        chances = [first.language.exp().item() for first in found]
+        if not found or (self.may_be_new and np.mean(chances) < _NEW):
             return network
+        usual = float(np.median([first.lead.item() for first in found]))
         # Rounded, so that a run which goes on elsewhere is most unlikely to get another.
-        return replace(network, language_ceiling=round(2 * float(np.median(odds))) / 2)
+        return replace(network, language_ceiling=round(2 * usual) / 2 + _LEEWAY)

@@ -1,0 +1,219 @@
+"""`predict` and `evaluate` on silence, noise, loops, prompts and long recordings."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import soundfile
+import srt
+import torch
+import transformers as hf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import whisper_ray
+from tests.support import WHISPER, demo_clips, task_for, tensors, transcription_scores, write_rows
+from whisper_ray import audio
+from whisper_ray.job.feeds import EvaluationFeed
+from whisper_ray.storage import read_json_lines
+from whisper_ray.tasks.base import Part
+from whisper_ray.tasks.speech.decoding import stretches
+from whisper_ray.tasks.speech.decoding.generation import Generator, Windows
+from whisper_ray.tasks.speech.decoding.timestamps import TimestampRules
+from whisper_ray.tasks.speech.skills.sounds import made_sound
+
+SECOND, END, ZERO, SIZE = 16_000, 50257, 50364, 51865
+
+
+@pytest.fixture(autouse=True)
+def no_ray(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+
+
+def noise(seconds, seed=0):
+    return 0.03 * made_sound(seconds * SECOND, np.random.RandomState(seed))
+
+
+@pytest.fixture(scope="module")
+def talk(tmp_path_factory):
+    """Four sentences in 62 s, with silence or noise before each."""
+    clips, sound, starts = demo_clips(4, "eval"), np.zeros(0, np.float32), []
+    gaps = (np.zeros(9 * SECOND, np.float32), np.zeros(SECOND, np.float32), noise(20), noise(20, 1))
+    for clip, gap in zip(clips, gaps, strict=True):
+        starts.append((len(sound) + len(gap)) / SECOND)
+        sound = np.concatenate([sound, gap, audio.load(clip["path"])])
+    soundfile.write(file := tmp_path_factory.mktemp("talk") / "talk.flac", sound, SECOND)
+    return SimpleNamespace(file=file, starts=starts, text=" ".join(c["text"] for c in clips))
+
+
+def test_cues_begin_with_their_speech_and_a_gap_gets_no_word(talk, tmp_path, monkeypatch):
+    monkeypatch.setattr(stretches, "STRETCH_SAMPLES", 31 * SECOND)
+    result = whisper_ray.predict(
+        model=WHISPER, data={"input": talk.file}, output=tmp_path / "a.srt"
+    )
+    (row,), cues = result["predictions"], list(srt.parse((tmp_path / "a.srt").read_text()))
+    assert (row["id"], row["language"], result["warnings"]) == ("talk.flac", "en", [])
+    assert [cue.start.total_seconds() for cue in cues] == pytest.approx(talk.starts, abs=0.3)
+    assert all((cue.end - cue.start).total_seconds() < 4.5 for cue in cues)
+    assert " ".join(cue.content for cue in cues) == row["text"]
+    assert transcription_scores([talk.text], [row["text"]])["cer"] < 0.2
+    assert all(0.3 < segment["confidence"] < 1 for segment in row["segments"])
+    assert [path.name for path in tmp_path.iterdir()] == ["a.srt"]
+
+
+@pytest.mark.parametrize("kind", ["flac", "mp3"])
+def test_stretches_meet_in_a_pause_and_lose_no_sample(whisper, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(stretches, "STRETCH_SAMPLES", 20 * SECOND)
+    sound = np.concatenate([np.pad(audio.load(c["path"]), (0, 3000)) for c in demo_clips(18)])
+    soundfile.write(file := tmp_path / f"a.{kind}", sound, SECOND)
+    task = task_for(whisper)
+    index = task.index(file, "input")
+    feed, (clip,) = EvaluationFeed(task, index, 16), index.examples([0])
+    assert [part for _, part in feed.batches] == [Part(n, 3) for n in range(3)]
+    starts, read = zip(*(stretches.stretch_of(clip, n, 3, True) for n in range(3)), strict=True)
+    whole = np.concatenate([each.intact() for each in read])
+    assert np.abs(whole - audio.load(str(file))).max() < 0.02
+    assert all(np.abs(sound[at - 800 : at + 800]).max() < 0.02 for at in starts[1:])
+
+
+def test_a_recording_that_is_cut_short_is_never_scored_in_part(
+    whisper, talk, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(stretches, "STRETCH_SAMPLES", 20 * SECOND)
+    soundfile.write(file := tmp_path / "a.wav", audio.load(str(talk.file)), SECOND)
+    rows = [{"path": str(file), "text": talk.text}, *demo_clips(1)]
+    settings = {"model": whisper, "data.language": "en", "eval.max_tokens": 2}
+    read = stretches.read_stretch
+
+    def rotten(clip, start, length):
+        lost = [audio.Loss(start / SECOND)] * (start > 0)
+        return read(clip, start, length)._replace(losses=lost)
+
+    monkeypatch.setattr(stretches, "read_stretch", rotten)
+    table = write_rows(tmp_path / "a.jsonl", rows)
+    result = whisper_ray.evaluate(settings, data={"eval": table}, output=tmp_path / "out")
+    assert (result["examples"], result["rejected"]) == (1, 1)
+    (row,) = whisper_ray.predict(settings, data={"input": file})["predictions"]
+    assert "Words may be missing" in row["warning"] and row["segments"]
+
+
+def test_sounds_get_no_words_a_quiet_clip_does_and_each_row_has_its_scores(tmp_path):
+    (clip,) = demo_clips(1)
+    sounds = [np.zeros(5 * SECOND), noise(5), 0.005 * audio.load(clip["path"])]
+    for number, sound in enumerate(sounds):
+        soundfile.write(tmp_path / f"{number}.wav", sound, SECOND, "FLOAT")
+    rows = [{"path": f"{n}.wav", "text": text} for n, text in enumerate(["", "", clip["text"]])]
+    data = {"eval": write_rows(tmp_path / "a.jsonl", rows), "language": "en", "no_speech": True}
+    result = whisper_ray.evaluate(model=WHISPER, data=data, output=tmp_path / "out")
+    silence, noisy, quiet = read_json_lines(result["predictions_file"])
+    assert silence["prediction"] == noisy["prediction"] == "" and silence["cer"] == 0
+    assert quiet["cer"] == transcription_scores([clip["text"]], [quiet["prediction"]])["cer"] < 0.4
+    assert 0 < quiet["confidence"] < 1 and "No speech was found" in noisy["warning"]
+
+
+@pytest.fixture(scope="module")
+def tiny():
+    """whisper-tiny, and what it has heard of two clips."""
+    task = task_for(WHISPER, "data.language=en")
+    model = task.network().load(task.model.folder_with_weights()).float().eval()
+    sounds = [audio.load(clip["path"]) for clip in demo_clips(2)]
+    processor = hf.AutoProcessor.from_pretrained(task.model.folder())
+    features = processor(sounds, sampling_rate=SECOND, return_tensors="pt").input_features
+    generator = Generator(model, task.vocabulary)
+    with torch.no_grad():
+        heard = generator.encode(features)
+    windows = Windows(heard, torch.tensor([task.vocabulary.prefix("en")] * 2))
+    return SimpleNamespace(generator=generator, windows=windows, processor=processor)
+
+
+@pytest.mark.parametrize(
+    ("timed", "beams", "prompt"), [(True, 1, ""), (False, 2, ""), (True, 2, "Gunwale, futtock.")]
+)
+@torch.no_grad()
+def test_tokens_and_their_scores_are_those_of_generate(tiny, monkeypatch, timed, beams, prompt):
+    model, vocabulary = tiny.generator.model, tiny.generator.vocabulary
+    monkeypatch.setattr(model.generation_config, "num_beams", beams)
+    generator = replace(tiny.generator, prompt=vocabulary.encode([prompt])[0] if prompt else ())
+    windows = tiny.windows._replace(latest_first=[ZERO + 50] * 2 if timed else None)
+    for row, answer in enumerate(generator.write(windows)):
+        stock = model.generate(
+            encoder_outputs=hf.modeling_outputs.BaseModelOutput(windows.heard[row, None]),
+            language="en",
+            return_timestamps=timed,
+            prompt_ids=tiny.processor.get_prompt_ids(prompt, "pt") if prompt else None,
+            force_unique_generate_call=True,
+            return_dict_in_generate=True,
+            output_scores=True,
+        )
+        assert stock.sequences[0].tolist()[-len(answer.tokens) :] == answer.tokens
+        if beams == 1:
+            scores = torch.cat(stock.scores).log_softmax(1).amax(1)
+            assert answer.log_probabilities == pytest.approx(scores.tolist(), abs=1e-3)
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 999))
+def test_timestamps_follow_the_rules_of_transformers(tiny, seed):
+    model, random = tiny.generator.model, torch.Generator().manual_seed(seed)
+    ours = TimestampRules(tiny.generator.vocabulary, SIZE, model.device)
+    theirs, row = hf.WhisperTimeStampLogitsProcessor(model.generation_config, begin_index=0), []
+    for _ in range(12):
+        logits = torch.randn(1, SIZE, generator=random)
+        logits[:, :END] += 8 * torch.rand((), generator=random)
+        logits[:, END:ZERO] = -torch.inf
+        logits[:, ZERO + 60 * len(row) + 60 :] = -torch.inf
+        expected = theirs(torch.tensor([row], dtype=torch.long), logits)
+        ours.apply(logits, [row], [ZERO + 50])
+        assert torch.equal(logits, expected)
+        row.append(int(logits.argmax()))
+
+
+@torch.no_grad()
+def test_a_loop_is_decoded_again_whatever_shares_its_batch(whisper):
+    task = task_for(whisper)
+    model = task.network().load(whisper).eval()
+
+    def nearly_ends(module, inputs, output):
+
+        output.logits[:, -1] = -30
+        output.logits[:, -1, [1002, END]] = torch.tensor([5.0, 4.9])
+
+    model.register_forward_hook(nearly_ends)
+    prefixes = torch.tensor([task.vocabulary.prefix("en")] * 2)
+    windows = Windows(torch.randn(2, 1500, 16), prefixes)
+    looped, _ = Generator(model, task.vocabulary).write(windows)
+    assert "loop" in looped.warning and set(looped.tokens) == {1002}
+    retrying = Generator(model, task.vocabulary, retries=3)
+    (alone,), (first, second) = retrying.write(windows.only([1])), retrying.write(windows)
+    assert alone.warning is None and alone.tokens[-1] == END
+    assert alone.tokens == first.tokens == second.tokens
+
+
+def test_a_prompt_is_read_by_predict_and_a_bad_one_is_refused(whisper):
+    task, read = task_for(whisper, "data.language=en", "decode.prompt=Gunwale"), []
+    model = task.network().load(whisper).eval()
+    model.model.decoder.embed_tokens.register_forward_pre_hook(lambda _, ids: read.append(ids[0]))
+    task.language = "en"
+    (batch,) = task.encode_inputs([Path(demo_clips(1)[0]["path"]).read_bytes()])
+    with torch.no_grad():
+        task.network().infer(model, replace(batch, inputs=tensors(batch)))
+    spelt = hf.AutoTokenizer.from_pretrained(whisper).decode(read[0][0])
+    assert spelt == "<|startofprev|> Gunwale<|startoftranscript|>"
+    with pytest.raises(whisper_ray.UserError, match="is 224 tokens, and Whisper takes 223"):
+        task_for(whisper, {"decode.prompt": "a " * 224})
+    with pytest.raises(whisper_ray.UserError, match="Give words alone"):
+        task_for(whisper, {"decode.prompt": "a <|en|>"})
+
+
+def test_an_english_model_writes_timed_segments(whisper, talk, tmp_path):
+    model = shutil.copytree(whisper, tmp_path / "en")
+    generation = json.loads((model / "generation_config.json").read_text())
+    generation |= {"is_multilingual": False, "forced_decoder_ids": [[1, 50363]]}
+    (model / "generation_config.json").write_text(json.dumps(generation))
+    settings = {"model": model, "data.input": talk.file, "eval": {"max_tokens": 4, "beams": 2}}
+    (row,) = whisper_ray.predict(settings)["predictions"]
+    assert row["language"] == "en" and row["segments"][0]["start"] > 8
