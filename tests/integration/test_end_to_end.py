@@ -141,7 +141,7 @@ def test_two_zero3_workers_match_plain_pytorch_across_an_outage(whisper, tmp_pat
     settings = parity_settings(whisper, tmp_path)
     weights, losses = train_plainly(settings, tmp_path)
     clips = demo_clips(49)
-    (last,) = Schedule(49, 24, seed=0).examples(3)
+    (last,) = Schedule(49, 24, settings["train.seed"]).examples(3)  # no earlier step reads it
     fragile = Path(shutil.copy(clips[last]["path"], tmp_path))
     clips[last]["path"] = str(fragile)
     write_rows(settings["data.train"], clips)
@@ -185,8 +185,8 @@ def test_two_zero3_workers_match_plain_pytorch_across_an_outage(whisper, tmp_pat
     ]
 
     assert whisper_ray.train(folder.config) == result  # finished, and left as it is
-    with pytest.raises(whisper_ray.UserError, match=r"train\.seed was 0, and is now 1"):
-        whisper_ray.train(settings, "train.seed=1")
+    with pytest.raises(whisper_ray.UserError, match=r"train\.seed was \d, and is now 0"):
+        whisper_ray.train(settings, "train.seed=0")
     write_rows(settings["data.train"], clips[::-1])
     with pytest.raises(whisper_ray.UserError, match=r"data\.train was 49 rows"):
         whisper_ray.train(settings)
@@ -209,10 +209,14 @@ def test_a_ruinous_run_is_flagged_and_stock_tools_agree_on_its_model(tmp_path, m
         },
         train={"max_steps": 2, "learning_rate": 0.01},
         checkpoint={"keep": 0},
+        decode={"vad": False, "retries": 0},
     )
     assert (result["examples_seen"], result["skipped"]) == (6, 2)
-    assert "1 of the 3 rows of data.eval have their audio in data.train" in result["warnings"][-2]
-    assert "made the model worse" in result["warnings"][-1]
+    base, warnings = result["skills"]["baseline"], " ".join(result["warnings"])
+    assert (base["invented_text"], base["language_detected"]) == (0, 1) and base["other_cer"] < 0.1
+    assert "lost a skill (CER in other languages)" in warnings
+    assert "1 of the 3 rows of data.eval have their audio in data.train" in warnings
+    assert "made the model worse" in warnings
     folder = RunFolder(tmp_path / "run")
     assert {(row["split"], row["line"]) for row in read_json_lines(folder.rejected)} == {
         ("train", 4),

@@ -107,6 +107,8 @@ def test_a_finished_run_gives_its_result_and_is_left_as_it_is(old, job):
             assert whisper_ray.train(source).items() >= run.result.items()
     with pytest.raises(whisper_ray.UserError, match=r"train\.seed was 0"):
         whisper_ray.train(run.settings, "train.seed=1")
+    with pytest.raises(whisper_ray.UserError, match=r"skills\.keep was False"):
+        whisper_ray.train(run.settings, "skills.keep=true")
     assert not seen.updates
     assert [path for path, data in before.items() if path.read_bytes() != data] == []
 

@@ -43,6 +43,7 @@ def add_a_field(file, inside=lambda stored: stored):
 def test_a_run_follows_its_audio_and_weights_and_not_their_place(corpus, whisper, tmp_path):
     base = shutil.copytree(whisper, tmp_path / "base")
     settings = {"model": base, "output": tmp_path / "run", "train.max_steps": 1}
+    settings["skills.probe"] = False
     settings["data"] = {"train": corpus, "language": "en"}
     first = whisper_ray.train(settings)
 

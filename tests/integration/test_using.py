@@ -192,7 +192,7 @@ def test_the_report_keeps_text_as_text_and_recordings_out_of_mlflow(whisper, tmp
     table = write_rows(tmp_path / "a.jsonl", rows)
     data = {"train": table, "eval": table, "language": "en", "drop_overlap": []}
     result = whisper_ray.train(
-        "train.max_steps=2", model=whisper, data=data, output=tmp_path / "run"
+        "train.max_steps=2", "skills.probe=false", model=whisper, data=data, output=tmp_path / "run"
     )
     page = Path(result["report"]).read_text()
     assert "<script" not in page and "&lt;script&gt;alert(1)" in page and 'dir="rtl"' in page

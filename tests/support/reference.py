@@ -42,6 +42,7 @@ def parity_settings(model, folder):
         "train.weight_decay": DECAY,
         "train.max_grad_norm": CLIP,
         "train.warmup": 0.5,
+        "train.seed": 2,
         "skills.language": "hold",
         "skills.probe": False,
     }
@@ -63,7 +64,7 @@ def stock_loss(model, inputs, ceiling=None):
         logits[inputs["scored"]], inputs["labels"], reduction="sum"
     )
     for place, language in inputs["languages"].T if "languages" in inputs else ():
-        chances = logits[place].softmax(0)
+        chances = logits[place].double().softmax(0)
         speech, none = chances[LANGUAGES].sum(), chances[NO_SPEECH]
         lead = logits[place, language] - logits[place, LANGUAGES].mean()
         loss = loss - (speech / (speech + none)).log() + (lead - ceiling).clamp(min=0)

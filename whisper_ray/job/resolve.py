@@ -105,7 +105,7 @@ def with_task_defaults(config: Config, inputs: JobInputs, on_gpu: bool | None = 
     task = inputs.task.with_spec(task_spec(config))
     settings, defaults = settings_of(config), task.defaults(on_gpu) | {"eval.metric": task.metric}
     rate, steps = defaults["train.learning_rate"], count_steps(config, inputs.training)
-    defaults["train.learning_rate"] = task.rate_for(rate, steps)
+    defaults["train.learning_rate"] = task.rate_for(float(rate), steps)
     chosen = {key: value for key, value in defaults.items() if settings[key] in ("auto", None)}
     model = task.model.pinned if "@" in str(config.model) else task.model.name
     return load_config(config, chosen, {"model": model, "task": task.name})

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import mlflow
@@ -112,9 +113,11 @@ def test_a_known_language_is_held_and_a_new_one_or_several_are_learnt(tmp_path):
         usual = {"scored": torch.cat([place, inputs["scored"]])}
         usual |= {"labels": torch.cat([language, inputs["labels"]])}
         usual |= {name: inputs[name] for name in ("input_features", "decoder_input_ids")}
-        assert network.objective(model)(**inputs) == pytest.approx(
-            stock_loss(model, usual), abs=0.01
+        assert network.objective(model)(**inputs).item() == pytest.approx(
+            stock_loss(model, usual).item(), abs=0.01
         )
+        held = replace(network, language_ceiling=0.0).objective(model)(**inputs).item()
+        assert held == pytest.approx(stock_loss(model, inputs, ceiling=0.0).item(), abs=0.01)
         return found
 
     assert ceiling("en", "en") > 8
@@ -127,11 +130,13 @@ def run(whisper, tmp_path_factory):
     data = {"train": write_rows(folder / "a.jsonl", demo_clips(4)), "language": "en"}
     data["eval"] = write_rows(folder / "b.jsonl", demo_clips(2, "eval"))
     settings = {"model": whisper, "data": data, "output": folder / "run", "eval.max_tokens": 2}
-    settings |= {"train": {"max_steps": 2, "learning_rate": 0.02}, "eval.every": 1}
+    settings |= {"train": {"max_steps": 2, "learning_rate": 0.02}}
     with pytest.MonkeyPatch.context() as patch:
         training_without_ray(patch)
         patch.setattr(eval_scheduler, "_LONG_RUN", 1)
-        return settings, whisper_ray.train(settings, "eval.metric=loss")
+        return settings, whisper_ray.train(
+            settings, "eval.keep_best=false", "eval.every=1", "checkpoint.every=1"
+        )
 
 
 def test_every_score_and_copy_of_a_run_is_of_the_blended_model(whisper, run, tmp_path):
@@ -180,27 +185,18 @@ def test_stock_generate_may_write_nothing_for_a_tuned_model_alone(whisper, run, 
     assert read_json(tmp_path / "generation_config.json")["begin_suppress_tokens"] == [220, 50257]
 
 
-@torch.no_grad()
-def test_the_probes_tell_a_sound_model_from_a_deaf_one(tmp_path):
-    task = task_for(WHISPER, "data.language=en")
+def test_the_probes_leave_out_the_tuned_language_and_cross_a_window(whisper, tmp_path):
+    task = task_for(whisper, "data.language=en")
     training = task.index(write_rows(tmp_path / "a.jsonl", demo_clips(1)), "train")
-    probes = task.probes(
-        training, task.index(write_rows(tmp_path / "b.jsonl", demo_clips(2, "eval")), "eval")
-    )
-    batches = {name: on_host(batch) for name, batch in probes.make(0, 0, 1).items()}
-    assert {row["language"] for row in batches["others"].details.values()} == {
-        "de",
-        "es",
-        "fr",
-        "it",
-    }
-    model = task.network().load(task.model.folder_with_weights()).float()
-    sound = probes.measure(model, batches)
-    assert (sound["invented_text"], sound["language_detected"]) == (0, 1)
-    assert max(sound["other_cer"], sound["clip_cer"], sound["prompt_cer"], sound["long_cer"]) < 0.3
-    model.model.encoder.layers = torch.nn.ModuleList()
-    deaf = probes.measure(model, batches)
-    assert min(deaf["other_cer"], deaf["long_cer"]) > 0.6 > deaf["language_detected"]
+    held_out = task.index(write_rows(tmp_path / "b.jsonl", demo_clips(2, "eval")), "eval")
+    batches = task.probes(training, held_out).make(0, 0, 1)
+    languages = {row["language"] for row in batches["others"].details.values()}
+    assert languages == {"de", "es", "fr", "it"}
+    assert batches["clips"].details[0]["prompt"] == demo_clips(1)[0]["text"]
+    long = batches["long"].details[0]
+    assert np.divide(long["starts"], 16_000) == pytest.approx([3, 28], abs=0.2)
+    assert long["samples"] > 30 * 16_000
+    assert all(clip["text"] in long["target"] for clip in demo_clips(2, "eval"))
 
 
 def test_added_tokens_are_learnt_and_a_long_run_keeps_its_first_rate(

@@ -118,7 +118,7 @@ def test_what_a_server_missed_is_sent_by_the_next_command(train, tmp_path, monke
 def test_a_run_goes_on_cropping_as_it_began(train, whisper, tmp_path, crop):
     table = write_rows(tmp_path / "clips.jsonl", demo_clips(18))
     words = f"model={whisper} data.train={table} data.eval=null data.language=en speech.lone=0"
-    words += " train.batch_size=18 train.decay=constant train.warmup=0"
+    words += " train.batch_size=18 train.decay=constant train.warmup=0 skills.probe=false"
 
     def losses(name):
         return [row["loss"] for row in read_json_lines(tmp_path / name / "metrics.jsonl")]
@@ -136,6 +136,7 @@ def test_a_run_remembers_how_its_corpora_are_read_and_which_noise(train, whisper
     table, run = write_rows(tmp_path / "clips.jsonl", demo_clips(1)), RunFolder(tmp_path / "run")
     write_tone(tmp_path / "noise/a.wav")
     words = f"model={whisper} data.train=[{table}] data.eval=null data.language=de"
+    words += " skills.probe=false"
     words += f" data.translate=true augment.noise=1 augment.noise_folder={tmp_path}/noise"
     train(f"{words} train.max_steps=1")
     ((_, reading),) = load_config(run.config).data.corpora("train")

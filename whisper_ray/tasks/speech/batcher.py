@@ -61,8 +61,8 @@ class Batcher:
         """A clip that cannot be decoded leaves no words."""
         random, samples = RandomState(window.seed or 0), window.source_length * SAMPLES_PER_POSITION
         if not window.examples:
-            placed, clips = placing.no_speech(samples, random), []
-            return _Rendered(placed, clips, self._labels(window, placed, clips, random))
+            placed = placing.no_speech(samples, random)
+            return _Rendered(placed, [], self._labels(window, placed, [], random))
         loaded = [self._load(clip, skipped) for clip in window.examples]
         clips = [clip for clip, speech in zip(window.examples, loaded, strict=True) if speech]
         if not clips:

@@ -53,7 +53,7 @@ def _without_speech(
 def _prompted(
     window: Window, clips: Sequence[Example], capacity: Capacity, random: RandomState
 ) -> Window:
-    tokens, chosen = 1 + HINT_TOKENS, []
+    tokens, chosen = 1 + HINT_TOKENS, list[Example]()
     room = min(capacity.tokens // 2, capacity.tokens - window.target_length)
     own = {clip["target"] for clip in window.examples}
     wanted = random.randint(_MOST_CLIPS_IN_A_PROMPT) + 1

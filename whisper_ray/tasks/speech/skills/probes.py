@@ -95,8 +95,8 @@ class SpeechProbes:
             starts.append(at + sound_edges(clip)[0])
         frames = (len(sound) + self.batcher.capacity.samples) // HOP_SAMPLES  # a window to spare
         features = log_mel(sound, self.batcher.mel_bins, frames)[None]
-        about = {"target": " ".join(clip["target"] for clip, _ in spoken), "starts": starts}
-        about = clips.details[0] | about | {"samples": len(sound)}
+        text = " ".join(clip["target"] for clip, _ in spoken)
+        about = clips.details[0] | {"target": text, "starts": starts, "samples": len(sound)}
         inputs = {"input_features": features, "prefixes": clips.inputs["prefixes"][:1]}
         return Batch(inputs, tokens=0, examples=1, details={0: about})
 
