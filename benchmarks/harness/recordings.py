@@ -10,7 +10,8 @@ import soundfile
 
 from whisper_ray import audio
 from whisper_ray.audio import SAMPLE_RATE
-from whisper_ray.audio.edges import sound_edges
+
+_FRAME = SAMPLE_RATE // 50
 
 
 def join_with_gaps(
@@ -33,5 +34,12 @@ def join_with_gaps(
             at, sound = recording.frames / SAMPLE_RATE, audio.load(clip["audio"])
             recording.write(sound.clip(-1, 1))
             span = (at, recording.frames / SAMPLE_RATE)
-            used.append(clip | {"span": span, "onset": at + sound_edges(sound)[0] / SAMPLE_RATE})
+            used.append(clip | {"span": span, "onset": at + _onset(sound)})
     return used
+
+
+def _onset(sound: np.ndarray) -> float:
+    """The first 0.1 s that stays within 20 dB of the loudest. It shares no code with `predict`."""
+    levels = sound[: len(sound) // _FRAME * _FRAME].reshape(-1, _FRAME).std(axis=1)
+    lasting = np.lib.stride_tricks.sliding_window_view(levels, 5).min(axis=1)
+    return float(np.argmax(lasting >= lasting.max() / 10) * _FRAME / SAMPLE_RATE)
