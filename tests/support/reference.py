@@ -83,7 +83,7 @@ def train_plainly(settings, folder):
         model.model.decoder.embed_tokens.requires_grad_(False)
         calibration = job.task.calibration(feed.index)
         windows = list(map(on_host, calibration.make(0, 0, 1)))
-        ceiling = calibration.network_for(model, windows).language_ceiling
+        ceiling = calibration.measure(model, windows)["language_ceiling"]
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(
         [{"params": [p], "weight_decay": DECAY if p.ndim > 1 else 0} for p in trained]

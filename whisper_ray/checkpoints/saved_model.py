@@ -29,7 +29,7 @@ def save_model(task: Task, base: ModelFiles, read: Read, run: RunFolder) -> None
     task.mark_as_tuned(model)
 
     def tuned(name: str) -> Tensor:
-        return blended(name, trained[name], read(name), spec)
+        return blended(name, trained[name], read(name), spec.blend)
 
     if adapted:
         for name, parameter in trained.items():

@@ -41,8 +41,7 @@ class Weights(NamedTuple):
 
 
 def asked_blend(config: Config) -> float | None:
-    """None unless the user set it to use a model. Beside `data.train`, it is for training."""
-    is_set = "blend" in config.skills.model_fields_set and not config.data.train
+    is_set = config.skills.keep and "blend" in config.skills.model_fields_set
     return config.skills.blend if is_set else None
 
 
@@ -79,9 +78,12 @@ def plain_weights(
             terminal.begin(f"Joining the shards of update {checkpoint.step:,}")
             _from_checkpoint(run, checkpoint, blend, merged, terminal)
             yield Weights(str(merged.model), run, checkpoint.step, blend=blend)
-        elif blend is not None:
-            raise UserError(f"skills.blend needs a run's checkpoint, and model={name} has none.")
-        elif adapter := _adapter(name, path):
+            return
+        if blend is not None:
+            terminal.warn(
+                f"skills.blend needs a run's checkpoint, so model={name} is used as it is."
+            )
+        if adapter := _adapter(name, path):
             terminal.begin("Merging the adapter")
             yield Weights(str(merged.model), base=_from_adapter(adapter, merged))
         else:

@@ -47,11 +47,11 @@ def adapt(model: PreTrainedModel, spec: TrainableSpec) -> Any:
     return adapted
 
 
-def blended(name: str, start: Tensor, trained: Tensor, spec: TrainableSpec) -> Tensor:
+def blended(name: str, start: Tensor, trained: Tensor, share: float) -> Tensor:
     """A trained weight as a model gets it. The encoder's drift is what loses other languages."""
-    if spec.blend == 1 or ".encoder." not in name or "lora_A" in name:  # `lora_B` scales the pair
+    if share == 1 or ".encoder." not in name or "lora_A" in name:  # `lora_B` scales the pair
         return trained
-    return start.detach().to(trained).view_as(trained).lerp(trained, spec.blend)
+    return start.detach().to(trained).view_as(trained).lerp(trained, share)
 
 
 def merged_weight(model: PreTrainedModel, name: str) -> Tensor:

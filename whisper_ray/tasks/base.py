@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -222,7 +222,10 @@ class Calibration(Protocol):
     def make(self, number: int, rank: int, ranks: int) -> list[Batch]:
         """In a data task."""
 
-    def network_for(self, base: PreTrainedModel, batches: list[Batch]) -> Network:
+    def measure(self, base: PreTrainedModel, batches: list[Batch]) -> dict[str, float]:
+        """Once for a run. Its checkpoints keep the result among their counters."""
+
+    def network_with(self, measured: Mapping[str, float]) -> Network:
         """The one to train with."""
 
 

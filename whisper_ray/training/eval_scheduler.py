@@ -1,7 +1,5 @@
 """A training run's evaluations: when each is due, which weights it gets, and the best so far."""
 
-from dataclasses import replace
-
 from transformers import PreTrainedModel
 
 from whisper_ray.job.feeds import Streams
@@ -43,7 +41,7 @@ class EvalScheduler:
             return False
         self._announce(Entered(Phase.EVALUATING))
         release_freed_memory()
-        model = self._model(evaluator, engine, is_blended=step > 0)
+        model = self._model(evaluator, engine, step)
         if step:
             metrics = evaluator.evaluate(model, step, "interim", f"Evaluating update {step}")
             self.history = self.history.with_scores(step, metrics)
@@ -53,30 +51,31 @@ class EvalScheduler:
         release_freed_memory()
         return True
 
-    def evaluate_unblended(self, engine: Engine, step: int) -> None:
-        """Shows what the blend costs, in a run so long that one more evaluation is cheap."""
-        job, evaluator = self._job, self._evaluator
-        if not evaluator or job.task.trainable(job.task.spec).blend == 1:
-            return
-        if step * job.training.schedule.batch_size >= _LONG_RUN * len(evaluator.feed.index):
-            self._announce(Entered(Phase.EVALUATING))
-            model = self._model(evaluator, engine, is_blended=False)
-            evaluator.evaluate(model, step, "unblended", "Evaluating without skills.blend")
-
-    def _model(self, evaluator: Evaluator, engine: Engine, is_blended: bool) -> PreTrainedModel:
+    def _model(self, evaluator: Evaluator, engine: Engine, step: int) -> PreTrainedModel:
         job = self._job
         spec = job.task.trainable(job.task.spec)
-        spec = spec if is_blended else replace(spec, blend=1)
         # Generation hangs on sharded weights, because ranks write different lengths.
-        if not (engine.shards_weights or job.layout.eval_on_host or spec.blend < 1):
+        if not (engine.shards_weights or job.layout.eval_on_host or (step and spec.blend < 1)):
             return engine.model
         start = (model := base_model(job)).get_parameter
-        tuned = ((name, blended(name, start(name), w, spec)) for name, w in engine.weights())
+        tuned = ((name, blended(name, start(name), w, spec.blend)) for name, w in engine.weights())
         return evaluator.placement.model(model, tuned)
 
     def evaluate_saved(self, step: int) -> None:
-        if evaluator := self._evaluator:
-            self._announce(Entered(Phase.EVALUATING))
-            with local_copy(self._job.folder.model, self._job.start) as folder:
-                saved = evaluator.placement.model(evaluator.network.load(folder))
-                evaluator.evaluate(saved, step, "final", "Evaluating the saved model")
+        if not (evaluator := self._evaluator):
+            return
+        self._announce(Entered(Phase.EVALUATING))
+        job, place = self._job, evaluator.placement.model
+        blend = job.task.trainable(job.task.spec).blend
+        is_long = step * job.training.schedule.batch_size >= _LONG_RUN * len(evaluator.feed.index)
+        with local_copy(job.folder.model, job.start) as folder:
+            if blend < 1 and is_long:  # so that one more evaluation is cheap
+                start = job.network.load(job.task.model.folder_with_weights()).get_parameter
+                saved = (model := job.network.load(folder)).named_parameters()
+                whole = ((name, blended(name, start(name), w.data, 1 / blend)) for name, w in saved)
+                evaluator.evaluate(
+                    place(model, whole), step, "unblended", "Evaluating it unblended"
+                )
+                del model
+            model = place(job.network.load(folder))
+            evaluator.evaluate(model, step, "final", "Evaluating the saved model")

@@ -26,7 +26,6 @@ def save_and_score(
     last: int,
     announce: Report,
 ) -> None:
-    evaluations.evaluate_unblended(engine, last)
     started = time.perf_counter()
     begin(announce, Phase.SAVING)
     step = (job.keeps_best and evaluations.history.best) or last

@@ -14,7 +14,7 @@ from whisper_ray.job.jobs import TrainingJob
 from whisper_ray.locations import with_retries
 from whisper_ray.runs.events import Began, Entered, Phase, Report, Warned, begin
 from whisper_ray.tasks.adapters import adapt
-from whisper_ray.tasks.base import Network
+from whisper_ray.tasks.base import Calibration
 from whisper_ray.training.distributed import DistributedContext
 from whisper_ray.training.engine import Engine
 from whisper_ray.training.evaluation import Placement
@@ -43,9 +43,12 @@ def start_engine(
         announce(Warned(message))
 
     announce(Entered(Phase.LOADING))
-    network = _calibrated(job, context, streams)
+    network, measured = job.network, {}
+    if calibration := job.task.calibration(job.training.index):
+        measured = _measure(calibration, job, context, streams)
+        network = calibration.network_with(measured)
     with context.busy_with("loading weights and building the optimizer"):
-        engine = Engine(network.objective, base_model(job), job, context, warn)
+        engine = Engine(network.objective, base_model(job), job, context, warn, measured)
     heaviest = None
     if not job.has_room_to_spare:
         begin(announce, Phase.DRY_RUN)
@@ -55,16 +58,20 @@ def start_engine(
     return engine
 
 
-def _calibrated(job: TrainingJob, context: DistributedContext, streams: Streams) -> Network:
-    """From the base model, and so the same after a resume."""
-    if not (calibration := job.task.calibration(job.training.index)):
-        return job.network
-    placement = Placement(job.layout, context)
+def _measure(
+    calibration: Calibration, job: TrainingJob, context: DistributedContext, streams: Streams
+) -> dict[str, float]:
+    """Every rank, and every later start, gets what the first start's leader found."""
+    if job.resume_from:
+        return job.resume_from.counters
+    placement, measured = Placement(job.layout, context), {}
     with context.busy_with("measuring the base model"), torch.no_grad(), placement.autocast():
-        with closing(streams(calibration, range(1), context.rank, context.size)) as stream:
-            batches = list(placement.batches(next(stream)))
-        base = placement.model(job.network.load(job.task.model.folder_with_weights()))
-        return calibration.network_for(base.eval(), batches)
+        if context.is_leader:
+            with closing(streams(calibration, range(1), context.rank, context.size)) as stream:
+                batches = list(placement.batches(next(stream)))
+            base = placement.model(job.network.load(job.task.model.folder_with_weights()))
+            measured = calibration.measure(base.eval(), batches)
+        return context.gather(measured)[0]
 
 
 def restore(

@@ -91,6 +91,11 @@ def test_a_recording_that_is_cut_short_is_never_scored_in_part(
     soundfile.write(file := tmp_path / "a.wav", audio.load(str(talk.file)), SECOND)
     rows = [{"path": str(file), "text": talk.text}, *demo_clips(1)]
     settings = {"model": whisper, "data.language": "en", "eval.max_tokens": 2}
+    whole = file.read_bytes()
+    file.write_bytes(whole[: 2 * len(whole) // 3])
+    (row,) = whisper_ray.predict(settings, data={"input": file})["predictions"]
+    assert "Words may be missing: it is cut short at 42" in row["warning"] and row["segments"]
+    file.write_bytes(whole)
     read = stretches.read_stretch
 
     def rotten(clip, start, length):
@@ -101,8 +106,6 @@ def test_a_recording_that_is_cut_short_is_never_scored_in_part(
     table = write_rows(tmp_path / "a.jsonl", rows)
     result = whisper_ray.evaluate(settings, data={"eval": table}, output=tmp_path / "out")
     assert (result["examples"], result["rejected"]) == (1, 1)
-    (row,) = whisper_ray.predict(settings, data={"input": file})["predictions"]
-    assert "Words may be missing" in row["warning"] and row["segments"]
 
 
 def test_sounds_get_no_words_a_quiet_clip_does_and_each_row_has_its_scores(tmp_path):

@@ -27,6 +27,7 @@ from tests.support import (
 )
 from tests.support.reference import stock_loss
 from whisper_ray.cli import summaries
+from whisper_ray.data.corpora import load_splits
 from whisper_ray.storage import read_json, read_json_lines
 from whisper_ray.training import eval_scheduler
 from whisper_ray.training.distributed import on_host
@@ -96,6 +97,20 @@ def test_a_row_with_no_speech_needs_no_language_and_is_refused_unless_declared(w
     assert (report["kept"], report["languages"], report["findings"]) == (2, {"de": 1}, [])
 
 
+def test_rows_with_no_speech_leave_a_model_of_translations_translating(whisper, tmp_path):
+    spoken = write_rows(tmp_path / "a.jsonl", demo_clips(1))
+    silent = write_rows(
+        tmp_path / "b.jsonl", [{"path": str(write_tone(tmp_path / "a.wav")), "text": ""}]
+    )
+    corpora = [
+        {"path": spoken, "translate": True, "language": "de"},
+        {"path": silent, "no_speech": True},
+    ]
+    task = task_for(whisper, {"data.train": corpora})
+    assert len(load_splits(task, task.spec.data)[0]) == 2
+    assert task.prompt_settings() == {"language": "de", "task": "translate"}
+
+
 @torch.no_grad()
 def test_a_known_language_is_held_and_a_new_one_or_several_are_learnt(tmp_path):
     def ceiling(*languages):
@@ -106,7 +121,7 @@ def test_a_known_language_is_held_and_a_new_one_or_several_are_learnt(tmp_path):
             return None
         model = task.network().load(task.model.folder_with_weights()).float()
         (batch,) = calibration.make(0, 0, 1)
-        found = calibration.network_for(model, [on_host(batch)]).language_ceiling
+        found = calibration.measure(model, [on_host(batch)]).get("language_ceiling")
         inputs, network = tensors(batch), task.network()
         # With no ceiling, the first token's loss is the usual one.
         place, language = inputs["languages"]
@@ -150,7 +165,9 @@ def test_every_score_and_copy_of_a_run_is_of_the_blended_model(whisper, run, tmp
     again = whisper_ray.export(model=folder / "checkpoints/step-000000002", export={"to": tmp_path})
     assert largest_gap(saved_weights(again["path"]), saved) < 1e-7
 
-    whisper_ray.export("skills.blend=1", model=folder, export={"to": tmp_path})
+    whisper_ray.export(
+        folder / "config.yaml", "skills.blend=1", model=folder, export={"to": tmp_path}
+    )
     for name, weight in saved_weights(tmp_path).items():
         share = blend if ".encoder." in name else 1
         assert torch.allclose(saved[name] - base[name], share * (weight - base[name]), atol=1e-6)
@@ -162,8 +179,6 @@ def test_every_score_and_copy_of_a_run_is_of_the_blended_model(whisper, run, tmp
     unblended = whisper_ray.evaluate(scoring, model=folder, output=tmp_path / "scores")["metrics"]
     assert unblended["loss"] == pytest.approx(result["unblended"]["loss"], abs=1e-6)
     assert unblended["loss"] != pytest.approx(result["final"]["loss"], abs=1e-5)
-    with pytest.raises(whisper_ray.UserError, match="needs a run's checkpoint"):
-        whisper_ray.evaluate(scoring, model=whisper, output=tmp_path / "scores")
 
 
 def test_skills_are_in_the_result_the_summary_the_report_and_mlflow(run):
@@ -199,7 +214,7 @@ def test_the_probes_leave_out_the_tuned_language_and_cross_a_window(whisper, tmp
     assert all(clip["text"] in long["target"] for clip in demo_clips(2, "eval"))
 
 
-def test_added_tokens_are_learnt_and_a_long_run_keeps_its_first_rate(
+def test_added_tokens_are_learnt_and_a_run_keeps_its_first_rate_and_ceiling(
     whisper, tmp_path, monkeypatch
 ):
     training_without_ray(monkeypatch)
@@ -214,12 +229,17 @@ def test_added_tokens_are_learnt_and_a_long_run_keeps_its_first_rate(
         each.save_pretrained(model)
     rows = [demo_clips(1)[0] | {"text": "so [laugh]", "language": "en"}]
     settings = {"model": model, "data.train": write_rows(tmp_path / "a.jsonl", rows)}
-    settings |= {"output": tmp_path / "run", "skills.probe": False}
+    settings |= {"output": tmp_path / "run", "skills": {"probe": False, "language": "hold"}}
     monkeypatch.setattr("whisper_ray.tasks.speech.task._SHORT_RUN", 1)
     for steps in (2, 3):
         assert whisper_ray.train(settings, f"train.max_steps={steps}")["skills"] is None
         record = json.loads((tmp_path / "run/run.json").read_text())
         assert record["identity"]["train.learning_rate"] == 7.1e-5
+        monkeypatch.setattr("whisper_ray.tasks.speech.skills.detection._LEEWAY", 9)
+    first, second = (
+        read_json(f)["counters"] for f in sorted(tmp_path.glob("run/*/*/manifest.json"))
+    )
+    assert first["language_ceiling"] == second["language_ceiling"] < 9
     before, after = (
         saved_weights(m)["proj_out.weight"][-1] for m in (model, tmp_path / "run/model")
     )

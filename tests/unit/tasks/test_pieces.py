@@ -39,6 +39,12 @@ def test_unbroken_talk_is_cut_between_sentences(uses_vad):
     assert np.abs(sound[second.start - 800 : second.start + 800]).max() < 0.02
 
 
+def test_a_cut_leaves_no_sliver():
+    sound = np.pad(np.random.RandomState(0).standard_normal(29 * SECOND), (0, SECOND + 1600))
+    _, last = cut_at_pauses(sound, Piece.of(sound, uses_vad=False), WINDOW)
+    assert last.samples >= 5 * SECOND
+
+
 def test_the_detector_hears_quiet_speech_beside_loud_and_passes_over_noise():
     loud, quiet = (audio.load(clip["path"]) for clip in demo_clips(2))
     noise = 0.05 * made_sound(8 * SECOND, np.random.RandomState(0))
@@ -54,7 +60,8 @@ def part(language, *texts, **more):
 
 
 def test_stretches_join_with_spaces_only_in_a_script_that_has_them():
-    whole = joined([part("en", "One.", "Two."), part(None), part("de", "Ja.", warning="Lost.")])
+    whole = joined([part("en", "One.", "Two."), part(None), part("en", "Ja.", warning="Lost.")])
     assert (whole["text"], whole["language"], whole["warning"]) == ("One. Two. Ja.", "en", "Lost.")
     assert joined([part("zh", "你好。"), part("zh", "再见")])["text"] == "你好。再见"
+    assert "taken for de and en" in joined([part("en", "Yes."), part("de", "Ja.")])["warning"]
     assert joined([part(None), part(None)])["warning"] == NO_SPEECH_FOUND

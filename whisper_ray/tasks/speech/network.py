@@ -76,7 +76,9 @@ class WhisperNetwork:
         self, model: Whisper, batch: Batch, timed: bool
     ) -> tuple[list[dict[str, Any]], float]:
         inputs, decode, limit = batch.inputs, self.spec.decode, self.spec.network.max_tokens
-        generator = Generator(model, self.vocabulary, limit, decode.retries, self.prompt)
+        generator = Generator(
+            model, self.vocabulary, limit, decode.retries, self.prompt, decode.vad
+        )
         transcriber = Transcriber(generator, skips_silence=decode.vad)
         if is_of_a_recording(inputs):
             return [transcriber.recording(batch)], 0.0

@@ -151,16 +151,16 @@ class SpeechTask(Task):
     def learn(self, index: Index, split: Split) -> None:
         if not len(index):
             return
-        spoken = index.table["language"]
+        spoken = index.table.select(list(filter(index.has, ("language", "translate"))))
         if split == "train":  # a row with no speech is in no language
             spoken = spoken.filter(pc.not_equal(index.table["target"], ""))
-        counts = spoken.value_counts().to_pylist()
+        counts = spoken["language"].value_counts().to_pylist()
         languages = {entry["values"]: entry["counts"] for entry in counts if entry["values"]}
-        translated = index.has("translate") and len(index) - index.table["translate"].null_count
+        translated = index.has("translate") and len(spoken) - spoken["translate"].null_count
         index.facts |= {"languages": languages, "translated": int(translated)}
         if split == "train":
             only = next(iter(languages)) if len(languages) == 1 else None
-            self._set_default_prompt(only, translates=translated == len(index))
+            self._set_default_prompt(only, translates=translated == len(spoken) > 0)
         else:
             self._scores_translations = translated > 0
 

@@ -50,12 +50,14 @@ class Engine:
         job: TrainingJob,
         context: DistributedContext,
         warn: Callable[[str], None],
+        measured: dict[str, float],
     ) -> None:
-        """Takes over a mapped model."""
+        """Takes over a mapped model. What was `measured` of it is kept among the counters."""
         deepspeed = import_deepspeed()
         deepspeed.init_distributed(torch.distributed.get_backend())
         self.model, layout, optimizer = model, job.layout, job.optimizer
         self._context, self._seed = context, job.training.schedule.seed
+        self._measured = measured
         self._stage, self._precision = layout.stage, layout.precision
         self.shards_weights = self._stage == 3
         self._trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
@@ -150,7 +152,7 @@ class Engine:
     def counters(self) -> dict[str, float]:
         """In fp16 an update that overflows is skipped, so Adam counts its own steps."""
         scale = read_scaler(self._scaler) if self._precision == "fp16" else {}
-        return {"optimizer_steps": adam.count_steps(self._adam)} | scale
+        return self._measured | {"optimizer_steps": adam.count_steps(self._adam)} | scale
 
     def restore(self, read: Read, counters: dict[str, float]) -> None:
         """After `dry_run`. It reads each tensor once, in the order of `state`."""

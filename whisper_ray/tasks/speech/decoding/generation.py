@@ -67,6 +67,8 @@ class Generator:
     max_tokens: int | None = None
     retries: int = 0
     prompt: Sequence[int] = ()
+    must_write: bool = False
+    """Where speech was found, silence is judged from more than the model's first token."""
 
     def encode(self, features: Tensor) -> Tensor:
         # One window at a time is faster on a CPU, whose cache then holds the activations.
@@ -157,8 +159,7 @@ class Generator:
     ) -> None:
         if windows.latest_first:
             self._rules.apply(logits, written, [windows.latest_first[row] for row in rows])
-        # Whether there is any speech is judged apart, from more than this one token.
-        if len(written[0]) == bool(windows.latest_first):
+        if self.must_write and len(written[0]) == bool(windows.latest_first):
             logits[:, self.vocabulary.end] = -torch.inf
 
     @cached_property

@@ -16,6 +16,7 @@ _FEWEST_FRAMES, _FEWEST_SURE_FRAMES = 4, 6  # a click or a chirp has fewer
 _MARGIN = SAMPLE_RATE * 3 // 10
 _LONGEST_PAUSE = 2 * SAMPLE_RATE  # inside a piece
 _PAUSE_FRAMES = 9
+_LEAST_SHARE = 6  # a cut leaves at least that part of a window, for a sliver has no context
 
 
 class Region(NamedTuple):
@@ -69,8 +70,8 @@ def cut_at_pauses(sound: Waveform, whole: Piece, window: int) -> list[Piece]:
     spans: list[tuple[int, int]] = []
     for start, end in _with_margins(whole):
         while end - start > window:
-            first = start + window // 2
-            cut = first + quietest(sound[first : start + window], whole.between(first, end).speech)
+            first, last = start + window // 2, min(start + window, end - window // _LEAST_SHARE)
+            cut = first + quietest(sound[first:last], whole.between(first, last).speech)
             spans.append((start, start := cut))
         is_near = spans and start - spans[-1][1] <= _LONGEST_PAUSE - 2 * _MARGIN
         if is_near and end - spans[-1][0] <= window:

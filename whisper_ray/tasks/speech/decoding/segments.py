@@ -104,7 +104,11 @@ def joined(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
     for part in parts:
         spoken[part["language"]] += len(part["text"])
     segments = [segment for part in parts for segment in part["segments"]]
-    warnings = dict.fromkeys(part["warning"] for part in parts if part.get("warning"))
+    warnings = [*dict.fromkeys(part["warning"] for part in parts if part.get("warning"))]
+    if len(found := sorted(str(language) for language in +spoken)) > 1:
+        warnings.append(
+            f"Its parts were taken for {' and '.join(found)}. To name one, set data.language."
+        )
     warning = " ".join(warnings) or ("" if segments else NO_SPEECH_FOUND)
     transcript = transcript_of(segments, spoken.most_common(1)[0][0])
     return transcript | ({"warning": warning} if warning else {})

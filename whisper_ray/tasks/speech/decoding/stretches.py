@@ -28,7 +28,10 @@ def count_stretches(index: Index) -> np.ndarray:
 def stretch_of(clip: Example, number: int, count: int, uses_vad: bool) -> tuple[int, audio.Decoded]:
     """With the sample at which it starts."""
     start, end = (_cut(clip, at, count, uses_vad) for at in (number, number + 1))
-    return start, read_stretch(clip, start, end - start)
+    # Only a read that runs into a file's end learns whether that was cut short.
+    ends_file = number == count - 1 and clip.get("start") is None
+    sound, losses = read_stretch(clip, start, end - start + SAMPLE_RATE * ends_file)
+    return start, audio.Decoded(sound[: end - start], losses)
 
 
 def _cut(clip: Example, number: int, count: int, uses_vad: bool) -> int:
