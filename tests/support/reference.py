@@ -104,8 +104,9 @@ def train_plainly(settings, folder):
         curve.append(loss.item())
     assert all(map(math.isfinite, curve))
     weights = model.state_dict()
-    for name in (name for name in weights if is_speech and ".encoder." in name):
-        weights[name] = start[name] + job.task.spec.skills.blend * (weights[name] - start[name])
+    for name in weights if is_speech else ():
+        share = 0.45 if ".encoder." in name else 0.725
+        weights[name] = start[name] + share * (weights[name] - start[name])
     return weights, curve
 
 

@@ -83,8 +83,8 @@ class SkillsConfig(Section):
     """Whether detection stays as it was. `auto` learns several languages, or a new one."""
     freeze_embedding: bool | Auto = "auto"
     """Leave the token embedding as it is. `auto`: unless tokens were added to the model."""
-    blend: Annotated[float, Field(gt=0, le=1)] = 0.5
-    """The share of the encoder's change that is kept whenever the model is scored or saved."""
+    blend: Annotated[float, Field(gt=0, le=1)] = 0.45
+    """The share of its change that a saved encoder keeps. The decoder gives up half as much."""
     probe: bool = True
     """After training, measure the skills of the base model and of the tuned one."""
 

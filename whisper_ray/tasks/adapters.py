@@ -47,11 +47,24 @@ def adapt(model: PreTrainedModel, spec: TrainableSpec) -> Any:
     return adapted
 
 
-def blended(name: str, start: Tensor, trained: Tensor, share: float) -> Tensor:
-    """A trained weight as a model gets it. The encoder's drift is what loses other languages."""
-    if share == 1 or ".encoder." not in name or "lora_A" in name:  # `lora_B` scales the pair
-        return trained
-    return start.detach().to(trained).view_as(trained).lerp(trained, share)
+def blended(name: str, start: Tensor, trained: Tensor, blend: float) -> Tensor:
+    """A trained weight as a model gets it, part of the way back to where it started."""
+    return _between(start, trained, _share_kept(name, blend))
+
+
+def unblended(name: str, start: Tensor, saved: Tensor, blend: float) -> Tensor:
+    return _between(start, saved, 1 / _share_kept(name, blend))
+
+
+def _share_kept(name: str, blend: float) -> float:
+    """Other languages are lost mostly in the encoder, so the decoder gives up half as much."""
+    if "lora_A" in name or "embed_tokens" in name:  # `lora_B` scales the pair; a token may be new
+        return 1
+    return blend if ".encoder." in name else (1 + blend) / 2
+
+
+def _between(start: Tensor, end: Tensor, share: float) -> Tensor:
+    return end if share == 1 else start.detach().to(end).view_as(end).lerp(end, share)
 
 
 def merged_weight(model: PreTrainedModel, name: str) -> Tensor:

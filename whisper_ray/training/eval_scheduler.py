@@ -6,7 +6,7 @@ from whisper_ray.job.feeds import Streams
 from whisper_ray.job.jobs import TrainingJob
 from whisper_ray.locations import local_copy
 from whisper_ray.runs.events import Entered, Phase, Report
-from whisper_ray.tasks.adapters import blended
+from whisper_ray.tasks.adapters import blended, unblended
 from whisper_ray.training.allocator import release_freed_memory
 from whisper_ray.training.distributed import DistributedContext
 from whisper_ray.training.engine import Engine
@@ -72,7 +72,7 @@ class EvalScheduler:
             if blend < 1 and is_long:  # so that one more evaluation is cheap
                 start = job.network.load(job.task.model.folder_with_weights()).get_parameter
                 saved = (model := job.network.load(folder)).named_parameters()
-                whole = ((name, blended(name, start(name), w.data, 1 / blend)) for name, w in saved)
+                whole = ((name, unblended(name, start(name), w.data, blend)) for name, w in saved)
                 evaluator.evaluate(
                     place(model, whole), step, "unblended", "Evaluating it unblended"
                 )

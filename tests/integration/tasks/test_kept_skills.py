@@ -169,7 +169,7 @@ def test_every_score_and_copy_of_a_run_is_of_the_blended_model(whisper, run, tmp
         folder / "config.yaml", "skills.blend=1", model=folder, export={"to": tmp_path}
     )
     for name, weight in saved_weights(tmp_path).items():
-        share = blend if ".encoder." in name else 1
+        share = blend if ".encoder." in name else (1 + blend) / 2
         assert torch.allclose(saved[name] - base[name], share * (weight - base[name]), atol=1e-6)
         assert torch.equal(weight, base[name]) == name.endswith(
             ("embed_tokens.weight", "proj_out.weight", "encoder.embed_positions.weight")
