@@ -35,7 +35,7 @@ class TrainableSpec:
     """The model that an adapter names as its own."""
     freeze_embedding: bool = False
     blend: float = 1
-    """The share of the encoder's change that a model keeps when it is scored or saved."""
+    """How much of its change a model keeps when it is scored or saved: see `blended`."""
 
 
 @dataclass(frozen=True)
