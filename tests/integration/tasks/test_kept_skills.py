@@ -214,6 +214,12 @@ def test_the_probes_leave_out_the_tuned_language_and_cross_a_window(whisper, tmp
     assert all(clip["text"] in long["target"] for clip in demo_clips(2, "eval"))
 
 
+def test_the_default_rate_is_lower_for_a_very_short_run_and_for_a_long_one(whisper):
+    rates = [task_for(whisper).rate_for(1e-4, steps) for steps in (2, 32, 64, 256, 10**6)]
+    assert rates == [2.5e-5, 1e-4, 1e-4, 5e-5, 4e-5]
+    assert task_for(whisper, "skills.keep=false").rate_for(1e-4, 2) == 1e-4
+
+
 def test_added_tokens_are_learnt_and_a_run_keeps_its_first_rate_and_ceiling(
     whisper, tmp_path, monkeypatch
 ):
@@ -230,11 +236,10 @@ def test_added_tokens_are_learnt_and_a_run_keeps_its_first_rate_and_ceiling(
     rows = [demo_clips(1)[0] | {"text": "so [laugh]", "language": "en"}]
     settings = {"model": model, "data.train": write_rows(tmp_path / "a.jsonl", rows)}
     settings |= {"output": tmp_path / "run", "skills": {"probe": False, "language": "hold"}}
-    monkeypatch.setattr("whisper_ray.tasks.speech.task._SHORT_RUN", 1)
     for steps in (2, 3):
         assert whisper_ray.train(settings, f"train.max_steps={steps}")["skills"] is None
         record = json.loads((tmp_path / "run/run.json").read_text())
-        assert record["identity"]["train.learning_rate"] == 7.1e-5
+        assert record["identity"]["train.learning_rate"] == 2.5e-5
         monkeypatch.setattr("whisper_ray.tasks.speech.skills.detection._LEEWAY", 9)
     first, second = (
         read_json(f)["counters"] for f in sorted(tmp_path.glob("run/*/*/manifest.json"))

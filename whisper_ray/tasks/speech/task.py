@@ -34,7 +34,8 @@ from whisper_ray.tasks.speech.windows import Capacity, Window, arrange_windows
 
 _SIZES = ("num_mel_bins", "max_source_positions", "max_target_positions")
 _CROP_ON_CPU_S = 10
-_SHORT_RUN, _LOWEST_SHARE = 64, 0.4  # updates that get the whole rate; of it, for a long run
+_WHOLE_RATE = (32, 64)  # runs of so many updates get all of the default rate
+_LOWEST_SHARE = 0.4  # of it, for a long run
 
 
 class SpeechTask(Task):
@@ -98,10 +99,15 @@ class SpeechTask(Task):
         }
 
     def rate_for(self, usual: float, steps: int) -> float:
-        """Weights wander by the rate times the root of the updates, and that is what forgets."""
+        """Weights wander by the rate times the root of the updates, and that is what forgets.
+
+        Adam's first few steps are nearly all noise, so a very short run takes small ones too.
+        """
         if not self.spec.skills.keep:
             return usual
-        return float(f"{usual * np.clip((_SHORT_RUN / steps) ** 0.5, _LOWEST_SHARE, 1):.2g}")
+        short, long = _WHOLE_RATE
+        share = min(1, (steps / short) ** 0.5, max((long / steps) ** 0.5, _LOWEST_SHARE))
+        return float(f"{usual * share:.2g}")
 
     def identity(self) -> dict[str, Any]:
         if not (folder := self.spec.augment.noise_folder):
