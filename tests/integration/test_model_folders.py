@@ -93,7 +93,7 @@ def test_an_old_whisper_is_completed_and_saved_as_a_stock_one(
         (old / "special_tokens_map.json").write_text(json.dumps(special))
         early = {"_from_model_config": True, "forced_decoder_ids": german, "max_length": 9}
         (old / "generation_config.json").write_text(json.dumps(early))
-    before, task = content(old), task_for(old)
+    before, task = content(old), task_for(old, "skills.keep=false")
     assert task.model.read_json("generation_config.json")["forced_decoder_ids"] == german
     saved = save(task.network().load(task.model.folder_with_weights()), task, tmp_path / "run")
     assert content(old) == before

@@ -58,7 +58,8 @@ def test_mt5_xl_is_planned_from_its_config_alone_with_its_own_head(tmp_path):
 
 
 def test_a_bucket_adds_its_buffers_and_a_temporary_model():
-    tiny = partial(large_on_a_t4, f"model={WHISPER}", "checkpoint.background=false")
+    settings = ("checkpoint.background=false", "skills.freeze_embedding=false")
+    tiny = partial(large_on_a_t4, f"model={WHISPER}", *settings)
     disk, bucket = tiny("output=runs/a"), tiny("output=s3://bucket/a")
     resuming = 0.25 + 2 * 4 * 51_865 * 384 / 2**30  # a block, and the embeddings twice
     assert disk["host_parts_gib"]["saving"] < bucket["host_parts_gib"]["saving"]
