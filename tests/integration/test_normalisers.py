@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import whisper_ray
 from tests.support import demo_clips, task_for, transcription_scores, write_rows
 from whisper_ray.metrics import generation_tallies, scores_of
+from whisper_ray.tasks.speech.decoding.segments import transcript_of
 from whisper_ray.tasks.speech.network import WhisperNetwork
 
 
@@ -113,7 +114,10 @@ def test_each_row_of_an_evaluation_follows_its_own_language(whisper, tmp_path, m
 
     def predict(network, model, batch):
         code_of = {token: code for code, token in network.vocabulary.languages.items()}
-        return [said[code_of[token]][1] for token, _ in batch.inputs["prompts"].tolist()], 0.0
+        for at, (token, _) in enumerate(batch.inputs["prefixes"].tolist()):
+            segment = {"text": said[code_of[token]][1], "confidence": 1.0}
+            batch.details[at] = transcript_of([segment], code_of[token])
+        return [row["text"] for row in batch.details.values()], 0.0
 
     monkeypatch.setattr(WhisperNetwork, "predict", predict)
     table = write_rows(tmp_path / "a.jsonl", rows)

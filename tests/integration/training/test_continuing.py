@@ -119,6 +119,7 @@ def test_a_run_goes_on_cropping_as_it_began(train, whisper, tmp_path, crop):
     table = write_rows(tmp_path / "clips.jsonl", demo_clips(18))
     words = f"model={whisper} data.train={table} data.eval=null data.language=en speech.lone=0"
     words += " train.batch_size=18 train.decay=constant train.warmup=0 skills.probe=false"
+    words += " train.learning_rate=1e-4"  # the default follows the length of the first start
 
     def losses(name):
         return [row["loss"] for row in read_json_lines(tmp_path / name / "metrics.jsonl")]
