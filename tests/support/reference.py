@@ -42,7 +42,7 @@ def parity_settings(model, folder):
         "train.weight_decay": DECAY,
         "train.max_grad_norm": CLIP,
         "train.warmup": 0.5,
-        "train.seed": 5,  # its third update is one window, and its clip is in no earlier read
+        "train.seed": 5,  # its third update is one window
         "skills.language": "hold",
         "skills.probe": False,
     }
