@@ -1,4 +1,5 @@
 import os
+import platform
 import tempfile
 
 import pytest
@@ -9,6 +10,8 @@ from tests.support.s3 import CREDENTIALS, MINIO, S3Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+if platform.machine() == "x86_64":  # or `auto` would be bf16 on some CPUs, and fp32 on others
+    os.environ["ATEN_CPU_CAPABILITY"] = "avx2"
 os.environ.update(CREDENTIALS)  # before Ray starts, whose workers inherit them
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from whisper_ray.api import (
     check,
     demo,
+    doctor,
     evaluate,
     export,
     plan,
@@ -27,6 +28,7 @@ __all__ = [
     "WhisperRayError",
     "check",
     "demo",
+    "doctor",
     "evaluate",
     "export",
     "plan",

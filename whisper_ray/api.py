@@ -85,6 +85,11 @@ def export(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     return _run("export", *sources, settings)
 
 
+def doctor(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
+    """Check this machine or cluster by real updates, with no download."""
+    return _run("doctor", *sources, settings)
+
+
 def demo(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Teach whisper-tiny a boatbuilder's vocabulary, from a small synthetic corpus."""
     return train(_DEMO, *sources, **settings)

@@ -72,7 +72,7 @@ def _add(verb: Callable[..., Result]) -> None:
             result, failure = {}, RunError(f"{error}. Mend that, then run the command again.")
         except KeyboardInterrupt as stop:
             result, failure = {}, RunError(str(stop) or "Stopped.")
-        if not failure or (result and verb is api.check):
+        if not failure or (result and verb in (api.check, api.doctor)):
             from whisper_ray.cli.summaries import OF_VERBS
 
             typer.echo(OF_VERBS[verb.__name__](result), err=as_json)
@@ -86,7 +86,7 @@ def _add(verb: Callable[..., Result]) -> None:
         raise typer.Exit(failure.exit_status if failure else 0)
 
 
-for _name in ("demo", "check", "plan", "train", "tune", "evaluate", "predict", "export"):
+for _name in ("demo", "check", "plan", "train", "tune", "evaluate", "predict", "export", "doctor"):
     _add(getattr(api, _name))
 
 

@@ -96,7 +96,7 @@ def plan(report: dict[str, Any]) -> str:
         lines.append(f"Each host also needs {temporary:.2f} GiB of temporary disk.")
     lines += ["", "Totals are peaks: generation never meets activations."]
     if report["device"] == "cuda":
-        lines.append("Figures for a GPU are estimates.")
+        lines += ["Figures for a GPU are estimates.", *report["notes"]]
     if report["workers"] > 1 and report["idle_share"] is not None:
         lines.append(
             f"At this batch size workers would idle {report['idle_share']:.0%} of the time."
@@ -252,6 +252,11 @@ def export(result: dict[str, Any]) -> str:
     )
 
 
+def doctor(result: dict[str, Any]) -> str:
+    lines = ["{status:<8}{name}: {detail}".format(**check) for check in result["checks"]]
+    return "\n".join(lines + ["", "All is ready to train."] * result["ok"])
+
+
 OF_VERBS = {
     "demo": training,
     "check": check,
@@ -261,4 +266,5 @@ OF_VERBS = {
     "evaluate": evaluation,
     "predict": prediction,
     "export": export,
+    "doctor": doctor,
 }

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from whisper_ray.cluster.autoscaling import request_nodes
 from whisper_ray.cluster.logs import logged_to
@@ -11,7 +12,7 @@ from whisper_ray.cluster.nodes import Cluster, connected, on_nodes, running_ray
 from whisper_ray.config.fields import Auto
 from whisper_ray.errors import UserError
 from whisper_ray.planner import host_memory
-from whisper_ray.planner.hardware import Card, Hardware, fullest_card, this_machine
+from whisper_ray.planner.hardware import Card, Hardware, cpu_has_bf16, fullest_card, this_machine
 
 
 def measure_hardware(
@@ -41,15 +42,30 @@ def _of_ray(device: str, wanted: int, on_wait: Callable[[str], None]) -> Hardwar
             on_wait(
                 f"No {'GPU' if gpus else 'node'} is free yet. `ray status` shows what holds it."
             )
-    cards = [card for card, _ in answers.values() if card]
-    card = min(cards, key=lambda card: (card.has_bf16, card.free_bytes), default=None)
+    cards = [answer.card for answer in answers.values() if answer.card]
+    card = min(cards, key=lambda card: (card.capability, card.free_bytes), default=None)
     if card:
-        card = Card(card.name, min(card.free_bytes for card in cards), card.has_bf16)
-    host_bytes, cpus = min(free for _, free in answers.values()), min(node.cpus for node in hosts)
-    trainers = 0 if gpus else cluster.trainers
-    return Hardware(card, gpus, host_bytes, cpus, len(hosts), has_ray=True, trainers=trainers)
+        card = Card(card.name, min(card.free_bytes for card in cards), card.capability)
+    return Hardware(
+        card,
+        gpus,
+        min(answer.host_bytes for answer in answers.values()),
+        min(node.cpus for node in hosts),
+        len(hosts),
+        has_ray=True,
+        trainers=0 if gpus else cluster.trainers,
+        cpu_has_bf16=all(answer.cpu_has_bf16 for answer in answers.values()),
+    )
 
 
-def _measure(with_card: bool, node: str) -> tuple[Card | None, int]:
-    host_bytes = host_memory.available_bytes()  # first, or CUDA's libraries would count twice
-    return fullest_card() if with_card else None, host_bytes
+class _Answer(NamedTuple):
+    host_bytes: int
+    card: Card | None = None
+    cpu_has_bf16: bool = False
+
+
+def _measure(with_card: bool, node: str) -> _Answer:
+    host_bytes = host_memory.available_bytes()  # first, or torch's libraries would count twice
+    if with_card:
+        return _Answer(host_bytes, fullest_card())
+    return _Answer(host_bytes, cpu_has_bf16=cpu_has_bf16())

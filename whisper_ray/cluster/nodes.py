@@ -186,10 +186,10 @@ def on_nodes(ask: Callable[[str], T], nodes: list[Node], gpus: int = 0) -> dict[
     """The answers of those that give one in time. `ask` is told its node's id."""
     import ray
 
-    def answer(pickled: bytes, node: str) -> T | ImportError:  # sent whole: it needs no package
+    def answer(pickled: bytes, node: str) -> T | Exception:  # sent whole: it needs no package
         try:
             return pickle.loads(pickled)(node)
-        except ImportError as error:
+        except Exception as error:
             return error
 
     task, question = ray.remote(num_cpus=0, num_gpus=gpus)(answer), pickle.dumps(ask)
@@ -210,6 +210,10 @@ def on_nodes(ask: Callable[[str], T], nodes: list[Node], gpus: int = 0) -> dict[
                 f"The node {asked[reference].name} cannot run this version of whisper-ray: {found}."
                 "\nInstall it there, or submit the command as a Ray job, which takes it along."
             )
+        if isinstance(found, UserError):
+            raise UserError(f"On the node {asked[reference].name}: {found}")
+        if isinstance(found, Exception):
+            raise found
         answers[asked[reference]] = found
     return answers
 

@@ -95,7 +95,7 @@ def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
 def _identity(planner: TrialPlanner) -> dict[str, Any]:
     """Budgets may grow between commands. What the trials are, and how they rank, may not change."""
     settings = flatten(planner.usual.model_dump())
-    identity = identify(settings, planner.inputs)
+    identity = identify(settings | {"speech.crop": planner.base.speech.crop}, planner.inputs)
     for name, inputs in planner.searched_inputs().items():
         model, rows = inputs.task.model, inputs.training
         identity |= commit_of(model)

@@ -22,6 +22,10 @@ class TrainConfig(Section):
     """The most source and target positions in one pass, padding included."""
     accumulation: Size | Auto = "auto"
     """The fewest passes that a worker makes in an update, where it has that many rows."""
+    concurrent_passes: Few | Auto = "auto"
+    """Passes that a worker on CPUs runs at once, each on its own cores. Needs `zero.stage=0`."""
+    cuda_graphs: bool | Auto = "auto"
+    """Replay passes as CUDA graphs, at `zero.stage=0`. `auto`: where Python would lag the card."""
     learning_rate: PositiveFloat | Auto = "auto"
     """AdamW's peak rate. `auto` suits the model's family and width, and the run's length."""
     warmup: Share = 0.1
@@ -39,7 +43,7 @@ class TrainConfig(Section):
     gradient_checkpointing: bool | Auto = "auto"
     """Recompute activations in the backward pass: far less memory, about a third more time."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`auto` is fp32 on a CPU; on a GPU, bf16 if it has it, else fp16 (fp32 for T5 models)."""
+    """`auto` is bf16 where the device has it; else fp16 for Whisper on a GPU, or fp32."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Decides the order of the examples, their packing and dropout."""
     check_memory: bool = True
@@ -65,7 +69,9 @@ class SpeechConfig(Section):
     lone: Share = 0.1
     """With `pack`, the share of updates in which one clip has a window to itself."""
     crop: Auto | bool | Annotated[int, Field(ge=5, le=29)] = "auto"
-    """With `pack`, [shorten windows](speech.md#cropping) to these seconds. `auto`: 10 on a CPU."""
+    """With `pack`, [shorten windows](speech.md#cropping) to these seconds. `auto` is 10."""
+    pack_within: Size = 256
+    """A larger update is cut into groups of so many clips, so that no worker lays out all of it."""
 
 
 class SkillsConfig(Section):
@@ -119,6 +125,8 @@ class ZeroConfig(Section):
     """What workers shard: 1 the optimizer, 2 gradients too, 3 weights too; 0 nothing."""
     offload: Literal["auto", "none", "optimizer", "all"] = "auto"
     """What stays in host memory. `all` is the weights too, and needs stage 3."""
+    pin_memory: bool | Auto = "auto"
+    """Lock what is offloaded in place, for faster copies. `auto`: if the host has the room."""
     compile_adam: bool = True
     """With offload, build DeepSpeed's CPU Adam where a compiler can. Else torch's is used."""
 
@@ -139,7 +147,7 @@ class EvalConfig(Section):
     max_tokens: Size | None = None
     """The most tokens generated for an example. Unset: until the model ends its answer."""
     batch_size: Size | Auto = "auto"
-    """Examples that one worker generates at once. `auto` is 16, or as many as fit."""
+    """Examples that one worker generates at once. `auto`: what fits, up to 16 (128 on a GPU)."""
     on_host: bool | Auto = "auto"
     """Generate on the CPU from a bf16 copy, for a model that the device cannot hold whole."""
     beams: Few | None = None

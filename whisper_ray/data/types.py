@@ -18,6 +18,11 @@ class Row:
     source_length: int
     target_length: int
 
+    @property
+    def cost(self) -> float:
+        """Its time, beside other rows', where none is padded."""
+        return self.source_length + self.target_length
+
 
 class Skip(NamedTuple):
     """An example whose bytes proved undecodable after the run began."""

@@ -12,7 +12,9 @@ import numpy as np
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.data.index import Index
 from whisper_ray.data.mix import WINDOW_BYTES, bytes_in_blocks
-from whisper_ray.data.schedule import PassLimits, Schedule, deal
+from whisper_ray.data.passes import PassLimits, deal
+from whisper_ray.data.schedule import Schedule
+from whisper_ray.data.types import Row
 from whisper_ray.tasks.base import Batch, Part, Task, Update
 
 _LONG_SAMPLES = 30 * SAMPLE_RATE  # such a recording is a batch by itself
@@ -31,13 +33,19 @@ class TrainingFeed:
     index: Index
     schedule: Schedule
     limits: PassLimits
+    standard_sizes: bool = False
 
     def make(self, number: int, rank: int, ranks: int) -> Update:
         started = time.perf_counter()
-        examples = self.index.examples(self.schedule.examples(number))
-        rows = self.task.arrange(examples, self.schedule.random(number))
-        passes = list(map(self.task.encode, deal(rows, ranks, self.limits)[rank]))
+        passes = list(map(self.task.encode, self.passes(number, rank, ranks)))
+        if self.standard_sizes:
+            passes = list(map(self.task.in_standard_sizes, passes))
         return Update(number, passes, time.perf_counter() - started)
+
+    def passes(self, number: int, rank: int, ranks: int) -> list[list[Row]]:
+        """The rows of each of a rank's passes. No audio is read."""
+        groups, place, team = self.schedule.share(number, self.task.group_size, rank, ranks)
+        return deal(self.task.arrange_groups(self.index, groups), team, self.limits)[place]
 
 
 @dataclass(frozen=True)

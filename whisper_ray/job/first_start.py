@@ -11,7 +11,12 @@ Identity = dict[str, Any]
 CONTENT = "the base model's content"
 WEIGHTS = "the base model's fingerprint"  # what release 0.1 stored, where checkpoints lack weights
 OVERLAP = "overlap is found by"
-BEFORE_THEIR_KEYS = {"skills.keep": False, "decode.vad": False, "decode.retries": 0}
+BEFORE_THEIR_KEYS = {
+    "skills.keep": False,
+    "decode.vad": False,
+    "decode.retries": 0,
+    "speech.pack_within": 10**6,
+}
 """How release 0.1, which did not store these, trained and scored."""
 
 
@@ -31,6 +36,8 @@ def as_begun(config: Config, stored: Identity | None) -> Config:
         return config
     given = flatten(config.model_dump(exclude_unset=True))
     kept = {key: stored.get(key, old) for key, old in BEFORE_THEIR_KEYS.items() if key not in given}
+    if config.speech.crop == "auto":  # on a GPU, release 0.1 did not crop
+        kept["speech.crop"] = stored["speech.crop"]
     if config.eval.normaliser == "auto":
         kept["eval.normaliser"] = stored["eval.normaliser"]
     return load_config(config, kept)

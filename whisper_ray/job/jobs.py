@@ -14,7 +14,7 @@ from whisper_ray.job.score_history import ScoreHistory
 from whisper_ray.planner.layout import Layout
 from whisper_ray.reporting.page import ReportSpec
 from whisper_ray.storage import RunFolder
-from whisper_ray.tasks.base import Network, Probes, Shape, Task
+from whisper_ray.tasks.base import CostModel, Network, Probes, Shape, Task
 
 
 class OptimizerSpec(NamedTuple):
@@ -64,6 +64,20 @@ class Job:
 
 
 @dataclass(frozen=True)
+class CheckupJob:
+    """For `doctor`. Its model has random weights, and its plan is tried against the truth."""
+
+    cost_model: CostModel
+    layout: Layout
+    heaviest: Shape
+    planned_bytes: float
+    precisions: tuple[str, ...]
+    """Those that the device has."""
+    corpora: tuple[Index, ...] = ()
+    max_restarts: int = 0
+
+
+@dataclass(frozen=True)
 class PredictionJob(Job):
     """Its `evaluation` has no targets."""
 
@@ -94,7 +108,7 @@ class TrainingJob(Job):
     def with_layout(self, layout: Layout) -> "TrainingJob":
         """It changes who computes what, and not the updates."""
         evaluation = self.evaluation and replace(self.evaluation, batch_size=layout.eval_rows)
-        training = replace(self.training, limits=layout.pass_limits)
+        training = replace(self.training, limits=layout.pass_limits, standard_sizes=layout.graphs)
         return replace(self, layout=layout, training=training, evaluation=evaluation or None)
 
     @property

@@ -16,7 +16,7 @@ from whisper_ray.data.schedule import Schedule
 from whisper_ray.errors import UserError, did_you_mean
 from whisper_ray.job.feeds import EvaluationFeed, TrainingFeed
 from whisper_ray.job.inputs import JobInputs
-from whisper_ray.job.jobs import Job, RecordSpec, TrainingJob
+from whisper_ray.job.jobs import CheckupJob, Job, RecordSpec, TrainingJob
 from whisper_ray.job.score_history import ScoreHistory
 from whisper_ray.job.specs import (
     layout_spec,
@@ -29,13 +29,13 @@ from whisper_ray.job.specs import (
 )
 from whisper_ray.locations import locate
 from whisper_ray.planner.hardware import Hardware
-from whisper_ray.planner.layout import PASS_TOKENS, Layout, LayoutSpec
+from whisper_ray.planner.layout import PASS_TOKENS, Layout, LayoutSpec, overhead_tokens
 from whisper_ray.planner.workload import Workload
 from whisper_ray.storage import RunFolder
 from whisper_ray.tasks import find_model, tasks_for
 from whisper_ray.tasks.base import CostModel, Shape, Task
 from whisper_ray.tasks.published_shapes import PUBLISHED
-from whisper_ray.tasks.specs import TrainableSpec
+from whisper_ray.tasks.specs import TaskSpec, TrainableSpec
 
 if TYPE_CHECKING:  # the planner imports transformers, which can wait until Ray is starting
     from whisper_ray.planner.plan import Plan
@@ -49,7 +49,7 @@ def resolve(
     preferring: LayoutSpec | None = None,
 ) -> TrainingJob:
     """Its `record.plan` says whether it fits."""
-    config, task = _decided(config, inputs, hardware.device)
+    config, task = _decided(config, inputs)
     plan = plan_for(config, replace(inputs, task=task), hardware, preferring)
     left = count_steps(config, inputs.training) - (resume_from.step if resume_from else 0)
     job = _training_job(config, task, inputs, plan.layout, plan.budget.heaviest, plan.report(left))
@@ -59,12 +59,13 @@ def resolve(
 def resolve_unplanned(config: Config) -> TrainingJob:
     """For `training.bare`. With no cluster to ask, what the config leaves out suits one CPU."""
     asked = {name: value for name, value in layout_spec(config).items() if value != "auto"}
-    tokens = 2**62 if "rows" in asked else PASS_TOKENS[asked.get("device", "cpu")]
-    layout, task = replace(Layout(tokens=tokens), **asked), task_of(config)
+    device, task = asked.get("device", "cpu"), task_of(config)
+    tokens = 2**62 if "rows" in asked else PASS_TOKENS[device] // asked.get("concurrent", 1)
+    cost_model = _cost_model(task)
+    overhead = overhead_tokens(device, cost_model.attention_width)
+    layout = replace(Layout(tokens=tokens, pads=cost_model.pads, overhead=overhead), **asked)
     inputs = JobInputs(task, *load_splits(task, config.data))
-    job = _training_job(
-        *_decided(config, inputs, layout.device), inputs, layout, Shape(1, 2, 2), {}
-    )
+    job = _training_job(*_decided(config, inputs), inputs, layout, Shape(1, 2, 2), {})
     job.folder.write_record({})
     return job
 
@@ -79,10 +80,28 @@ def resolve_inference(config: Config, task: Task, index: Index, hardware: Hardwa
     return Job(task, layout, feed, config.train.max_restarts)
 
 
+def resolve_checkup(hardware: Hardware, workers: int) -> CheckupJob:
+    """One pass of whisper-tiny's shape, which a CPU too makes in a few seconds."""
+    card, shape = hardware.card, PUBLISHED["openai/whisper-tiny"]
+    rows, spec = 16 if card else 1, TaskSpec()
+    settings = {"train.micro_batch_size": rows, "train.batch_size": rows * workers}
+    settings |= {"workers": workers, "zero.stage": 0, "train.concurrent_passes": 1}
+    config = load_config(settings, {"train.cuda_graphs": False})
+    cost_model = tasks_for(shape, None, None)[0].cost_model(shape, spec)
+    row = cost_model.longest if card else Shape(1, 500, 100)
+    workload = replace(Workload.at_worst(row, rows * workers), evaluated=None)
+    plan = _plan(config, cost_model, spec.trainable, workload, hardware, None)
+    halves = ("fp16",) * (card.capability >= 7) + ("bf16",) * card.has_bf16 if card else ("bf16",)
+    budget = plan.budget
+    return CheckupJob(
+        cost_model, plan.layout, budget.heaviest, budget.device_bytes, ("fp32", *halves)
+    )
+
+
 def plan_for(
     config: Config, inputs: JobInputs, hardware: Hardware, preferring: LayoutSpec | None = None
 ) -> Plan:
-    config, task = _decided(config, inputs, hardware.device)
+    config, task = _decided(config, inputs)
     task.require_precision(config.train.precision)
     limit = (cost_model := _cost_model(task)).longest
     workload = Workload.of(task, inputs.training, inputs.held_out, limit, schedule_spec(config))
@@ -101,9 +120,9 @@ def plan_without_data(config: Config, hardware: Hardware) -> Plan:
     return _plan(config, cost_model, task.trainable(spec), workload, hardware, None)
 
 
-def with_task_defaults(config: Config, inputs: JobInputs, on_gpu: bool | None = None) -> Config:
+def with_task_defaults(config: Config, inputs: JobInputs) -> Config:
     task = inputs.task.with_spec(task_spec(config))
-    settings, defaults = settings_of(config), task.defaults(on_gpu) | {"eval.metric": task.metric}
+    settings, defaults = settings_of(config), task.defaults() | {"eval.metric": task.metric}
     rate, steps = defaults["train.learning_rate"], count_steps(config, inputs.training)
     defaults["train.learning_rate"] = task.rate_for(float(rate), steps)
     chosen = {key: value for key, value in defaults.items() if settings[key] in ("auto", None)}
@@ -131,8 +150,8 @@ def check_evaluation(settings: EvalConfig, inputs: JobInputs, in_sweep: bool = F
             )
 
 
-def _decided(config: Config, inputs: JobInputs, device: str) -> tuple[Config, Task]:
-    config = with_task_defaults(config, inputs, on_gpu=device == "cuda")
+def _decided(config: Config, inputs: JobInputs) -> tuple[Config, Task]:
+    config = with_task_defaults(config, inputs)
     return config, inputs.task.with_spec(task_spec(config))
 
 
@@ -175,7 +194,7 @@ def _training_job(
         layout,
         EvaluationFeed(task, held_out, layout.eval_rows) if held_out else None,
         config.train.max_restarts,
-        TrainingFeed(task, inputs.training, schedule, layout.pass_limits),
+        TrainingFeed(task, inputs.training, schedule, layout.pass_limits, layout.graphs),
         steps=count_steps(config, inputs.training),
         optimizer=optimizer_spec(config),
         eval=config.eval,

@@ -27,12 +27,14 @@ class Launcher:
         """Where no plan could choose another number, and a refusal would hold up no one else."""
         if not hardware.has_ray and hardware.gpus <= 1 and workers in ("auto", 1):
             cluster = self._connect()
-            self._start_workers(cluster, place(cluster, 1, hardware.device), trains=True)
+            self._start_workers(cluster, place(cluster, 1, hardware.device))
 
     def run(self, supervisor: Supervisor) -> None:
         """Ray is left again when the job ends."""
         with self._held:
-            worker_group = self._workers or self._start(supervisor.job)
+            job = supervisor.job
+            assert isinstance(job, Job)
+            worker_group = self._workers or self._start(job)
             self._terminal.begin("Starting the workers")
             with stop_requests() as self._asked_to_stop, self._running:
                 worker_group.begin(supervisor)
@@ -46,14 +48,14 @@ class Launcher:
         placement = place(cluster, layout.workers, layout.device)
         output = job.folder.path if isinstance(job, TrainingJob) else None
         require_reach(cluster, layout.device, job.task, job.corpora, output, self._terminal)
-        return self._start_workers(cluster, placement, trains=isinstance(job, TrainingJob))
+        return self._start_workers(cluster, placement)
 
     def _connect(self) -> Cluster:
         self._terminal.begin("Joining Ray" if running_ray() else "Starting Ray")
         self._held.enter_context(logged_to(self._log))
         return self._held.enter_context(connected())
 
-    def _start_workers(self, cluster: Cluster, placement: Placement, trains: bool) -> WorkerGroup:
-        worker_group = WorkerGroup(cluster, placement, lambda: self._asked_to_stop(), trains=trains)
+    def _start_workers(self, cluster: Cluster, placement: Placement) -> WorkerGroup:
+        worker_group = WorkerGroup(cluster, placement, lambda: self._asked_to_stop())
         self._workers = self._held.enter_context(self._running).enter_context(closing(worker_group))
         return worker_group

@@ -14,7 +14,7 @@ from whisper_ray.launch.backend import SelfJoining
 from whisper_ray.launch.mailbox import Controller, Lost
 from whisper_ray.launch.worker import Worker
 from whisper_ray.private import ray_internals
-from whisper_ray.training.allocator import huge_pages
+from whisper_ray.training.allocator import worker_environment
 
 _ABORT_WAIT_S = 70  # the controller is deaf for up to a minute while it starts workers
 
@@ -22,7 +22,7 @@ _ABORT_WAIT_S = 70  # the controller is deaf for up to a minute while it starts 
 class RayTrainRun:
     """One `fit` of Ray Train. It replaces lost workers for as long as it is left to."""
 
-    def __init__(self, mailbox: Any, cluster: Cluster, placement: Placement, trains: bool) -> None:
+    def __init__(self, mailbox: Any, cluster: Cluster, placement: Placement) -> None:
         self.controller: Any = None
         self._patience = _ABORT_WAIT_S if cluster.stays_connected else 2
         self._scratch = tempfile.TemporaryDirectory(prefix="whisper-ray-")
@@ -34,7 +34,7 @@ class RayTrainRun:
             on_failure=lambda error: ray.get(mailbox.put.remote(Lost(error))),
         )
         trainer = ray_internals.lean_trainer(cluster.is_private)(
-            Worker(placement, mailbox, rendezvous, trains).run,
+            Worker(placement, mailbox, rendezvous).run,
             backend_config=SelfJoining(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers,
@@ -46,7 +46,9 @@ class RayTrainRun:
                 storage_path=self._scratch.name,  # required, though nothing of a run is kept there
                 failure_config=ray.train.FailureConfig(max_failures=-1),  # we count them
                 callbacks=callbacks,
-                worker_runtime_env={"env_vars": ray_internals.USUAL_PRIORITY | huge_pages()},
+                worker_runtime_env={
+                    "env_vars": ray_internals.USUAL_PRIORITY | worker_environment()
+                },
             ),
         )
         self._ended: Future[None] = Future()

@@ -57,7 +57,9 @@ def _less(job: TrainingJob, crash: Crash) -> dict[str, Any]:
     layout, on_gpu = job.layout, job.layout.device == "cuda"
     no_copy = {"background": False} if layout.background else {}
     if on_gpu and not _ON_A_CARD.search(crash.error):  # passes take none of the host's memory
-        return no_copy
+        return no_copy or ({"pinned": False} if layout.pinned else {})
+    if layout.graphs:  # they keep memory of their own
+        return {"graphs": False}
     changes = {}
     if crash.phase == Phase.EVALUATING:
         changes = _less_for_evaluation(layout)
@@ -82,4 +84,6 @@ def _less_for_passes(layout: Layout, heaviest: Shape) -> dict[str, Any]:
     rows, source, target = heaviest
     if rows > 1:
         return {"rows": max(1, layout.rows // 2), "tokens": rows // 2 * (source + target)}
+    if layout.concurrent > 1:
+        return {"concurrent": 1}
     return {} if layout.recompute else {"recompute": True}

@@ -29,7 +29,7 @@ from whisper_ray.runs.events import Failed, FoundDamage, Phase, Warned, begin
 from whisper_ray.streaming import shared_tables
 from whisper_ray.streaming.stream import RayStreams, warm_up
 from whisper_ray.training.allocator import reuse_freed_memory
-from whisper_ray.training.distributed import DistributedContext
+from whisper_ray.training.distributed import LONGEST_WAIT, DistributedContext
 
 _POLL_S = 0.1
 _CHECK_IN_S = 0.5
@@ -41,7 +41,6 @@ class Worker:
     mailbox: Any
     rendezvous: str | None
     """On one machine, a folder in which the ranks can meet."""
-    trains: bool
 
     def run(self) -> None:
         """Ray Train calls this again, in new processes, after it has lost any worker."""
@@ -89,7 +88,7 @@ class Worker:
         """One job after another, until the driver ends this process."""
         if self.rendezvous:  # elsewhere, data tasks may run on any node
             warm_up("whisper_ray.tasks")
-        loop = _import_loop(self.trains)
+        loop = _import_loop()
 
         def goes_on(step: int) -> bool:
             if context.is_leader:
@@ -122,9 +121,11 @@ class Worker:
     def _join(self, rank: int, group: str, device: torch.device) -> None:
         ranks, address = self.placement.workers, ray.util.get_node_ip_address()
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks))
-        # Gloo would go by the host's name, which on many machines means loopback.
+        # Gloo would go by the host's name, which on many machines means loopback, and NCCL may
+        # pick Docker's interface, or another on which the ranks cannot meet.
         if interface := _interface_of(address):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
         store: torch.distributed.Store
         if self.rendezvous:  # a TCP store would listen on every address
             os.environ["NCCL_SOCKET_IFNAME"] = os.environ["GLOO_SOCKET_IFNAME"] = interface or "lo"
@@ -136,16 +137,17 @@ class Worker:
             host, port = ray.train.collective.broadcast_from_rank_zero(None)
             store = torch.distributed.TCPStore(host, port, ranks)
         backend = "nccl" if device.type == "cuda" else "gloo"
-        torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks)
+        store.set_timeout(LONGEST_WAIT)
+        torch.distributed.init_process_group(
+            backend, store=store, rank=rank, world_size=ranks, timeout=LONGEST_WAIT
+        )
 
 
-def _import_loop(trains: bool) -> Any:
+def _import_loop() -> Any:
     """Slow, and the driver has no need of it. It is done while the driver plans the first job."""
     gc.disable()  # what imports make is no garbage, and looking through it takes seconds
-    from whisper_ray.training import engine, loop
+    from whisper_ray.training import loop
 
-    if trains:
-        engine.import_deepspeed()
     gc.freeze()
     gc.enable()
     return loop

@@ -16,7 +16,7 @@ import ray
 from whisper_ray.cluster.nodes import Cluster, kills, on_nodes
 from whisper_ray.cluster.placement import Placement
 from whisper_ray.errors import Diverged, Interrupted, RunError
-from whisper_ray.job.jobs import Job
+from whisper_ray.job.jobs import CheckupJob, Job
 from whisper_ray.launch.mailbox import Controller, Done, Joined, Lost, Paused, Raised, open_mailbox
 from whisper_ray.launch.ray_train import RayTrainRun
 from whisper_ray.launch.recovery import Crash
@@ -34,9 +34,9 @@ class Supervisor(Protocol):
     """The driver's side of a job."""
 
     @property
-    def job(self) -> Job: ...
+    def job(self) -> Job | CheckupJob: ...
 
-    def next_job(self, crash: Crash | None) -> Job:
+    def next_job(self, crash: Crash | None) -> Job | CheckupJob:
         """For a new group of workers."""
 
     def __call__(self, event: Event) -> None: ...
@@ -52,12 +52,11 @@ class WorkerGroup:
         placement: Placement,
         asked_to_stop: Callable[[], bool],
         on_reserved: Callable[[Any], None] = lambda placement_group: None,
-        trains: bool = True,
     ) -> None:
         self.placement = placement
         self._cluster, self._asked_to_stop, self._on_reserved = cluster, asked_to_stop, on_reserved
         self._mailbox = open_mailbox()
-        self._run = RayTrainRun(self._mailbox, cluster, placement, trains)
+        self._run = RayTrainRun(self._mailbox, cluster, placement)
         self._mail: deque[Any] = deque()
         self._group: str | None = None
         self._crash: Crash | None = None

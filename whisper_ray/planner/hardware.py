@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 
 from whisper_ray.config import HardwareConfig
 from whisper_ray.errors import RunError, UserError, did_you_mean
-from whisper_ray.planner import host_memory
+from whisper_ray.planner import cuda, host_memory
 
 GIB = 2**30
 _CONTEXT_BYTES = 0.5 * GIB  # CUDA's own, which is gone before the first tensor
@@ -21,25 +21,30 @@ _CONTEXT_BYTES = 0.5 * GIB  # CUDA's own, which is gone before the first tensor
 class Card:
     name: str
     free_bytes: float
-    has_bf16: bool
+    capability: float
+    """CUDA's number for its generation."""
+
+    @property
+    def has_bf16(self) -> bool:
+        return self.capability >= 8
 
 
-# GiB that CUDA reports, which is less than the name promises, and whether the card has bf16.
+# GiB that CUDA reports, which is less than the name promises, and the card's capability.
 _CARDS = {
-    "t4": (14.6, False),
-    "p100": (15.9, False),
-    "v100-16gb": (15.7, False),
-    "v100-32gb": (31.7, False),
-    "l4": (22.0, True),
-    "a10g": (22.0, True),
-    "rtx3090": (23.6, True),
-    "rtx4090": (23.6, True),
-    "a100-40gb": (39.4, True),
-    "l40s": (44.4, True),
-    "a6000": (47.4, True),
-    "a100-80gb": (79.1, True),
-    "h100": (79.1, True),
-    "h200": (139.7, True),
+    "t4": (14.6, 7.5),
+    "p100": (15.9, 6.0),
+    "v100-16gb": (15.7, 7.0),
+    "v100-32gb": (31.7, 7.0),
+    "l4": (22.0, 8.9),
+    "a10g": (22.0, 8.6),
+    "rtx3090": (23.6, 8.6),
+    "rtx4090": (23.6, 8.9),
+    "a100-40gb": (39.4, 8.0),
+    "l40s": (44.4, 8.9),
+    "a6000": (47.4, 8.6),
+    "a100-80gb": (79.1, 8.0),
+    "h100": (79.1, 9.0),
+    "h200": (139.7, 9.0),
 }
 _OTHER_NAMES = {"v100": "v100-16gb", "a100": "a100-40gb", "a10": "a10g", "h100-80gb": "h100"}
 
@@ -97,14 +102,14 @@ def _named_card(name: str) -> Card:
     key = re.sub(r"^(nvidia|tesla)[ _-]*|(?<=rtx)[ _-]", "", name.lower()).replace(" ", "-")
     key = _OTHER_NAMES.get(key, key)
     if size := re.fullmatch(r"([1-9]\d*)gb", key):
-        return Card(key, 0.97 * int(size[1]) * GIB - _CONTEXT_BYTES, has_bf16=True)
+        return Card(key, 0.97 * int(size[1]) * GIB - _CONTEXT_BYTES, capability=8)
     if key not in _CARDS:
         raise UserError(
             f"hardware.gpu={name} is not a known card.{did_you_mean(key, _CARDS)} Give one of "
             f"{', '.join(_CARDS)}, or a size, as in hardware.gpu=48gb."
         )
-    gib, has_bf16 = _CARDS[key]
-    return Card(key, gib * GIB - _CONTEXT_BYTES, has_bf16)
+    gib, capability = _CARDS[key]
+    return Card(key, gib * GIB - _CONTEXT_BYTES, capability)
 
 
 def this_machine(with_gpus: bool) -> Hardware:
@@ -114,12 +119,22 @@ def this_machine(with_gpus: bool) -> Hardware:
     gpus = torch.cuda.device_count() if with_gpus else 0
     cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     host_bytes = host_memory.available_bytes() + host_memory.own_bytes()
+    if with_gpus:
+        require_usable_cards()
     if gpus:
         return Hardware(_ask_another_process(), gpus, host_bytes, cpus)
-    has_bf16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+    speed = measure_cpu()
     return Hardware(
-        None, 0, host_bytes, cpus, operations_a_second=measure_cpu(), cpu_has_bf16=has_bf16
+        None, 0, host_bytes, cpus, operations_a_second=speed, cpu_has_bf16=cpu_has_bf16()
     )
+
+
+def cpu_has_bf16() -> bool:
+    """In its instructions, and unless ATEN_CPU_CAPABILITY keeps torch from them."""
+    import torch
+
+    has_them = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+    return has_them and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def measure_cpu(side: int = 1024) -> float:
@@ -134,15 +149,25 @@ def measure_cpu(side: int = 1024) -> float:
     return 2 * side**3 / min(times)
 
 
+def require_usable_cards() -> None:
+    """Or CUDA would fail obscurely later, or a job meant for a card would crawl on the CPU."""
+    import torch
+
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    cards, built_for = [] if is_hidden else cuda.installed_cards(), torch.version.cuda
+    if fault := cuda.build_fault(cards, built_for) or cuda.driver_fault(cards, built_for):
+        raise UserError(f"{fault}\nTo work without the GPU, set device=cpu.")
+
+
 def fullest_card() -> Card:
     """Of those that this process sees. Asking takes some of their memory, until it ends."""
     import torch
 
+    require_usable_cards()
     numbers = range(torch.cuda.device_count())
     free, number = min((torch.cuda.mem_get_info(number)[0], number) for number in numbers)
-    torch.cuda.set_device(number)
-    has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    return Card(torch.cuda.get_device_name(number), free, has_bf16)
+    major, minor = torch.cuda.get_device_capability(number)
+    return Card(torch.cuda.get_device_name(number), free, major + minor / 10)
 
 
 def _ask_another_process() -> Card:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from whisper_ray.data.schedule import PassLimits
+from whisper_ray.data.passes import PassLimits
 from whisper_ray.tasks.base import Shape
 
 # What the engine tells DeepSpeed, whose defaults take gigabytes whatever the model.
@@ -12,10 +12,9 @@ BUCKET_ELEMENTS = 50_000_000  # reduced, or gathered, at once
 GROUP_ELEMENTS = 50_000_000  # stepped at once, which takes a copy of their gradients
 LIVE_ELEMENTS = 100_000_000  # that ZeRO-3 keeps gathered
 
-# A CPU gains nothing from large passes, and a GPU is idle in small ones.
-PASS_TOKENS = {"cpu": 4096, "cuda": 16384}
-OVERHEAD_TOKENS = {"cpu": 128, "cuda": 1024}
-EVAL_ROWS = (16, 8, 4, 2, 1)
+# The most in a worker's passes at once. A CPU gains nothing from more. A card takes what fits.
+PASS_TOKENS = {"cpu": 4096, "cuda": 2**17}
+EVAL_ROWS = {"cpu": (16, 8, 4, 2, 1), "cuda": (128, 64, 32, 16, 8, 4, 2, 1)}
 
 KEYS = {
     "device": "device",
@@ -30,8 +29,11 @@ KEYS = {
     "eval_on_host": "eval.on_host",
     "background": "checkpoint.background",
     "accumulation": "train.accumulation",
+    "concurrent": "train.concurrent_passes",
+    "graphs": "train.cuda_graphs",
+    "pinned": "zero.pin_memory",
 }
-"""The config key of each of a layout's fields."""
+"""The config key of each of a layout's fields that can be chosen."""
 
 LayoutSpec = Mapping[str, Any]
 """By field of `Layout`, what the config asks for: a value, or `auto` for the planner to choose."""
@@ -41,6 +43,14 @@ class StorageSpec(NamedTuple):
     checkpoints: int
     """The most that are kept at once, the best among them."""
     on_bucket: bool
+
+
+def overhead_tokens(device: str, width: int) -> int:
+    """The positions that take as long as launching a pass.
+
+    On a card Python spends the same on a layer of any size, and a position costs width squared.
+    """
+    return 2**33 // width**2 if device == "cuda" else Layout.overhead
 
 
 @dataclass(frozen=True)
@@ -56,15 +66,31 @@ class Layout:
     rows: int = 2**31
     tokens: int = PASS_TOKENS["cpu"]
     """With `rows`, the most in one pass."""
-    eval_rows: int = EVAL_ROWS[0]
+    eval_rows: int = EVAL_ROWS["cpu"][0]
     eval_on_host: bool = False
     background: bool = True
     accumulation: int = 1
+    concurrent: int = 1
+    graphs: bool = False
+    pinned: bool = False
+    pads: bool = True
+    overhead: int = 128
+    """As in `PassLimits`."""
 
     @property
     def itemsize(self) -> int:
-        """Of the weights that a pass uses. Stage 0 keeps them in fp32, and autocasts."""
-        return 2 if self.stage and self.precision != "fp32" else 4
+        """Of the weights that a pass uses."""
+        return 4 if self.precision == "fp32" else 2
+
+    @property
+    def eval_precision(self) -> str:
+        """A CPU generates in fp32, so that a run's scores are those that `evaluate` gives."""
+        return "bf16" if self.eval_on_host else "fp32" if self.device == "cpu" else self.precision
+
+    @property
+    def evaluates_in_place(self) -> bool:
+        """Generation hangs on sharded weights, because ranks write different lengths."""
+        return self.stage < 3 and not self.eval_on_host and self.eval_precision == self.precision
 
     def fill(self, row: Shape) -> Shape:
         """The fullest pass of such rows."""
@@ -72,7 +98,8 @@ class Layout:
 
     @property
     def pass_limits(self) -> PassLimits:
-        return PassLimits(self.rows, self.tokens, self.accumulation, OVERHEAD_TOKENS[self.device])
+        sizes = (self.rows, self.tokens, self.accumulation, self.overhead)
+        return PassLimits(*sizes, self.pads, self.concurrent)
 
     def settings(self) -> dict[str, Any]:
         return {key: getattr(self, name) for name, key in KEYS.items()}

@@ -28,11 +28,10 @@ _HEAP_SLACK_WITH_LORA = 0.7  # each adapter frees large tensors between small on
 _CUDA_ON_HOST = 1.5 * GIB
 _CUDA_WORKSPACES = 0.5 * GIB
 _ALLOCATOR_SLACK = 0.1
+_NCCL_BUFFERS = 0.6 * GIB
 
 RESTORE_BYTES = GIB // 4  # of a checkpoint on a bucket, that a worker fetches at a time
 _UPLOAD_BYTES = GIB // 32  # a chunk of ours, and a part that pyarrow is sending
-
-_ZERO0_BUCKET_ELEMENTS = 500_000_000  # DeepSpeed's, which no setting changes
 
 Parts = dict[str, float]
 
@@ -71,18 +70,24 @@ class MemoryEstimator:
         on_host = evaluation * layout.eval_on_host * on_gpu
         gathering = self._gathering(layout)
 
-        passing = max(activations + logits, stepping, evaluation - on_host, gathering)
+        a_pass = layout.concurrent * (activations + logits)
+        passing = max(a_pass + self._gradients_on_their_way(layout), stepping, gathering)
+        # What graphs have taken stays theirs, and a new shape first runs without one.
+        state["buffers"] += passing * layout.graphs
+        passing = max(passing, evaluation - on_host)
         heap = _HEAP_SLACK_WITH_LORA if self.profile.trainable.lora.rank else _HEAP_SLACK
-        slack = passing * _ALLOCATOR_SLACK + _CUDA_WORKSPACES if on_gpu else passing * heap
+        slack = passing * (_ALLOCATOR_SLACK if on_gpu else heap)
+        if on_gpu:
+            slack += _CUDA_WORKSPACES + _NCCL_BUFFERS * (layout.stage > 0 or layout.workers > 1)
         device_bytes = sum(state.values()) + passing + slack
-        device = state | {"activations": activations, "logits": logits}
-        device["generation"] = evaluation - on_host
-        device["buffers"] += slack + max(0, max(stepping, gathering) - activations - logits)
+        device = state | {"activations": layout.concurrent * activations}
+        device |= {"logits": layout.concurrent * logits, "generation": evaluation - on_host}
+        device["buffers"] += slack + max(0, passing - max(a_pass, evaluation - on_host))
 
         workers = self.hardware.workers_on_a_machine(layout.workers)
         each = {
             "processes": _WORKER + on_gpu * _CUDA_ON_HOST,
-            "offloaded": offloaded,
+            "offloaded": offloaded * (1 + layout.pinned),  # torch rounds each pinned block up
             "generation": on_host,
             "data_stream": _STREAM,
             "saving": max(
@@ -95,18 +100,27 @@ class MemoryEstimator:
         return Budget(device, host, device_bytes, sum(host.values()), heaviest)
 
     def _heaviest_pass(self, layout: Layout) -> tuple[Shape, int]:
-        arithmetic = Arithmetic(layout.itemsize, layout.precision != "fp32" and not layout.stage)
+        arithmetic = Arithmetic(layout.itemsize, self.hardware.card is not None)
         shapes = sorted(layout.fill(row) for row in self.workload.extremes)
         costs = [self.profile.activation_bytes(s, arithmetic, layout.recompute) for s in shapes]
         return shapes[costs.index(max(costs))], max(costs)
+
+    def _gradients_on_their_way(self, layout: Layout) -> float:
+        """At stage 0, a pass's own, where they are not summed in place."""
+        if layout.stage or (layout.concurrent == 1 and layout.precision == "fp32"):
+            return 0
+        return (
+            layout.itemsize * self.profile.trained * (layout.concurrent + (layout.concurrent > 1))
+        )
 
     def _state(self, layout: Layout) -> tuple[Parts, float]:
         """What a worker holds all the time: on its device, and offloaded to the host."""
         profile, size, stage = self.profile, layout.itemsize, layout.stage
         shard = profile.trained / layout.workers
         weights = size * profile.parameters / (layout.workers if stage == 3 else 1)
-        gradients = size * (shard if stage >= 2 else profile.trained)
-        optimizer = 12 * shard if stage else 8 * profile.trained  # moments, and ZeRO's masters
+        gradients = (size if stage else 4) * (shard if stage >= 2 else profile.trained)
+        # Two moments and a master, which at stage 0 in fp32 is the weight itself.
+        optimizer = 12 * shard if stage else (12 if size == 2 else 8) * profile.trained
         overlapped = 2 if stage >= 2 and self.hardware.card else 1
         buffers = size * overlapped * min(BUCKET_ELEMENTS, profile.trained) * (stage >= 2)
         if stage == 3:
@@ -131,7 +145,7 @@ class MemoryEstimator:
         """What the reduction of gradients and the optimizer's step take for a moment."""
         trained, size = self.profile.trained, layout.itemsize
         if not layout.stage:
-            return 4 * min(trained, _ZERO0_BUCKET_ELEMENTS) * (layout.workers > 1)
+            return 0
         group = min(trained, max(GROUP_ELEMENTS, self.profile.largest_trained))
         reducing = size * (trained / layout.workers + min(BUCKET_ELEMENTS, trained))
         stepping = reducing * (layout.stage == 1) + (4 + size) * group / layout.workers
@@ -146,11 +160,9 @@ class MemoryEstimator:
     def _evaluation(self, layout: Layout) -> float:
         if (longest := self.workload.evaluated) is None:
             return 0
-        is_blended = self.profile.trainable.blend < 1
-        in_place = layout.stage < 3 and not layout.eval_on_host and not is_blended
-        size = 2 if layout.eval_on_host or layout.precision != "fp32" else 4
-        # Autocast's copy of the weights is as large as a gathered one.
-        copy = size * self.profile.parameters * (not in_place or size < layout.itemsize)
+        in_place = layout.evaluates_in_place and self.profile.trainable.blend == 1
+        size = 4 if layout.eval_precision == "fp32" else 2
+        copy = size * self.profile.parameters * (not in_place)
         shape = longest._replace(rows=min(layout.eval_rows, longest.rows))
         on_cpu = layout.eval_on_host or self.hardware.card is None
         generation = self.profile.cost_model.generation_bytes(shape, size, on_cpu)
@@ -161,9 +173,7 @@ class MemoryEstimator:
         on_cpu = self.hardware.card is None
         if not (layout.background and self.storage.checkpoints):
             return 4 * self.profile.largest * (not on_cpu)
-        # Stage 0 has no gradients between updates, and a disk takes the copy before it has again.
-        reused = on_cpu and not layout.stage and not self.storage.on_bucket
-        return (12 - 4 * reused) * self.profile.trained / layout.workers
+        return 12 * self.profile.trained / layout.workers
 
     def _restoring(self) -> float:
         """What is fetched of a checkpoint, and one tensor both in parts and whole."""

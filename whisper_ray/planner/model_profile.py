@@ -5,12 +5,14 @@ Layers of one stack are alike, so two of each are built, and the second stands f
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from transformers import GradientCheckpointingLayer
 
 from whisper_ray import private
@@ -23,12 +25,11 @@ _DEPTH = 2
 _BACKWARD_TEMPORARIES = 2  # an operation's two gradients, each as large as what it saved
 
 
-@dataclass(frozen=True)
-class Arithmetic:
-    """How a pass computes: the weights' bytes each, and whether autocast halves the products."""
+class Arithmetic(NamedTuple):
+    """How a pass computes: the bytes of each number, and with whose attention kernels."""
 
     itemsize: int
-    autocast: bool
+    on_gpu: bool
 
 
 @dataclass
@@ -83,9 +84,7 @@ class ModelProfile:
             self._peak(self._trace(shape._replace(rows=rows), arithmetic), recompute)
             for rows in (1, 2)
         )
-        # Autocast keeps its copies of the weights, whether or not a layer saves them.
-        copies = 2 * self.trained if recompute and arithmetic.autocast else 0
-        return one + (two - one) * (shape.rows - 1) + copies
+        return one + (two - one) * (shape.rows - 1)
 
     def _peak(self, trace: _Trace, recompute: bool) -> int:
         kept = trace.inputs if recompute else trace.saved
@@ -107,7 +106,9 @@ class ModelProfile:
         writing = 2 * (decoder - crossing + self._vocabulary * self._width) * target
         writing += 2 * crossing * source + 4 * decoders * width * target * (source + target)
         backward = (2 if self.trained > self.parameters / 10 else 1.3) + recompute
-        return rows * (reading + writing + backward * (reading * self._encoder_learns + writing))
+        spared = 2 * self._vocabulary * self._width * target * (not self._trains_head)
+        learning = backward * (reading * self._encoder_learns + writing) - spared
+        return rows * (reading + writing + learning)
 
     def _trace(self, shape: Shape, arithmetic: Arithmetic) -> _Trace:
         if (shape, arithmetic) not in self._traces:
@@ -121,8 +122,10 @@ class ModelProfile:
             name: torch.empty(p.shape, dtype=dtype, requires_grad=p.requires_grad)
             for name, p in self._objective.named_parameters()
         }
-        inputs = {
-            name: torch.empty(array.shape, dtype=getattr(torch, array.dtype.name))
+        inputs = {  # bounds decide shapes, so their values are kept
+            name: array
+            if name.endswith("_bounds")
+            else torch.empty(array.shape, dtype=getattr(torch, array.dtype.name))
             for name, array in self.cost_model.blank(shape).inputs.items()
         }
         trace, layers = _Trace(), list(self._copies)
@@ -142,13 +145,31 @@ class ModelProfile:
 
         hooks = [layer.register_forward_pre_hook(enter) for layer in layers]
         hooks += [layer.register_forward_hook(lambda *_: inside.append(None)) for layer in layers]
-        autocast = partial(torch.autocast, "cpu", torch.bfloat16, arithmetic.autocast)
+        kernels = _CardAttention() if arithmetic.on_gpu else nullcontext()
         counting = torch.autograd.graph.saved_tensors_hooks(save, lambda tensor: tensor)
-        with torch.enable_grad(), counting, autocast():
+        with torch.enable_grad(), counting, kernels:
             torch.func.functional_call(self._objective.train(), weights, kwargs=inputs)
         for hook in hooks:
             hook.remove()
         return trace
+
+
+class _CardAttention(TorchFunctionMode):
+    """Given a bias that learns, or dropout, a CPU keeps every probability. A card keeps none."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function is not nn.functional.scaled_dot_product_attention:
+            return function(*args, **kwargs)
+        return _KeepsInputs.apply(*args[:3], kwargs.get("attn_mask"))
+
+
+class _KeepsInputs(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, query: Tensor, *others: Tensor) -> Tensor:
+        mixed = torch.empty_like(query)
+        context.save_for_backward(query, *others, mixed)
+        return mixed
 
 
 class _NoLoss(nn.Module):

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from whisper_ray.errors import UserError
+from whisper_ray.planner.cuda import OLDEST_CARD_OF_CUDA_13, needs_older_build
 from whisper_ray.planner.hardware import GIB, Hardware, measure_cpu
 from whisper_ray.planner.layout import EVAL_ROWS, KEYS, Layout, LayoutSpec
 from whisper_ray.planner.memory import Budget, MemoryEstimator, Parts
@@ -54,7 +55,8 @@ class Plan:
         profile, hardware, workload = estimator.profile, estimator.hardware, estimator.workload
         limits, disk = layout.pass_limits, estimator.disk()
         on_device = hardware.card.free_bytes if hardware.card else hardware.host_bytes
-        seconds = self._seconds_an_update()
+        seconds, card = self._seconds_an_update(), hardware.card
+        is_old = card and hardware.is_named and card.capability < OLDEST_CARD_OF_CUDA_13
         return {
             "fits": self.fits,
             "hardware": hardware.describe(),
@@ -84,8 +86,8 @@ class Plan:
             "steps": steps,
             "seconds_per_update": seconds,
             "seconds": seconds and steps and seconds * steps,
-            "bf16_is_faster": hardware.cpu_has_bf16 and layout.precision == "fp32",
             "settings": {k: v for k, v in layout.settings().items() if k != KEYS["accumulation"]},
+            "notes": [needs_older_build(card.name)] if card and is_old else [],
             "remedies": [] if self.fits else list(remedies(estimator, layout)),
         }
 
@@ -107,6 +109,7 @@ def plan_evaluation(
     asked: LayoutSpec, cost_model: CostModel, longest: Shape, hardware: Hardware, must_fit: bool
 ) -> Layout:
     """For generation alone: on the device if a copy of the model fits there."""
+    hardware = replace(hardware, cpu_has_bf16=False)  # a CPU gives stock fp32's words, by default
     precision = choose_precision(asked["precision"], hardware, cost_model.allows_fp16)
     card, size = hardware.card, 4 if precision == "fp32" else 2
     parameters = ModelProfile(cost_model, TrainableSpec()).parameters
@@ -118,7 +121,9 @@ def plan_evaluation(
         return _EVALUATION_MARGIN * (itemsize * parameters + generation)
 
     hosts = either(asked["eval_on_host"], (False, True))
-    for on_host, rows in product(hosts, either(asked["eval_rows"], EVAL_ROWS)):
+    if not card and precision == "bf16":
+        hosts = (True,)
+    for on_host, rows in product(hosts, either(asked["eval_rows"], EVAL_ROWS[hardware.device])):
         batches = math.ceil(longest.rows / rows)
         workers = choose_workers(asked["workers"], hardware, batches)
         if card and not on_host:

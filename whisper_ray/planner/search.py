@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any, TypeVar
 
 from whisper_ray.config.fields import Auto
 from whisper_ray.errors import UserError
 from whisper_ray.planner.hardware import Hardware
-from whisper_ray.planner.layout import EVAL_ROWS, OVERHEAD_TOKENS, PASS_TOKENS, Layout, LayoutSpec
+from whisper_ray.planner.layout import EVAL_ROWS, PASS_TOKENS, Layout, LayoutSpec, overhead_tokens
 from whisper_ray.planner.memory import Budget, MemoryEstimator
 from whisper_ray.planner.workload import Workload
 
@@ -16,6 +17,8 @@ from whisper_ray.planner.workload import Workload
 _STAGE = {0: 1.0, 1: 1.02, 2: 1.08, 3: 1.25}
 _OFFLOAD = {"none": 1.0, "optimizer": 1.8, "all": 3.0}
 _RECOMPUTE, _BLOCKING_SAVES, _EVALUATION_ON_HOST = 1.33, 1.03, 4.0
+_UNPINNED, _SHARED_OPERATIONS, _NO_GRAPHS = 1.2, 1.2, 1.3
+_SPARE_TOKENS = 1.25  # beyond the sampled updates, so that a larger one too takes one pass
 _IDLE_CARDS = 1.35  # that only hold shards: dearer than recomputing, and cheaper than offload
 
 _OFFLOAD_STAGES = {"none": (0, 1, 2, 3), "optimizer": (1, 2, 3), "all": (3,)}
@@ -38,7 +41,10 @@ def _slowness(layout: Layout) -> float:
     return (
         _STAGE[layout.stage]
         * _OFFLOAD[layout.offload]
-        * (1 + OVERHEAD_TOKENS[layout.device] / layout.tokens)
+        * (1 + layout.overhead / layout.tokens) ** (0.5 if layout.graphs else 1)
+        * _NO_GRAPHS ** (not layout.graphs)
+        * _SHARED_OPERATIONS ** (1 / layout.concurrent)
+        * _UNPINNED ** (layout.offload != "none" and not layout.pinned)
         * (1 + 0.1 / layout.eval_rows)
         * _RECOMPUTE**layout.recompute
         * _EVALUATION_ON_HOST**layout.eval_on_host
@@ -55,26 +61,53 @@ def layouts(estimator: MemoryEstimator) -> Iterator[Layout]:
 
 def _layouts_of(workers: int, estimator: MemoryEstimator) -> Iterator[Layout]:
     asked, hardware, cost_model = estimator.asked, estimator.hardware, estimator.profile.cost_model
-    precision = choose_precision(asked["precision"], hardware, cost_model.allows_fp16)
     (accumulation,) = either(asked["accumulation"], [1])
-    fixed = Layout(hardware.device, workers, precision, accumulation=accumulation)
-    for (stage, offload), recompute, (rows, tokens), eval_rows, on_host, background in product(
-        _shardings(asked, fixed),
-        either(asked["recompute"], (False, True)),
-        _passes(asked, fixed, estimator.workload),
-        either(asked["eval_rows"], EVAL_ROWS),
-        either(asked["eval_on_host"], (False, True)),
-        either(asked["background"], (True, False)),
+    fixed = Layout(
+        hardware.device,
+        workers,
+        choose_precision(asked["precision"], hardware, cost_model.allows_fp16),
+        accumulation=accumulation,
+        pads=cost_model.pads,
+        overhead=overhead_tokens(hardware.device, cost_model.attention_width),
+    )
+    for sharded, recompute in product(
+        _shardings(asked, fixed), either(asked["recompute"], (False, True))
     ):
-        chosen = (stage, offload, recompute, rows, tokens, eval_rows, on_host, background)
-        yield Layout(fixed.device, workers, precision, *chosen, accumulation)
+        for layout in _speedups(replace(sharded, recompute=recompute), estimator):
+            for (rows, tokens), eval_rows, on_host, background in product(
+                _passes(asked, layout, estimator.workload),
+                either(asked["eval_rows"], EVAL_ROWS[hardware.device]),
+                either(asked["eval_on_host"], (False, True)),
+                either(asked["background"], (True, False)),
+            ):
+                sized = replace(layout, rows=rows, tokens=tokens, eval_rows=eval_rows)
+                yield replace(sized, eval_on_host=on_host, background=background)
+
+
+def _speedups(layout: Layout, estimator: MemoryEstimator) -> Iterator[Layout]:
+    """With and without what only takes memory. One that cannot apply is off, whatever was asked."""
+    asked, hardware, workload = estimator.asked, estimator.hardware, estimator.workload
+    graphs, concurrent, pinned = [False], [1], [False]
+    if hardware.card and layout.offload != "none":
+        pinned = [*either(asked["pinned"], (True, False))]
+    if hardware.card and not (layout.stage or layout.recompute):
+        lags = workload.tokens / layout.workers < 2 * layout.overhead
+        graphs = [*either(asked["graphs"], (True, False) if lags else (False,))]
+    # Threads share one stream of random numbers, so their dropout could not be repeated.
+    if not (hardware.card or layout.stage or estimator.profile.cost_model.has_dropout):
+        cores = max(1, int(hardware.cpus // hardware.workers_on_a_machine(layout.workers)))
+        most = max(2, workload.usual_rows // layout.workers // 2)
+        even = [count for count in range(1, min(cores, most) + 1) if cores % count == 0]
+        concurrent = [*either(asked["concurrent"], even)]
+    for chosen in product(graphs, concurrent, pinned):
+        yield replace(layout, graphs=chosen[0], concurrent=chosen[1], pinned=chosen[2])
 
 
 def either(setting: Any, choices: Sequence[T]) -> Sequence[T]:
     return choices if setting == "auto" else (setting,)
 
 
-def _shardings(asked: LayoutSpec, fixed: Layout) -> list[tuple[int, str]]:
+def _shardings(asked: LayoutSpec, fixed: Layout) -> list[Layout]:
     stage, offload = asked["stage"], asked["offload"]
     offloads = either(offload, list(_OFFLOAD) if fixed.device == "cuda" else ["none"])
     stages = either(stage, (1, 2, 3) if fixed.workers > 1 else (0, 1, 2, 3))
@@ -84,7 +117,7 @@ def _shardings(asked: LayoutSpec, fixed: Layout) -> list[tuple[int, str]]:
             f"zero.offload={offload} needs zero.stage={_OFFLOAD_STAGES[offload][0]} or "
             f"more, and it is {stage}. Raise it, or leave it to auto."
         )
-    return pairs
+    return [replace(fixed, stage=stage, offload=offload) for stage, offload in pairs]
 
 
 def _passes(asked: LayoutSpec, fixed: Layout, workload: Workload) -> list[tuple[int, int]]:
@@ -95,7 +128,13 @@ def _passes(asked: LayoutSpec, fixed: Layout, workload: Workload) -> list[tuple[
     rows, tokens = asked["rows"], asked["tokens"]
     if rows != "auto":
         return [(rows, min(rows, most) * longest if tokens == "auto" else tokens)]
-    sizes, count = [], min(most, max(1, round(PASS_TOKENS[fixed.device] / longest)))
+    sizes, count = (
+        [],
+        min(most, max(1, round(PASS_TOKENS[fixed.device] / fixed.concurrent / longest))),
+    )
+    if not fixed.pads:
+        own = _SPARE_TOKENS * workload.tokens / (fixed.workers * fixed.accumulation)
+        count = min(count, math.ceil(own / longest))
     while count:
         sizes.append(count * longest)
         count = count * 3 // 4
@@ -122,8 +161,12 @@ def choose_precision(precision: str, hardware: Hardware, allows_fp16: bool) -> s
     card = hardware.card
     if precision == "fp16" and card is None:
         raise UserError("train.precision=fp16 needs a GPU. On a CPU use fp32, or bf16.")
+    if card is None and precision == "auto":
+        return "bf16" if hardware.cpu_has_bf16 else "fp32"
+    if card and card.capability < 7 and precision == "auto":  # DeepSpeed refuses its slow fp16
+        return "fp32"
     if card is None or precision in ("fp32", "fp16"):
-        return "fp32" if precision == "auto" else precision
+        return precision
     if card.has_bf16:
         return "bf16"
     fallback = "fp16" if allows_fp16 else "fp32"

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from statistics import fmean, median_high
 
 from whisper_ray.data.index import Index
-from whisper_ray.data.schedule import PassLimits, Schedule, ScheduleSpec, deal, padded_tokens
+from whisper_ray.data.passes import PassLimits, deal
+from whisper_ray.data.schedule import Schedule, ScheduleSpec
 from whisper_ray.data.types import Row
 from whisper_ray.tasks.base import Shape, Task
 
@@ -39,7 +41,7 @@ class Workload:
         schedule = Schedule.of(training, spec)
         count = min(schedule.steps_per_epoch, math.ceil(_SAMPLED_EXAMPLES / schedule.batch_size))
         updates = [
-            task.arrange(training.examples(schedule.examples(step)), schedule.random(step))
+            task.arrange_groups(training, schedule.share(step, task.group_size).groups)
             for step in range(1, count + 1)
         ]
         extremes = frozenset(task.extreme_rows(training, limit, [*chain(*updates)]))
@@ -47,15 +49,23 @@ class Workload:
         rows = max(map(len, updates))
         return cls(spec.batch_size, max(extremes, key=sum), extremes, rows, evaluated, updates)
 
-    @property
+    @cached_property
     def usual_rows(self) -> int:
         return median_high(map(len, self.updates)) if self.updates else self.rows
+
+    @cached_property
+    def tokens(self) -> int:
+        """The most positions in one update, without padding."""
+        updates = self.updates or self._sample()
+        return max(sum(row.source_length + row.target_length for row in rows) for rows in updates)
 
     def usual_passes(self, workers: int, limits: PassLimits) -> int:
         return median_high(len(deal(rows, workers, limits)[0]) for rows in self._sample())
 
     def passes(self, workers: int, limits: PassLimits) -> list[list[Shape]]:
-        """Of all workers, in each of a few updates."""
+        """Of all workers, in each of a few updates. An unpadded row costs as if it were alone."""
+        if not limits.pads:
+            return [[_shape([row]) for row in update] for update in self._sample()]
         return [
             [_shape(rows) for mine in deal(update, workers, limits) for rows in mine if rows]
             for update in self._sample()
@@ -66,7 +76,7 @@ class Workload:
         if not self.updates:
             return None
         loads = [
-            [sum(map(padded_tokens, mine)) for mine in deal(update, workers, limits)]
+            [sum(map(limits.cost, mine)) for mine in deal(update, workers, limits)]
             for update in self._sample()
         ]
         return 1 - sum(map(fmean, loads)) / sum(map(max, loads))

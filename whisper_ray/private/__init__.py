@@ -19,6 +19,28 @@ def tensors_without_storage() -> AbstractContextManager[Any]:
     return FakeTensorMode()
 
 
+def efficient_varlen_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    query_bounds: Any,
+    key_bounds: Any,
+    longest_query: int,
+    longest_key: int,
+    dropout: float,
+    is_causal: bool,
+) -> Any:
+    """The public `varlen_attn` has no fp32, no dropout and no card before Ampere. This has all."""
+    import torch
+
+    rows = (query[None], key[None], value[None])
+    where = (query_bounds, key_bounds, longest_query, longest_key)
+    mixed, *_ = torch.ops.aten._efficient_attention_forward(
+        *rows, None, *where, dropout, int(is_causal), True
+    )
+    return mixed.squeeze(0)
+
+
 def sacrebleu_statistics(metric: Any, references: Any, hypotheses: Any) -> tuple[Any, Any]:
     """Each row's counts, and the score of their sums. No public call gives the counts."""
     import numpy as np

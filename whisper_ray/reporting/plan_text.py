@@ -11,6 +11,9 @@ Report = dict[str, Any]
 def layout_line(report: Report) -> str:
     extras = [f"offload {report['offload']}"] * (report["offload"] != "none")
     extras += ["gradient checkpointing"] * report["gradient_checkpointing"]
+    extras += ["CUDA graphs"] * report["settings"]["train.cuda_graphs"]
+    if (concurrent := report["settings"]["train.concurrent_passes"]) > 1:
+        extras.append(f"{concurrent} passes at once")
     extras += ["evaluation on the host"] * report["settings"]["eval.on_host"]
     extras += ["saves that pause training"] * (not report["settings"]["checkpoint.background"])
     how = ", ".join([report["precision"], f"ZeRO {report['zero_stage']}", *extras])
@@ -34,8 +37,7 @@ def time_line(report: Report) -> str | None:
     if not (each := report["seconds_per_update"]):
         return None
     whole = f", so {duration(report['seconds'])} of training" if report["seconds"] else ""
-    hint = " It has bf16, so train.precision=bf16 is faster." * report["bf16_is_faster"]
-    return f"An estimate for this CPU: {each:,.{1 if each >= 1 else 3}f} s an update{whole}.{hint}"
+    return f"An estimate for this CPU: {each:,.{1 if each >= 1 else 3}f} s an update{whole}."
 
 
 def refusal(report: Report) -> str:

@@ -86,6 +86,14 @@ class Probed:
 
 
 @dataclass(frozen=True)
+class Checked:
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+    """Unless it is ok, this ends with the remedy."""
+
+
+@dataclass(frozen=True)
 class Skipped:
     split: Split
     skip: Skip
@@ -137,6 +145,7 @@ Event = (
     | Predicted
     | Scored
     | Probed
+    | Checked
     | Skipped
     | ShardWritten
     | FoundDamage

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -109,8 +109,8 @@ class Task(ABC):
         return spec.trainable
 
     @abstractmethod
-    def defaults(self, on_gpu: bool | None = None) -> dict[str, Any]:
-        """What `auto`, or no value, means by config key. Some wait until the device is known."""
+    def defaults(self) -> dict[str, Any]:
+        """What `auto`, or no value, means by config key."""
 
     def rate_for(self, usual: float, steps: int) -> float:
         """The default learning rate for a run of this length."""
@@ -157,13 +157,27 @@ class Task(ABC):
         """The count of these rows, and the most that one reads and writes in generation."""
         return limit._replace(rows=len(index))
 
+    @property
+    def group_size(self) -> int:
+        """The most examples that `arrange` takes at once. A larger update is cut into groups."""
+        return 256
+
     @abstractmethod
     def arrange(self, examples: list[Example], random: np.random.RandomState) -> list[Row]:
-        """Lays one update's examples out in rows."""
+        """Lays one update's examples, or a group of them, out in rows."""
+
+    def arrange_groups(
+        self, index: Index, groups: Iterable[tuple[np.ndarray, np.random.RandomState]]
+    ) -> list[Row]:
+        return [row for at, random in groups for row in self.arrange(index.examples(at), random)]
 
     @abstractmethod
     def encode(self, rows: Sequence[Any]) -> Batch:
         """One training pass over rows from `arrange`. No rows give a tiny pass of no weight."""
+
+    def in_standard_sizes(self, batch: Batch) -> Batch:
+        """The same loss, from arrays of one of a few shapes, for which CUDA graphs can be kept."""
+        return batch
 
     @abstractmethod
     def encode_for_evaluation(self, examples: list[Example]) -> list[Batch]: ...
@@ -241,6 +255,9 @@ class CostModel(Protocol):
     """What a model's `config.json` says of its cost. It needs no weights and no tokenizer."""
 
     allows_fp16: bool
+    has_dropout: bool
+    pads: bool
+    """Each row of a pass is made as long as the longest."""
     depths: tuple[int, int]
     """The encoder's layers, and the decoder's."""
     attention_width: int

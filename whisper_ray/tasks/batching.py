@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from whisper_ray.tasks.base import Batch, Shape
-
 Tokens = Sequence[int]
+UNSCORED = -100  # a label that only fills its array
 
 
 def pad(rows: Sequence[Tokens], value: int) -> np.ndarray:
@@ -14,6 +13,19 @@ def pad(rows: Sequence[Tokens], value: int) -> np.ndarray:
     for line, row in zip(array, rows, strict=True):
         line[: len(row)] = row
     return array
+
+
+def padded_to(array: np.ndarray, length: int, value: int = 0) -> np.ndarray:
+    """Along its last axis."""
+    widths = [(0, 0)] * (array.ndim - 1) + [(0, length - array.shape[-1])]
+    return np.pad(array, widths, constant_values=value)
+
+
+def standard_size(size: int, in_an_octave: int, least: int) -> int:
+    """The next of a few sizes, so that passes often have one shape and can share a CUDA graph."""
+    size = max(int(size), least)
+    step = max(1, 2 ** (size.bit_length() - 1) // in_an_octave)
+    return -(-size // step) * step
 
 
 def teacher_forcing(labels: Sequence[Tokens], start: int) -> dict[str, np.ndarray]:
@@ -28,8 +40,3 @@ def teacher_forcing(labels: Sequence[Tokens], start: int) -> dict[str, np.ndarra
         "scored": np.array(scored, np.int64),
         "labels": np.array([token for tokens in labels for token in tokens], np.int64),
     }
-
-
-def blank_pass(shape: Shape, **sources: np.ndarray) -> Batch:
-    """It has this shape, and no weight in the loss."""
-    return Batch(sources | teacher_forcing([[0] * shape.target] * shape.rows, 0), 0, 0)

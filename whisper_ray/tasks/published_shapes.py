@@ -3,7 +3,7 @@
 from typing import Any
 
 
-def _whisper(width: int, layers: int, **changes: int) -> dict[str, Any]:
+def whisper_shape(width: int, layers: int, **changes: int) -> dict[str, Any]:
     sizes = {"layers": layers, "attention_heads": width // 64, "ffn_dim": 4 * width}
     return {
         "model_type": "whisper",
@@ -22,14 +22,14 @@ def _mt5(width: int, layers: int, heads: int, feed_forward: int) -> dict[str, An
 _V3 = {"vocab_size": 51866, "num_mel_bins": 128}
 
 PUBLISHED = {
-    "openai/whisper-tiny": _whisper(384, 4),
-    "openai/whisper-base": _whisper(512, 6),
-    "openai/whisper-small": _whisper(768, 12),
-    "openai/whisper-medium": _whisper(1024, 24),
-    "openai/whisper-large": _whisper(1280, 32),
-    "openai/whisper-large-v2": _whisper(1280, 32),
-    "openai/whisper-large-v3": _whisper(1280, 32, **_V3),
-    "openai/whisper-large-v3-turbo": _whisper(1280, 32, decoder_layers=4, **_V3),
+    "openai/whisper-tiny": whisper_shape(384, 4),
+    "openai/whisper-base": whisper_shape(512, 6),
+    "openai/whisper-small": whisper_shape(768, 12),
+    "openai/whisper-medium": whisper_shape(1024, 24),
+    "openai/whisper-large": whisper_shape(1280, 32),
+    "openai/whisper-large-v2": whisper_shape(1280, 32),
+    "openai/whisper-large-v3": whisper_shape(1280, 32, **_V3),
+    "openai/whisper-large-v3-turbo": whisper_shape(1280, 32, decoder_layers=4, **_V3),
     "google/mt5-small": _mt5(512, 8, 6, 1024),
     "google/mt5-base": _mt5(768, 12, 12, 2048),
     "google/mt5-large": _mt5(1024, 24, 16, 2816),

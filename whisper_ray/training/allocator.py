@@ -1,15 +1,22 @@
-"""Makes the C allocator keep what a pass frees, as torch's own does on a GPU."""
+"""Makes the allocators keep what a pass frees, and lose little of it between blocks."""
 
 import ctypes
 import os
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from malloc.h
 
 
-def huge_pages() -> dict[str, str]:
-    """For a new process's environment: it then faults its heap in 2 MiB at a time."""
-    return {} if "GLIBC_TUNABLES" in os.environ else {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+def worker_environment() -> dict[str, str]:
+    """For a process that has not imported torch yet. What the user has set stands."""
+    wanted = {
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # it faults its heap in 2 MiB at a time
+        "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",  # passes differ in size
+        "TORCH_DISABLE_NATIVE_JIT": "1",  # or a 1 x 1 product on a card would need gcc
+    }
+    if "PYTORCH_ALLOC_CONF" in os.environ:  # its other name
+        del wanted["PYTORCH_CUDA_ALLOC_CONF"]
+    return {name: value for name, value in wanted.items() if name not in os.environ}
 
 
 def reuse_freed_memory() -> None:
@@ -17,6 +24,7 @@ def reuse_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_ARENA_MAX, 1)  # a thread's own arena would still be mapped and unmapped
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 

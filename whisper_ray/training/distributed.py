@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ from whisper_ray.planner import host_memory
 from whisper_ray.tasks.base import Batch
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-_LONGEST_WAIT = timedelta(hours=12)  # a rank with nothing to evaluate waits for the others
+LONGEST_WAIT = timedelta(hours=12)  # for another rank's evaluation, download or save
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class DistributedContext:
             place = {"RANK": self.rank, "LOCAL_RANK": device.index or 0, "WORLD_SIZE": self.size}
             os.environ.update({k: str(v) for k, v in place.items() if k not in os.environ})
         # Counts and strings go between hosts, so that sharing them never waits for the GPU.
-        self._hosts = None if alone else dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
+        self._hosts = None if alone else dist.new_group(backend="gloo", timeout=LONGEST_WAIT)
         self.activity = ""  # which the driver shows if the run stalls
         self.asked_to_stop = False
         self._copies = torch.cuda.Stream(device) if device.type == "cuda" else None
@@ -89,10 +89,6 @@ class DistributedContext:
     def copy_in(self, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         """A .bin file may hold transposed views, so the copy is made contiguous."""
         return tensor.to(self.device, dtype, copy=True, memory_format=torch.contiguous_format)
-
-    def autocast(self, precision: str) -> AbstractContextManager[Any]:
-        half = precision != "fp32"
-        return torch.autocast(self.device.type, DTYPES[precision] if half else None, enabled=half)
 
     def on_device(self, batches: Sequence[Batch]) -> Iterator[Batch]:
         """On CUDA, each batch is copied from pinned memory while the one before it computes."""

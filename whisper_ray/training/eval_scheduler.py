@@ -54,8 +54,7 @@ class EvalScheduler:
     def _model(self, evaluator: Evaluator, engine: Engine, step: int) -> PreTrainedModel:
         job = self._job
         spec = job.task.trainable(job.task.spec)
-        # Generation hangs on sharded weights, because ranks write different lengths.
-        if not (engine.shards_weights or job.layout.eval_on_host or (step and spec.blend < 1)):
+        if job.layout.evaluates_in_place and not (step and spec.blend < 1):
             return engine.model
         start = (model := base_model(job)).get_parameter
         tuned = ((name, blended(name, start(name), w, spec.blend)) for name, w in engine.weights())

@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -42,7 +41,7 @@ class Placement:
     ) -> PreTrainedModel:
         """Brings a mapped model to where it will generate, one weight at a time."""
         device = torch.device("cpu") if self.layout.eval_on_host else self.context.device
-        dtype = torch.bfloat16 if self.layout.eval_on_host else DTYPES[self.layout.precision]
+        dtype = DTYPES[self.layout.eval_precision]
         for name, weight in trained:
             mapped.get_parameter(name).data = weight.to(device, dtype, copy=True)
         for parameter in mapped.parameters():
@@ -53,9 +52,6 @@ class Placement:
         return (
             map(on_host, batches) if self.layout.eval_on_host else self.context.on_device(batches)
         )
-
-    def autocast(self) -> AbstractContextManager[Any]:
-        return self.context.autocast("fp32" if self.layout.eval_on_host else self.layout.precision)
 
 
 @dataclass(frozen=True)
@@ -135,7 +131,7 @@ class Evaluator:
                 busy_with = self.context.busy_with(
                     f"generating for row {batch.lines[0] + 1} of data.{self.split}"
                 )
-                with busy_with, torch.no_grad(), self.placement.autocast():
+                with busy_with, torch.no_grad():
                     result = compute(batch)
                 yield batch, result
             self.report(Generated(len(batch.lines) + len(batch.skipped)))

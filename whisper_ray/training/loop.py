@@ -4,9 +4,10 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from whisper_ray.job.feeds import Streams
-from whisper_ray.job.jobs import Job, TrainingJob
+from whisper_ray.job.jobs import CheckupJob, Job, TrainingJob
 from whisper_ray.runs.events import Phase, Report, begin
 from whisper_ray.training.checkpointer import ShardWriter
+from whisper_ray.training.checkup import run_checkup
 from whisper_ray.training.distributed import DistributedContext
 from whisper_ray.training.eval_scheduler import EvalScheduler
 from whisper_ray.training.evaluation import use_model
@@ -17,13 +18,15 @@ from whisper_ray.training.stepper import Stepper
 
 
 def run(
-    job: Job,
+    job: Job | CheckupJob,
     context: DistributedContext,
     streams: Streams,
     report: Report,
     goes_on: Callable[[int], bool] = lambda step: True,
 ) -> None:
     """One rank's part of a job. `goes_on` is asked after each of its `pauses`."""
+    if isinstance(job, CheckupJob):
+        return run_checkup(job, context, streams, report)
     if not isinstance(job, TrainingJob):
         return use_model(job, context, streams, report)
     require_shared_output(job)

@@ -30,7 +30,7 @@ def compare_skills(
         folder = job.folder.model if side == "final" else job.task.model.folder_with_weights()
         with local_copy(folder) as local, context.busy_with("measuring skills"):
             model = placement.model(job.network.load(local))
-            with torch.no_grad(), placement.autocast():
+            with torch.no_grad():
                 found[side] = probes.measure(model, batches)
             del model
     skills = {side: scores for each in context.gather(found) for side, scores in each.items()}

@@ -16,7 +16,7 @@ from whisper_ray.runs.events import Began, Entered, Phase, Report, Warned, begin
 from whisper_ray.tasks.adapters import adapt
 from whisper_ray.tasks.base import Calibration
 from whisper_ray.training.distributed import DistributedContext
-from whisper_ray.training.engine import Engine
+from whisper_ray.training.engine import Engine, EngineSpec, create_engine
 from whisper_ray.training.evaluation import Placement
 
 
@@ -48,13 +48,15 @@ def start_engine(
         measured = _measure(calibration, job, context, streams)
         network = calibration.network_with(measured)
     with context.busy_with("loading weights and building the optimizer"):
-        engine = Engine(network.objective, base_model(job), job, context, warn, measured)
+        seed, idle = job.training.schedule.seed, job.task.encode([])
+        spec = EngineSpec(job.layout, job.optimizer, seed, idle, measured)
+        engine = create_engine(network.objective(base_model(job)), spec, context, warn)
     heaviest = None
     if not job.has_room_to_spare:
         begin(announce, Phase.DRY_RUN)
         cost_model = job.task.cost_model(job.task.model.read_json("config.json"), job.task.spec)
         heaviest = cost_model.blank(job.heaviest)
-    engine.dry_run(job.task.encode([]), heaviest)
+    engine.dry_run(heaviest)
     return engine
 
 
@@ -65,7 +67,7 @@ def _measure(
     if job.resume_from:
         return job.resume_from.counters
     placement, measured = Placement(job.layout, context), {}
-    with context.busy_with("measuring the base model"), torch.no_grad(), placement.autocast():
+    with context.busy_with("measuring the base model"), torch.no_grad():
         if context.is_leader:
             with closing(streams(calibration, range(1), context.rank, context.size)) as stream:
                 batches = list(placement.batches(next(stream)))

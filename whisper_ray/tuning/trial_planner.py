@@ -90,6 +90,12 @@ class TrialPlanner:
     def all_inputs(self) -> list[JobInputs]:
         return list(self.searched_inputs().values()) or [self.inputs]
 
+    def left_to_auto(self, settings: Settings) -> set[str]:
+        """Of the keys that change a result, and whose default has differed between releases."""
+        config = self.config_of(settings)
+        given = {"speech.crop": config.speech.crop, "train.precision": config.train.precision}
+        return {key for key, value in given.items() if value == "auto"}
+
     def baseline_key(self, settings: Settings) -> str:
         """Trials with the same key share the base model's scores."""
         return _key(settings, _SCORING)

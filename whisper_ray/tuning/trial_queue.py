@@ -110,7 +110,7 @@ class TrialQueue:
             "eval.keep_best": True,
             "checkpoint.keep": int(trial.kind == "learning"),
             "skills.probe": self.planner.base.skills.probe and trial.kind == "learning",
-        } | self._first_cropping(trial)
+        } | self._first_choices(trial)
         if trial.kind == "learning":
             planned = self.planner.plan(trial.config, folder, hardware, more)
             trial.config |= {key: planned.job.settings[key] for key in self.planner.space.speed}
@@ -130,15 +130,14 @@ class TrialQueue:
         planned = self.planner.plan(trial.config, folder, hardware, more)
         return replace(planned, job=replace(planned.job, evaluation=None, pauses=(timed + 1,)))
 
-    def _first_cropping(self, trial: Trial) -> Settings:
-        """Trials compare only if laid out alike, and `auto` depends on hardware and release."""
-        if self.planner.config_of(trial.config).speech.crop != "auto":
-            return {}
-        for earlier in self.state.trials:
-            is_auto = self.planner.config_of(earlier.config).speech.crop == "auto"
-            if is_auto and (record := self.state.folder_of(earlier).read_record()):
-                return {"speech.crop": record["identity"]["speech.crop"]}
-        return {}
+    def _first_choices(self, trial: Trial) -> Settings:
+        """Trials compare only if trained alike, and `auto` depends on hardware and release."""
+        left, chosen = self.planner.left_to_auto(trial.config), {}
+        for earlier in self.state.trials if left else ():
+            shared = left & self.planner.left_to_auto(earlier.config) - chosen.keys()
+            if shared and (record := self.state.folder_of(earlier).read_record()):
+                chosen |= {key: record["identity"][key] for key in shared}
+        return chosen
 
     def _rule_out(self, trial: Trial, reason: str) -> None:
         if trial.number < len(self.state.trials):  # it ran before, on other hardware

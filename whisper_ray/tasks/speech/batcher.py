@@ -21,6 +21,7 @@ from whisper_ray.tasks.speech.labels import Labels
 from whisper_ray.tasks.speech.skills import placing
 from whisper_ray.tasks.speech.skills.additions import HINT_TOKENS
 from whisper_ray.tasks.speech.skills.placing import Placed, Speech
+from whisper_ray.tasks.speech.varlen import inputs as varlen
 from whisper_ray.tasks.speech.vocabulary import (
     FRAMES_PER_POSITION,
     SAMPLES_PER_POSITION,
@@ -125,20 +126,16 @@ class Batcher:
         ]
 
     def _inputs(self, rows: Sequence[_Rendered]) -> dict[str, np.ndarray]:
-        # Past a row's own length come zeros and a mask, and not more silence: a row must give
-        # the same loss whatever shares its pass.
-        positions = [math.ceil(row.placed.samples / SAMPLES_PER_POSITION) for row in rows]
-        shape = (len(rows), self.mel_bins, max(positions) * FRAMES_PER_POSITION)
-        features = np.zeros(shape, np.float32)
-        for own, (placed, clips, _), count in zip(features, rows, positions, strict=True):
-            frames = count * FRAMES_PER_POSITION
-            own[:, :frames] = log_mel(placed.sound, self.mel_bins, frames)
-            spans = zip(clips, placed.spans, strict=True)
-            self.augmenter.mask(own, ((clip, *span) for clip, span in spans))
-        inputs = labels.as_arrays([row.labels for row in rows], self.vocabulary)
-        if len(set(positions)) > 1:
-            inputs["audible"] = np.arange(max(positions)) < np.array(positions)[:, None]
-        return {"input_features": features, **inputs}
+        first_tokens = [*self.vocabulary.languages.values(), self.vocabulary.no_speech]
+        heard = varlen.of_features([self._features(row) for row in rows])
+        return heard | varlen.of_labels([row.labels for row in rows], first_tokens)
+
+    def _features(self, row: _Rendered) -> np.ndarray:
+        frames = math.ceil(row.placed.samples / SAMPLES_PER_POSITION) * FRAMES_PER_POSITION
+        features = log_mel(row.placed.sound, self.mel_bins, frames)
+        spans = zip(row.clips, row.placed.spans, strict=True)
+        self.augmenter.mask(features, ((clip, *span) for clip, span in spans))
+        return features
 
 
 def _as_arranged(window: Window, loaded: list[Speech | None], overhang: Speech | None) -> Placed:

@@ -8,13 +8,16 @@ import transformers
 from torch import nn
 
 from whisper_ray.tasks.base import Batch, Shape
-from whisper_ray.tasks.batching import blank_pass
 from whisper_ray.tasks.specs import TaskSpec
+from whisper_ray.tasks.speech.decoding.generation import WINDOWS_AT_ONCE
+from whisper_ray.tasks.speech.labels import Labels
 from whisper_ray.tasks.speech.objective import WhisperObjective
+from whisper_ray.tasks.speech.varlen import inputs as varlen
 
 
 class WhisperCostModel:
     allows_fp16 = True
+    pads = False
 
     def __init__(self, shape: dict[str, Any], spec: TaskSpec) -> None:
         self._sizes = sizes = transformers.WhisperConfig.from_dict(shape)
@@ -22,6 +25,7 @@ class WhisperCostModel:
             sizes.attention_dropout = sizes.activation_dropout = 0.0
         if spec.network.dropout is not None:
             sizes.dropout = spec.network.dropout
+        self.has_dropout = any((sizes.dropout, sizes.attention_dropout, sizes.activation_dropout))
         self._beams = spec.network.beams or 1
         self.depths = (sizes.encoder_layers, sizes.decoder_layers)
         self.attention_width = sizes.d_model
@@ -30,15 +34,21 @@ class WhisperCostModel:
     def build(self, depths: tuple[int, int]) -> nn.Module:
         sizes = copy.deepcopy(self._sizes)
         sizes.encoder_layers, sizes.decoder_layers = depths
-        return WhisperObjective(transformers.WhisperForConditionalGeneration(sizes))
+        model = transformers.WhisperForConditionalGeneration(sizes)
+        model.model.encoder.embed_positions.requires_grad_(False)
+        return WhisperObjective(model)
 
     def blank(self, shape: Shape) -> Batch:
-        frames = (shape.rows, self._sizes.num_mel_bins, 2 * shape.source)
-        return blank_pass(shape, input_features=np.zeros(frames, np.float32))
+        window = np.zeros((self._sizes.num_mel_bins, 2 * shape.source), np.float32)
+        labels = Labels([0] * shape.target, [(place, 0) for place in range(shape.target)])
+        heard = varlen.of_features([window] * shape.rows)
+        return Batch(heard | varlen.of_labels([labels] * shape.rows, ()), 0, 0)
 
     def generation_bytes(self, shape: Shape, itemsize: int, on_cpu: bool) -> int:
         sizes, (_, heard, written) = self._sizes, self.longest  # evaluation always pads
         keys_and_values = 2 * sizes.decoder_layers * (heard + written) * sizes.d_model
         kept = shape.rows * self._beams * (keys_and_values + 3 * heard * sizes.d_model)
         encoding = heard * (2 * sizes.encoder_ffn_dim + 4 * sizes.d_model)
-        return int(itemsize * (kept + encoding * (1 if on_cpu else shape.rows)))
+        return int(
+            itemsize * (kept + encoding * min(shape.rows, WINDOWS_AT_ONCE if on_cpu else 2**31))
+        )

@@ -1,11 +1,7 @@
 """What the decoder reads of each window, and what it must write."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from whisper_ray.tasks.batching import pad
 from whisper_ray.tasks.speech.vocabulary import Vocabulary
 
 _NO_SPEECH_WEIGHT = 3  # such a window has two or three labels, where speech has a hundred
@@ -40,23 +36,3 @@ def for_no_speech(
     if timestamps and prefix:
         scored.append((len(read) - 2, read[-1]))
     return Labels(read, scored * _NO_SPEECH_WEIGHT)
-
-
-def as_arrays(rows: Sequence[Labels], vocabulary: Vocabulary) -> dict[str, np.ndarray]:
-    """Places count through the whole pass."""
-    read = pad([row.read for row in rows], vocabulary.start)
-
-    def columns(of_rows: Sequence[Sequence[tuple[int, int]]]) -> np.ndarray:
-        pairs = [
-            (number * read.shape[1] + place, token)
-            for number, row in enumerate(of_rows)
-            for place, token in row
-        ]
-        return np.array(pairs, np.int64).reshape(-1, 2).T.copy()
-
-    scored, labels = columns([row.scored for row in rows])
-    inputs = {"decoder_input_ids": read, "scored": scored, "labels": labels}
-    if (languages := columns([[row.language] if row.language else [] for row in rows])).size:
-        first_tokens = np.array([*vocabulary.languages.values(), vocabulary.no_speech])
-        inputs |= {"languages": languages, "first_tokens": first_tokens}
-    return inputs

@@ -6,7 +6,10 @@ import torch
 from torch import Tensor, nn
 from transformers import WhisperForConditionalGeneration as Whisper
 
+from whisper_ray.tasks.batching import UNSCORED
 from whisper_ray.tasks.loss import ChunkedLoss
+from whisper_ray.tasks.speech.varlen.attention import Spans, Within, enable_varlen
+from whisper_ray.tasks.speech.vocabulary import FRAMES_PER_POSITION
 
 
 class FirstToken(NamedTuple):
@@ -21,31 +24,38 @@ class FirstToken(NamedTuple):
 
 
 class WhisperObjective(nn.Module):
+    """Its inputs are those of `varlen/inputs.py`."""
+
     def __init__(self, model: Whisper, language_ceiling: float | None = None) -> None:
         super().__init__()
+        enable_varlen(model)
         self.model = model
         self.loss = _Loss(model.proj_out, language_ceiling)
 
     def forward(
         self,
         input_features: Tensor,
+        source_bounds: Tensor,
         decoder_input_ids: Tensor,
-        scored: Tensor,
-        labels: Tensor,
-        audible: Tensor | None = None,
-        **of_languages: Tensor,
+        target_bounds: Tensor,
+        **labels: Tensor,
     ) -> Tensor:
-        """`audible` marks each row's own positions, where rows differ in length."""
-        mask = None if audible is None else audible[:, None, None, :]
-        heard = _encode(self.model, input_features, mask)
-        hidden = read_labels(self.model, decoder_input_ids, heard, mask)
-        return self.loss(hidden, scored, labels, **of_languages)
+        hidden = self._read(input_features, source_bounds, decoder_input_ids, target_bounds)
+        return self.loss(hidden, **labels)
 
-    def first_token(self, input_features: Tensor, **inputs: Tensor) -> FirstToken:
-        """Of one window with no prompt."""
-        heard = _encode(self.model, input_features, None)
-        hidden = read_labels(self.model, inputs["decoder_input_ids"][:, :1], heard)
+    def first_token(self, **inputs: Tensor) -> FirstToken:
+        names = ("input_features", "source_bounds", "decoder_input_ids", "target_bounds")
+        hidden = self._read(*(inputs[name] for name in names))
         return self.loss.first_token(hidden, inputs["languages"], inputs["first_tokens"])
+
+    def _read(
+        self, features: Tensor, source_bounds: Tensor, tokens: Tensor, target_bounds: Tensor
+    ) -> Tensor:
+        sources = Spans(source_bounds, self.model.config.max_source_positions)
+        targets = Spans(target_bounds, self.model.config.max_target_positions)
+        heard, (_, places) = _encode(self.model, features, sources), targets.places(tokens.shape[1])
+        masks = (Within(targets, targets), Within(targets, sources))
+        return read_labels(self.model, tokens, heard, places, *masks)
 
 
 class _Loss(ChunkedLoss):
@@ -65,40 +75,51 @@ class _Loss(ChunkedLoss):
             return loss
         speech, language, lead = self.first_token(hidden, **first)
         named = -language if self._ceiling is None else (lead - self._ceiling).relu()
-        return loss + (named - speech).sum()
+        return loss + ((named - speech) * (first["languages"][1] != UNSCORED)).sum()
 
     def first_token(self, hidden: Tensor, languages: Tensor, first_tokens: Tensor) -> FirstToken:
         """`languages` are places and their labels. The last of `first_tokens` is for no speech."""
         places, wanted = languages
-        logits = (hidden.flatten(0, 1)[places] @ self.weight[first_tokens].T).float()
+        rows, head = hidden[0].index_select(0, places), self.weight.index_select(0, first_tokens)
+        logits = rows.float() @ head.float().T
         named = logits[:, :-1]
         right, total = (named * (first_tokens[:-1] == wanted[:, None])).sum(1), named.logsumexp(1)
         return FirstToken(total - logits.logsumexp(1), right - total, right - named.mean(1))
 
 
-def _encode(model: Whisper, features: Tensor, mask: Tensor | None) -> Tensor:
-    """The stock encoder, for any even number of frames, and without LayerDrop."""
-    encoder = model.model.encoder
+def _encode(model: Whisper, features: Tensor, spans: Spans) -> Tensor:
+    """The stock encoder, for windows of any length, and without LayerDrop."""
+    encoder, gaps = model.model.encoder, len(spans.bounds) - 2
+    count = features.shape[2] // FRAMES_PER_POSITION - gaps
+    windows, places = spans.places(count)
+    kept = torch.arange(count, device=features.device) + windows
     hidden = nn.functional.gelu(encoder.conv1(features.to(encoder.conv1.weight.dtype)))
-    hidden = nn.functional.gelu(encoder.conv2(hidden)).transpose(1, 2)
-    positions = encoder.embed_positions(torch.arange(hidden.shape[1], device=hidden.device))
-    hidden = (hidden + positions).contiguous()
+    if gaps:  # the second convolution too must find zeros between windows
+        is_kept = hidden.new_zeros(count + gaps, 1).index_fill_(0, kept, 1)
+        hidden = hidden * is_kept.expand(-1, FRAMES_PER_POSITION).flatten()
+    hidden = encoder.conv2(hidden).transpose(1, 2).contiguous().index_select(1, kept)
+    hidden = nn.functional.gelu(hidden) + encoder.embed_positions(places)
     hidden = nn.functional.dropout(hidden, encoder.dropout, encoder.training)
     for layer in encoder.layers:
-        hidden = layer(hidden, mask)
+        hidden = layer(hidden, Within(spans, spans))
     return encoder.layer_norm(hidden)
 
 
 def read_labels(
-    model: Whisper, tokens: Tensor, heard: Tensor, mask: Tensor | None = None
+    model: Whisper,
+    tokens: Tensor,
+    heard: Tensor,
+    places: Tensor | None = None,
+    own_mask: Within | None = None,
+    heard_mask: Within | None = None,
 ) -> Tensor:
-    """The stock decoder, with a mask over what it hears, and without LayerDrop.
+    """The stock decoder, without LayerDrop.
 
-    Its own padding is on the right, where causal attention never sees it.
+    Without masks each window is a row, padded on the right, where causal attention never looks.
     """
     decoder = model.model.decoder
-    hidden = decoder.embed_tokens(tokens) + decoder.embed_positions(tokens)
+    hidden = decoder.embed_tokens(tokens) + decoder.embed_positions(tokens, position_ids=places)
     hidden = nn.functional.dropout(hidden, decoder.dropout, decoder.training)
     for layer in decoder.layers:
-        hidden = layer(hidden, None, heard, encoder_attention_mask=mask, use_cache=False)
+        hidden = layer(hidden, own_mask, heard, encoder_attention_mask=heard_mask, use_cache=False)
     return decoder.layer_norm(hidden)

@@ -29,11 +29,12 @@ from whisper_ray.tasks.speech.languages import assign_languages, language_token,
 from whisper_ray.tasks.speech.skills.additions import with_skills
 from whisper_ray.tasks.speech.skills.detection import LanguageCalibration
 from whisper_ray.tasks.speech.skills.probes import SpeechProbes
+from whisper_ray.tasks.speech.varlen.inputs import in_standard_sizes
 from whisper_ray.tasks.speech.vocabulary import SAMPLES_PER_POSITION, SPELLINGS, Vocabulary
 from whisper_ray.tasks.speech.windows import Capacity, Window, arrange_windows
 
 _SIZES = ("num_mel_bins", "max_source_positions", "max_target_positions")
-_CROP_ON_CPU_S = 10
+_CROP_SECONDS = 10
 _WHOLE_RATE = (32, 64)  # runs of so many updates get all of the default rate
 _LOWEST_SHARE = 0.4  # of it, for a long run
 
@@ -85,7 +86,7 @@ class SpeechTask(Task):
         is_frozen = spec.skills.freeze_embedding is not False
         return replace(spec.trainable, freeze_embedding=is_frozen, blend=spec.skills.blend)
 
-    def defaults(self, on_gpu: bool | None = None) -> dict[str, Any]:
+    def defaults(self) -> dict[str, Any]:
         rate = 1e-4 * (384 / max(self._width, 384)) ** 2  # 1e-4 for tiny, down to 9e-6 for large
         if self.spec.trainable.lora.rank:
             rate = lora_learning_rate(self._width)
@@ -94,8 +95,7 @@ class SpeechTask(Task):
             "train.decay": "linear",
             "speech.layout": "pack",
             "skills.freeze_embedding": not self.vocabulary.has_grown,
-            # A cropped window needs a pass of its own, or a mask. On a GPU, neither repays it.
-            "speech.crop": {None: "auto", True: False, False: _CROP_ON_CPU_S}[on_gpu],
+            "speech.crop": _CROP_SECONDS,
         }
 
     def rate_for(self, usual: float, steps: int) -> float:
@@ -184,6 +184,10 @@ class SpeechTask(Task):
         has_long = (index.column("length") > self.capacity.samples).any()
         return limit._replace(rows=2**31 if has_long else len(index))
 
+    @property
+    def group_size(self) -> int:
+        return self.spec.speech.pack_within
+
     def arrange(self, examples: list[Example], random: np.random.RandomState) -> list[Any]:
         clips = self._augmenter.draw(examples, self.capacity.samples, random)
         windows = arrange_windows(clips, self.spec.speech, self.capacity, random)
@@ -192,6 +196,9 @@ class SpeechTask(Task):
     def encode(self, rows: Sequence[Window]) -> Batch:
         sizes = (self.vocabulary, self.capacity, self._mel_bins)
         return Batcher(*sizes, self._augmenter, self.spec.skills).encode(rows)
+
+    def in_standard_sizes(self, batch: Batch) -> Batch:
+        return replace(batch, inputs=in_standard_sizes(batch.inputs))
 
     def encode_for_evaluation(self, examples: list[Example]) -> list[Batch]:
         return self._for_inference().for_clips(examples)

@@ -52,6 +52,11 @@ class Window(Row):
     """Of what `skills` draws as it is rendered."""
 
     @property
+    def cost(self) -> float:
+        """In a small model, attention grows to a third of a window's time, and the head is dear."""
+        return self.source_length * (1 + self.source_length / 2500) + 2.5 * self.target_length
+
+    @property
     def has_speech(self) -> bool:
         return any(clip["target"] for clip in self.examples)
 

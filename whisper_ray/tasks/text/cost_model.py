@@ -8,7 +8,7 @@ import transformers
 from torch import nn
 
 from whisper_ray.tasks.base import Batch, Shape
-from whisper_ray.tasks.batching import blank_pass
+from whisper_ray.tasks.batching import teacher_forcing
 from whisper_ray.tasks.limits import Limit
 from whisper_ray.tasks.specs import TaskSpec
 from whisper_ray.tasks.text.network import T5Objective
@@ -18,6 +18,7 @@ _LONGEST_ID = 32  # tokens, where no corpus says
 
 class T5CostModel:
     allows_fp16 = False
+    pads = True
 
     def __init__(self, shape: dict[str, Any], spec: TaskSpec, retrieves: bool) -> None:
         settings = dict(shape)
@@ -25,6 +26,7 @@ class T5CostModel:
         self._sizes = sizes = transformers.AutoConfig.for_model(family, **settings)
         if spec.network.dropout is not None:
             sizes.dropout_rate = spec.network.dropout
+        self.has_dropout = sizes.dropout_rate > 0
         # transformers ties the head of a model that it builds from a config, and saves such a
         # config again as tied. Only the first T5 really shares it.
         flags = (shape.get("tie_word_embeddings"), shape.get("scale_decoder_outputs"))
@@ -45,8 +47,11 @@ class T5CostModel:
         return T5Objective(model)
 
     def blank(self, shape: Shape) -> Batch:
-        ones = np.ones((shape.rows, shape.source), np.int64)
-        return blank_pass(shape, input_ids=ones, attention_mask=ones.copy())
+        tokens = np.ones((shape.rows, shape.source), np.int64)
+        mask = tokens.copy()
+        mask[-1, 1:] = 0  # transformers drops a mask that hides nothing, and takes less memory
+        labels = teacher_forcing([[0] * shape.target] * shape.rows, 0)
+        return Batch({"input_ids": tokens, "attention_mask": mask, **labels}, 0, 0)
 
     def generation_bytes(self, shape: Shape, itemsize: int, on_cpu: bool) -> int:
         limit = Limit.of(shape.source, shape.target, 0, self._max_tokens).tokens

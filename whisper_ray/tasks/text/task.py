@@ -20,7 +20,7 @@ from whisper_ray.metrics.normalisers import tidy
 from whisper_ray.metrics.spelling import as_displayed
 from whisper_ray.tasks.adapters import lora_learning_rate
 from whisper_ray.tasks.base import Batch, CostModel, Network, Shape, Task
-from whisper_ray.tasks.batching import pad, teacher_forcing
+from whisper_ray.tasks.batching import UNSCORED, pad, padded_to, standard_size, teacher_forcing
 from whisper_ray.tasks.specs import TaskSpec
 from whisper_ray.tasks.text.measure import PairTokenizer, measure_corpus
 from whisper_ray.tasks.text.saved_settings import SavedSettings
@@ -76,7 +76,7 @@ class TextTask(Task):
 
         return T5CostModel(shape, spec, cls.ranks_documents)
 
-    def defaults(self, on_gpu: bool | None = None) -> dict[str, Any]:
+    def defaults(self) -> dict[str, Any]:
         rate = self._peak_rate * (512 / max(self._width, 512)) ** 0.5
         if self.spec.trainable.lora.rank:
             rate = lora_learning_rate(self._width)
@@ -145,6 +145,22 @@ class TextTask(Task):
             self.pair_tokenizer.sources(examples), self.pair_tokenizer.targets(examples)
         )
         return Batch(inputs, len(inputs["labels"]), len(examples))
+
+    def in_standard_sizes(self, batch: Batch) -> Batch:
+        inputs = batch.inputs
+        (rows, source), target = inputs["input_ids"].shape, inputs["decoder_input_ids"].shape[1]
+        labels = standard_size(len(inputs["labels"]), in_an_octave=2, least=64)
+        widths = dict.fromkeys(("input_ids", "attention_mask"), source)
+        # Rows are added as copies of the last, since one with nothing to attend to may give NaN.
+        chosen = np.minimum(np.arange(standard_size(rows, in_an_octave=4, least=1)), rows - 1)
+        padded = {
+            name: padded_to(inputs[name][chosen], standard_size(width, in_an_octave=2, least=16))
+            for name, width in (widths | {"decoder_input_ids": target}).items()
+        }
+        row, place = divmod(inputs["scored"], target)
+        padded["scored"] = padded_to(row * padded["decoder_input_ids"].shape[1] + place, labels)
+        padded["labels"] = padded_to(inputs["labels"], labels, UNSCORED)
+        return replace(batch, inputs=padded)
 
     def encode_for_evaluation(self, examples: list[Example]) -> list[Batch]:
         whole, room = self.pair_tokenizer.whole(examples, "source"), self._most_read - 1

@@ -9,15 +9,14 @@ def deepspeed_config(layout: Layout, max_grad_norm: float) -> dict[str, Any]:
     stage, precision = layout.stage, layout.precision
     zero: dict[str, Any] = {
         "stage": stage,
-        "overlap_comm": stage >= 2 and layout.device == "cuda",
+        "overlap_comm": stage >= 2 and layout.device == "cuda",  # stage 1 reduces only at the end
         "reduce_bucket_size": BUCKET_ELEMENTS,
         "allgather_bucket_size": BUCKET_ELEMENTS,
         "sub_group_size": GROUP_ELEMENTS,
         "stage3_max_live_parameters": LIVE_ELEMENTS,
         "stage3_max_reuse_distance": LIVE_ELEMENTS,
     }
-    # Not pinned: torch rounds a pinned block up to a power of two, which can double it.
-    host = {"device": "cpu", "pin_memory": False}
+    host = {"device": "cpu", "pin_memory": layout.pinned}
     if layout.offload != "none":
         zero["offload_optimizer"] = host
     if layout.offload == "all":
@@ -28,11 +27,9 @@ def deepspeed_config(layout: Layout, max_grad_norm: float) -> dict[str, Any]:
         "gradient_clipping": max_grad_norm,
         "zero_optimization": zero,
         "zero_force_ds_cpu_optimizer": False,
+        "timers": {"throughput": {"enabled": False}},  # it waits for the card in every pass
     }
-    if precision != "fp32" and stage == 0:
-        dtype = {"bf16": "bfloat16", "fp16": "float16"}[precision]
-        settings["torch_autocast"] = {"enabled": True, "dtype": dtype}
-    elif precision == "bf16":  # half-precision weights, and sharded fp32 masters
+    if precision == "bf16":  # half-precision weights, and sharded fp32 masters
         settings["bf16"] = {"enabled": True}
     elif precision == "fp16":  # and a loss scale that moves as stage 0's does
         settings["fp16"] = {"enabled": True, "hysteresis": 1, "loss_scale_window": 2000}

@@ -16,12 +16,14 @@ from whisper_ray.tasks.greedy import Choose, decode_greedily, is_greedy, likelie
 from whisper_ray.tasks.limits import LOOPED, cut_at_a_limit, ends_in_a_loop
 from whisper_ray.tasks.speech.decoding.timestamps import TimestampRules
 from whisper_ray.tasks.speech.vocabulary import Vocabulary
+from whisper_ray.tasks.threads import side_by_side
 
 NO_SPEECH, UNSURE = 0.6, -1.0  # OpenAI's thresholds: a probability, and a mean log-probability
 FULL = (
     "Words are missing: a window held more tokens than Whisper's decoder does. "
     "Split the recording into shorter clips."
 )
+WINDOWS_AT_ONCE = 4  # that a CPU encodes
 _SHORTEST_LOOP = 64  # tokens
 
 
@@ -71,9 +73,13 @@ class Generator:
     """Where speech was found, silence is judged from more than the model's first token."""
 
     def encode(self, features: Tensor) -> Tensor:
-        # One window at a time is faster on a CPU, whose cache then holds the activations.
-        parts = features.to(self.model.dtype).split(1 if features.is_cpu else len(features))
-        return torch.cat([self.model.model.encoder(part).last_hidden_state for part in parts])
+        encoder, features = self.model.model.encoder, features.to(self.model.dtype)
+        if not features.is_cpu:
+            return encoder(features).last_hidden_state
+        # Each core takes one window at a time, whose activations its cache then holds.
+        at_once = min(torch.get_num_threads(), len(features), WINDOWS_AT_ONCE)
+        parts = side_by_side(encoder, features.split(1), at_once)
+        return torch.cat([part.last_hidden_state for part in parts])
 
     def detect_language(self, heard: Tensor) -> Tensor:
         return self.model.detect_language(encoder_outputs=BaseModelOutput(heard))
