@@ -1,6 +1,6 @@
-"""The speed limit: our updates in a plain PyTorch loop, on tensors that are already on the device.
+"""The speed limit: our updates, as planned, on batches that are already in memory.
 
-It takes `whisper-ray train`'s settings. No Ray, no DeepSpeed and no decoding is timed.
+It takes `whisper-ray train`'s settings. No Ray, no decoding and no reporting is timed.
 """
 
 import json
@@ -10,39 +10,29 @@ import torch
 
 from benchmarks.harness.clock import Clock
 from whisper_ray.config import load_config
-from whisper_ray.job.resolve import resolve_unplanned
+from whisper_ray.data.corpora import load_splits
+from whisper_ray.job.feeds import in_process
+from whisper_ray.job.inputs import JobInputs
+from whisper_ray.job.resolve import resolve
+from whisper_ray.job.specs import task_of
+from whisper_ray.planner.hardware import this_machine
 from whisper_ray.training.allocator import reuse_freed_memory
+from whisper_ray.training.distributed import DistributedContext
+from whisper_ray.training.startup import start_engine
 
 
 def train(words: list[str]) -> list[float]:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    job = resolve_unplanned(load_config(*words, {"device": device}))
+    config, hardware = load_config(*words, "workers=1"), this_machine(with_gpus=True)
+    task = task_of(config)
+    job = resolve(config, JobInputs(task, *load_splits(task, config.data)), hardware)
+    job.folder.write_record({})
     reuse_freed_memory()
-    network = job.network
-    model = network.load(job.task.model.folder_with_weights())
-    for parameter in model.parameters():
-        parameter.data = parameter.data.to(device, torch.float32, copy=True)
-    objective = network.objective(model).train()
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    adam = torch.optim.AdamW(trained, job.optimizer.peak_rate, fused=True)
-    updates = [
-        [
-            {name: torch.from_numpy(array).to(device) for name, array in batch.inputs.items()}
-            for batch in job.training.make(step, 0, 1).passes
-        ]
-        for step in job.steps_left
-    ]
-
-    is_bf16, clock = job.layout.precision == "bf16", Clock(job.folder.metrics)
-    for passes in updates:
-        tokens = sum(len(inputs["labels"]) for inputs in passes)
-        for inputs in passes:
-            with torch.autocast(device, torch.bfloat16, enabled=is_bf16):
-                loss = objective(**inputs) / tokens
-            loss.backward()
-        torch.nn.utils.clip_grad_norm_(trained, job.optimizer.max_grad_norm)
-        adam.step()
-        adam.zero_grad()
+    context = DistributedContext(torch.device(hardware.device), alone=True)
+    engine = start_engine(job, context, in_process, lambda event: None)
+    updates = [job.training.make(step, 0, 1) for step in job.steps_left]
+    clock = Clock(job.folder.metrics)
+    for update in updates:
+        engine.apply(update, job.optimizer.learning_rate(update.step, job.steps))
         clock.tick()
     return clock.seconds
 

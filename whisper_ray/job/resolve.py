@@ -62,7 +62,7 @@ def resolve_unplanned(config: Config) -> TrainingJob:
     device, task = asked.get("device", "cpu"), task_of(config)
     tokens = 2**62 if "rows" in asked else PASS_TOKENS[device] // asked.get("concurrent", 1)
     cost_model = _cost_model(task)
-    overhead = overhead_tokens(device, cost_model.attention_width)
+    overhead = overhead_tokens(2**36 if device == "cuda" else None, cost_model.attention_width)
     layout = replace(Layout(tokens=tokens, pads=cost_model.pads, overhead=overhead), **asked)
     inputs = JobInputs(task, *load_splits(task, config.data))
     job = _training_job(*_decided(config, inputs), inputs, layout, Shape(1, 2, 2), {})

@@ -1,5 +1,6 @@
 """One way to run a job. Layouts differ in speed and memory, and make the same updates."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -45,12 +46,15 @@ class StorageSpec(NamedTuple):
     on_bucket: bool
 
 
-def overhead_tokens(device: str, width: int) -> int:
+def overhead_tokens(card_bytes: float | None, width: int) -> int:
     """The positions that take as long as launching a pass.
 
-    On a card Python spends the same on a layer of any size, and a position costs width squared.
+    Python spends the same on a layer of any size, and a position costs width squared. A card's
+    speed is guessed from its memory, so coarsely that every start guesses the same.
     """
-    return 2**33 // width**2 if device == "cuda" else Layout.overhead
+    if card_bytes is None:
+        return Layout.overhead
+    return min(2**33, 2 ** round(math.log2(max(card_bytes, 1) / 10))) // width**2
 
 
 @dataclass(frozen=True)

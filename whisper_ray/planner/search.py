@@ -30,18 +30,24 @@ def fastest(estimator: MemoryEstimator) -> tuple[Layout, Budget]:
     """If none fits, the one that comes nearest."""
     tried, choices = [], list(layouts(estimator))
     useful = choices[0].workers
-    for layout in sorted(choices, key=lambda c: _slowness(c) * _IDLE_CARDS ** (c.workers > useful)):
+
+    def slowness(layout: Layout) -> float:
+        return _slowness(layout, estimator.workload) * _IDLE_CARDS ** (layout.workers > useful)
+
+    for layout in sorted(choices, key=slowness):
         tried.append((layout, budget := estimator.budget(layout)))
         if budget.overflow(estimator.hardware) <= 1:
             return layout, budget
     return min(tried, key=lambda pair: round(pair[1].overflow(estimator.hardware), 2))
 
 
-def _slowness(layout: Layout) -> float:
+def _slowness(layout: Layout, workload: Workload) -> float:
+    # A pass smaller than its overhead leaves the device idle, unless the update is as small.
+    worthwhile = 0 if layout.graphs else min(layout.overhead, workload.tokens / layout.workers)
     return (
         _STAGE[layout.stage]
         * _OFFLOAD[layout.offload]
-        * (1 + layout.overhead / layout.tokens) ** (0.5 if layout.graphs else 1)
+        * (max(1, worthwhile / layout.tokens) + Layout.overhead / layout.tokens)
         * _NO_GRAPHS ** (not layout.graphs)
         * _SHARED_OPERATIONS ** (1 / layout.concurrent)
         * _UNPINNED ** (layout.offload != "none" and not layout.pinned)
@@ -54,7 +60,11 @@ def _slowness(layout: Layout) -> float:
 
 def layouts(estimator: MemoryEstimator) -> Iterator[Layout]:
     asked, hardware = estimator.asked, estimator.hardware
-    useful = choose_workers(asked["workers"], hardware, estimator.workload.usual_rows)
+    useful = choose_workers(
+        asked["workers"],
+        hardware,
+        estimator.workload.useful_workers(estimator.profile.cost_model.pads),
+    )
     for workers in sorted({useful, choose_workers(asked["workers"], hardware, hardware.gpus)}):
         yield from _layouts_of(workers, estimator)
 
@@ -68,7 +78,9 @@ def _layouts_of(workers: int, estimator: MemoryEstimator) -> Iterator[Layout]:
         choose_precision(asked["precision"], hardware, cost_model.allows_fp16),
         accumulation=accumulation,
         pads=cost_model.pads,
-        overhead=overhead_tokens(hardware.device, cost_model.attention_width),
+        overhead=overhead_tokens(
+            hardware.card and hardware.card.free_bytes, cost_model.attention_width
+        ),
     )
     for sharded, recompute in product(
         _shardings(asked, fixed), either(asked["recompute"], (False, True))

@@ -59,6 +59,11 @@ class Workload:
         updates = self.updates or self._sample()
         return max(sum(row.source_length + row.target_length for row in rows) for rows in updates)
 
+    def useful_workers(self, pads: bool) -> int:
+        """Rows that need no padding are often short, and a worker is worth about a whole one."""
+        whole = max(1, round(self.tokens / (self.longest.source + self.longest.target)))
+        return self.usual_rows if pads else min(self.usual_rows, whole)
+
     def usual_passes(self, workers: int, limits: PassLimits) -> int:
         return median_high(len(deal(rows, workers, limits)[0]) for rows in self._sample())
 

@@ -11,6 +11,8 @@ def worker_environment() -> dict[str, str]:
     """For a process that has not imported torch yet. What the user has set stands."""
     wanted = {
         "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # it faults its heap in 2 MiB at a time
+        # A thread that spins as it waits takes the core that the one it waits for needs.
+        "GOMP_SPINCOUNT": "500",
         "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",  # passes differ in size
         "TORCH_DISABLE_NATIVE_JIT": "1",  # or a 1 x 1 product on a card would need gcc
     }

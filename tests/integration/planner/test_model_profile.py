@@ -27,7 +27,7 @@ def test_parameters_and_activations_are_those_of_the_whole_model(family, words):
     cost_model = cost_model_for(SHAPES[family], config)
     objective = cost_model.build(cost_model.depths).train()
     adapt(objective.model, trainable := task_spec(config).trainable)
-    objective.loss.forward = lambda hidden, *_: hidden.sum()
+    objective.loss.forward = lambda hidden, *_, **__: hidden.sum()
     weights = {p.untyped_storage().data_ptr() for p in objective.parameters()}
     saved = {}
 

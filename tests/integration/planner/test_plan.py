@@ -52,8 +52,9 @@ def test_mt5_xl_is_planned_from_its_config_alone_with_its_own_head(tmp_path):
     assert (plan["fits"], plan["parameters"]) == (True, 3_742_619_648)
     assert (plan["precision"], plan["offload"]) == ("bf16", "none")
     all_at_once = ["train.micro_batch_size=64", "train.gradient_checkpointing=false"]
+    all_at_once += ["zero.offload=none"]
     fixed = whisper_ray.plan(*words, *all_at_once, model=tmp_path, task="retrieval")
-    assert not fixed["fits"] and fixed["device_parts_gib"]["activations"] > 80
+    assert not fixed["fits"] and fixed["device_parts_gib"]["activations"] > 30
     assert "train.micro_batch_size to auto" in fixed["remedies"][0]
 
 
@@ -92,6 +93,22 @@ def test_workers_follow_the_windows_and_idle_time_is_reported(whisper):
     assert automatic["workers"] == 2  # sixteen clips of 3 s
     forced = plan("hardware.gpu=h100", "hardware.gpus=8", "workers=8")
     assert automatic["idle_share"] < 0.3 < 0.6 < forced["idle_share"]
+
+
+@pytest.mark.parametrize(("card", "precision"), [("v100", "fp16"), ("p100", "fp32")])
+def test_an_old_card_is_told_the_build_that_it_needs(card, precision):
+    plan = whisper_ray.plan(model=WHISPER, hardware={"gpu": card})
+    assert plan["precision"] == precision and "CUDA 12.6" in plan["notes"][0]
+    assert large_on_a_t4()["notes"] == []
+
+
+def test_a_large_card_takes_a_whole_update_in_one_pass(whisper):
+    plan = whisper_ray.plan("hardware.gpu=h100", "train.batch_size=64", model=WHISPER)
+    assert (plan["micro_batch_size"], plan["accumulation"]) == (64, 1)
+    assert plan["settings"]["eval.batch_size"] == 128
+    short = {"train": DEMO, "language": "en"}
+    plan = whisper_ray.plan("hardware.gpu=h100", model=whisper, data=short)
+    assert plan["accumulation"] == 1 and plan["settings"]["train.cuda_graphs"]
 
 
 def test_t5_gets_fp32_on_a_card_without_bf16_and_a_cpu_gets_an_eta(mt5):

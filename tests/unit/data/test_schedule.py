@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from whisper_ray.data.schedule import PassLimits, Schedule, deal, padded_tokens
+from whisper_ray.data.passes import PassLimits, deal, padded_tokens
+from whisper_ray.data.schedule import Schedule
 from whisper_ray.data.types import Row
 
 schedules = st.builds(Schedule, st.integers(1, 200), st.integers(1, 40), st.integers(0, 2**32 - 1))
