@@ -15,6 +15,7 @@ from ray import _raylet
 from ray._private import log_monitor, ray_constants, services, utils
 from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
 from ray.dashboard.modules.reporter import reporter_consts
+from ray.data._internal import stats
 from ray.data._internal.execution import streaming_executor, streaming_executor_state
 from ray.train.v2._internal import constants
 
@@ -40,6 +41,11 @@ def test_ray_data_still_hands_out_blocks_from_the_queue_that_we_watch():
     assert ".output_queue" in inspect.getsource(
         streaming_executor_state.OpState.get_output_blocking
     )
+
+
+def test_ray_data_reaches_its_stats_actor_only_through_what_we_silence():
+    public = {name for name in vars(stats._StatsManager) if not name.startswith("_")}
+    assert public == {"gen_dataset_id_from_stats_actor", *ray_internals._REPORTS_TO_STATS_ACTOR}
 
 
 def test_ray_is_kept_on_loopback(monkeypatch):

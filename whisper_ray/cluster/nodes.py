@@ -163,6 +163,7 @@ def start_private_ray(cpus: int | None = None) -> None:
     ray_internals.keep_ray_on_loopback()
     with (
         ray_internals.without_ray_api_server(),
+        ray_internals.without_ray_autoscaler(),
         ray_internals.unwatched(),
         ray_internals.ray_in_its_own_sessions(),
     ):

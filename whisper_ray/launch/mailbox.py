@@ -7,6 +7,7 @@ import time
 from typing import Any, NamedTuple
 
 import ray
+from ray import cloudpickle
 
 from whisper_ray.cluster.nodes import here
 
@@ -45,9 +46,19 @@ class Controller(NamedTuple):
     actor: Any
 
 
+def send(mailbox: Any, item: Any, group: str | None = None) -> ray.ObjectRef:
+    """Pickled, so that the mailbox need not take seconds to import what the item is made of."""
+    joins = item.group if isinstance(item, Joined) else None
+    return mailbox.put.remote(cloudpickle.dumps(item), group, joins)
+
+
+def receive(mailbox: Any, stop: bool) -> list[Any]:
+    return list(map(cloudpickle.loads, ray.get(mailbox.drain.remote(stop))))
+
+
 class _Mailbox:
     def __init__(self) -> None:
-        self._mail: list[Any] = []
+        self._mail: list[bytes] = []
         self._group: str | None = None
         self._job: Assignment | None = None
         self._jobs_given = 0
@@ -55,13 +66,13 @@ class _Mailbox:
         self._stop = False
         self._activities: dict[int, tuple[str, float]] = {}
 
-    def put(self, item: Any, group: str | None = None) -> None:
-        if isinstance(item, Joined):
-            self._group, self._jobs_given, self._activities = item.group, 0, {}
+    def put(self, item: bytes, group: str | None, joins: str | None) -> None:
+        if joins:
+            self._group, self._jobs_given, self._activities = joins, 0, {}
         if group in (None, self._group):
             self._mail.append(item)
 
-    def drain(self, stop: bool) -> list[Any]:
+    def drain(self, stop: bool) -> list[bytes]:
         mail, self._mail, self._stop = self._mail, [], stop
         return mail
 

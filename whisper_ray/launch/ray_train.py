@@ -3,6 +3,7 @@
 import tempfile
 import threading
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from typing import Any
 
 import ray
@@ -11,7 +12,7 @@ import ray.train
 from whisper_ray.cluster.nodes import Cluster
 from whisper_ray.cluster.placement import Placement
 from whisper_ray.launch.backend import SelfJoining
-from whisper_ray.launch.mailbox import Controller, Lost
+from whisper_ray.launch.mailbox import Controller, Lost, send
 from whisper_ray.launch.worker import Worker
 from whisper_ray.private import ray_internals
 from whisper_ray.training.allocator import worker_environment
@@ -30,8 +31,8 @@ class RayTrainRun:
         if cluster.is_private:
             ray_internals.start_autoscaling_coordinator()
         callbacks = ray_internals.train_callbacks(
-            on_start=lambda actor: ray.get(mailbox.put.remote(Controller(actor))),
-            on_failure=lambda error: ray.get(mailbox.put.remote(Lost(error))),
+            on_start=lambda actor: ray.get(send(mailbox, Controller(actor))),
+            on_failure=lambda error: ray.get(send(mailbox, Lost(error))),
         )
         trainer = ray_internals.lean_trainer(cluster.is_private)(
             Worker(placement, mailbox, rendezvous).run,
@@ -76,4 +77,7 @@ class RayTrainRun:
             if not self.ends_within(self._patience):
                 ray.kill(self.controller)
                 self.ends_within(5)
+        if self.controller:
+            with suppress(ray.exceptions.RayError):  # a pickled handle keeps its actor alive
+                ray.kill(self.controller)
         self._scratch.cleanup()

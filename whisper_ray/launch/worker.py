@@ -24,7 +24,7 @@ from whisper_ray.checkpoints.manifest import Damaged
 from whisper_ray.cluster.nodes import Cluster
 from whisper_ray.cluster.placement import Placement
 from whisper_ray.errors import Diverged, WhisperRayError
-from whisper_ray.launch.mailbox import Done, Joined, Paused, Raised
+from whisper_ray.launch.mailbox import Done, Joined, Paused, Raised, send
 from whisper_ray.runs.events import Failed, FoundDamage, Phase, Warned, begin
 from whisper_ray.streaming import shared_tables
 from whisper_ray.streaming.stream import RayStreams, warm_up
@@ -46,7 +46,7 @@ class Worker:
         """Ray Train calls this again, in new processes, after it has lost any worker."""
         rank, group = ray.train.get_context().get_world_rank(), uuid.uuid4().hex
         if rank == 0:
-            ray.get(self.mailbox.put.remote(Joined(group, ray.util.get_current_placement_group())))
+            ray.get(send(self.mailbox, Joined(group, ray.util.get_current_placement_group())))
         group = ray.train.collective.broadcast_from_rank_zero(group)
         sent: list[ray.ObjectRef] = []
         one_at_a_time = threading.Lock()  # checkpoints report from their own thread
@@ -55,7 +55,7 @@ class Worker:
             # Waiting for the one before costs nothing, and fails if the driver has gone.
             with one_at_a_time:
                 ray.get(sent)
-                sent[:] = [self.mailbox.put.remote(item, group)]
+                sent[:] = [send(self.mailbox, item, group)]
 
         try:
             if rank == 0:

@@ -17,7 +17,16 @@ from whisper_ray.cluster.nodes import Cluster, kills, on_nodes
 from whisper_ray.cluster.placement import Placement
 from whisper_ray.errors import Diverged, Interrupted, RunError
 from whisper_ray.job.jobs import CheckupJob, Job
-from whisper_ray.launch.mailbox import Controller, Done, Joined, Lost, Paused, Raised, open_mailbox
+from whisper_ray.launch.mailbox import (
+    Controller,
+    Done,
+    Joined,
+    Lost,
+    Paused,
+    Raised,
+    open_mailbox,
+    receive,
+)
 from whisper_ray.launch.ray_train import RayTrainRun
 from whisper_ray.launch.recovery import Crash
 from whisper_ray.planner import host_memory
@@ -107,7 +116,7 @@ class WorkerGroup:
         """Only it can end `fit`. Left running when Ray has gone, that would start another Ray."""
         deadline = time.monotonic() + _CONTROLLER_WAIT_S
         while time.monotonic() < deadline:
-            for item in (*self._mail, *ray.get(self._mailbox.drain.remote(True))):
+            for item in (*self._mail, *receive(self._mailbox, stop=True)):
                 if isinstance(item, Controller):
                     self._run.controller = item.actor
             if self._run.controller or self._run.ends_within(_POLL_S):
@@ -131,7 +140,7 @@ class WorkerGroup:
                         "The workers failed for good. Run the same command to go on.\n"
                         f"{self._run.failure}"
                     )
-                self._mail += ray.get(self._mailbox.drain.remote(self._stopping))
+                self._mail += receive(self._mailbox, self._stopping)
         except ray.exceptions.RayError as error:
             raise RunError(
                 f"Ray stopped under the run. Run the same command to go on.\n{error}"

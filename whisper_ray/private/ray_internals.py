@@ -4,6 +4,7 @@ import os
 import socket
 import sys
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
@@ -12,6 +13,11 @@ from typing import Any
 from whisper_ray import process
 
 _HURRIED_ROUND_S, _EASY_ROUND_S, _LAZY_S = 0.02, 0.05, 0.5
+_REPORTS_TO_STATS_ACTOR = (
+    "update_execution_metrics",
+    "update_iteration_metrics",
+    "register_dataset_to_stats_actor",
+)
 
 UNWATCHED = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process, and no one drains this node
@@ -21,6 +27,7 @@ UNWATCHED = {
     "RAY_enable_timeline": "0",
     "RAY_io_context_event_loop_lag_collection_interval_ms": "-1",
     "REPORTER_UPDATE_INTERVAL_MS": "600000",
+    "RAY_preload_python_modules": f"{__package__}.ray_worker_start",
     "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",  # it then looks for new logs less often
 }
 """Records that only a dashboard would read. On a CPU, keeping them stalls a trainer's threads."""
@@ -56,6 +63,13 @@ def without_ray_api_server() -> AbstractContextManager[None]:
     from ray._private.node import Node
 
     return process.replaced(Node, "start_api_server", lambda node, **options: None)
+
+
+def without_ray_autoscaler() -> AbstractContextManager[None]:
+    """`ray.init` starts its process even where no node can be added, and has no switch for that."""
+    from ray._private.node import Node
+
+    return process.replaced(Node, "start_monitor", lambda node: None)
 
 
 def unwatched() -> AbstractContextManager[None]:
@@ -104,6 +118,17 @@ def pace_ray_data() -> None:
         return bool(goes_on)
 
     StreamingExecutor._scheduling_loop_step = paced
+
+
+@cache
+def silence_ray_data() -> None:
+    """Where Ray collects no metrics, Ray Data would still start a process and send it its own."""
+    from ray.data._internal.stats import _StatsManager
+
+    if os.environ.get("RAY_enable_metrics_collection") == "0":  # noqa: SIM112
+        _StatsManager.gen_dataset_id_from_stats_actor = lambda: uuid.uuid4().hex
+        for name in _REPORTS_TO_STATS_ACTOR:
+            setattr(_StatsManager, name, lambda *_, **__: None)
 
 
 def ray_in_its_own_sessions() -> AbstractContextManager[Any]:

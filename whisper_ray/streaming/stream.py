@@ -46,6 +46,7 @@ class RayStreams:
 
     def __call__(self, feed: Feed[T], numbers: range, rank: int, ranks: int) -> Stream[T]:
         ray_internals.pace_ray_data()
+        ray_internals.silence_ray_data()
         return _Prefetched(self._items(feed, numbers, rank, ranks), self._report_wait)
 
     def _items(

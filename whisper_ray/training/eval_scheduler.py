@@ -1,11 +1,16 @@
 """A training run's evaluations: when each is due, which weights it gets, and the best so far."""
 
+import json
+from dataclasses import replace
+
+import torch
+import xxhash
 from transformers import PreTrainedModel
 
 from whisper_ray.job.feeds import Streams
 from whisper_ray.job.jobs import TrainingJob
 from whisper_ray.locations import local_copy
-from whisper_ray.runs.events import Entered, Phase, Report
+from whisper_ray.runs.events import Entered, Event, Phase, Report, Scored
 from whisper_ray.tasks.adapters import blended, unblended
 from whisper_ray.training.allocator import release_freed_memory
 from whisper_ray.training.distributed import DistributedContext
@@ -14,6 +19,7 @@ from whisper_ray.training.evaluation import Evaluator
 from whisper_ray.training.startup import base_model
 
 _LONG_RUN = 20  # examples trained, for each one held out
+_NO_EFFECT = ("transformers_version", "_from_model_config")
 
 
 class EvalScheduler:
@@ -22,7 +28,10 @@ class EvalScheduler:
     ) -> None:
         self.history = job.history
         self._job, self._evaluator = job, None
+        self._context, self._report = context, report
         self._announce = context.from_leader(report)
+        self._scored: dict[int, Scored] = {}
+        self._digests: dict[int, int] = {}
         if job.evaluation:
             self._evaluator = Evaluator(
                 job.evaluation,
@@ -30,9 +39,17 @@ class EvalScheduler:
                 job.layout,
                 context,
                 streams,
-                report,
+                self._note,
                 sample=job.eval.sample,
             )
+
+    def _note(self, event: Event) -> None:
+        if isinstance(event, Scored) and event.occasion == "interim" and event.is_whole:
+            best = self.history.best
+            self._scored = {k: v for k, v in self._scored.items() if k == best} | {
+                event.step: event
+            }
+        self._report(event)
 
     def evaluate_if_due(self, engine: Engine, step: int) -> bool:
         evaluator, job = self._evaluator, self._job
@@ -43,8 +60,11 @@ class EvalScheduler:
         release_freed_memory()
         model = self._model(evaluator, engine, step)
         if step:
+            job.task.mark_as_tuned(model)
             metrics = evaluator.evaluate(model, step, "interim", f"Evaluating update {step}")
             self.history = self.history.with_scores(step, metrics)
+            if step in self._scored:
+                self._digests[step] = _digest(model)
         else:
             evaluator.evaluate(model, 0, "baseline", "Evaluating the base model")
         del model
@@ -77,4 +97,17 @@ class EvalScheduler:
                 )
                 del model
             model = place(job.network.load(folder))
-            evaluator.evaluate(model, step, "final", "Evaluating the saved model")
+            is_scored = step in self._scored and self._digests[step] == _digest(model)
+            if not self._context.gather(is_scored)[0]:
+                evaluator.evaluate(model, step, "final", "Evaluating the saved model")
+            elif is_scored:  # what was loaded again is, bit for bit, what has these scores
+                self._report(replace(self._scored[step], occasion="final", seconds=0))
+
+
+def _digest(model: PreTrainedModel) -> int:
+    """Of all that decides what it writes."""
+    settings = model.generation_config.to_diff_dict() | dict.fromkeys(_NO_EFFECT)
+    digest = xxhash.xxh3_64(json.dumps(settings, sort_keys=True).encode())
+    for weight in model.parameters():
+        digest.update(weight.detach().flatten().view(torch.uint8).cpu().numpy())
+    return digest.intdigest()
