@@ -1,4 +1,4 @@
-"""The usual recipe: `datasets.map`, then `Seq2SeqTrainer`. It uses nothing from whisper-ray.
+"""The usual recipe: `datasets.map`, then `Seq2SeqTrainer`. It computes nothing by whisper-ray.
 
 It takes its rows in the order given, so that it can be handed the same updates as we make.
 """
@@ -16,6 +16,7 @@ import torch
 import transformers as hf
 
 from benchmarks.harness.clock import Clock
+from whisper_ray.training.allocator import reuse_freed_memory
 
 
 class Timing(hf.TrainerCallback):
@@ -118,6 +119,9 @@ if __name__ == "__main__":
     parser.add_argument("--evaluate", action="store_true", help="generate, and train nothing")
     parser.add_argument("--language", help="for Whisper")
     parser.add_argument("--max-tokens", type=int, help="for T5")
+    parser.add_argument("--our-allocator", action="store_true", help="keep freed memory, as we do")
+    if (arguments := parser.parse_args()).our_allocator:
+        reuse_freed_memory()
     with redirect_stdout(sys.stderr):
-        result = train(parser.parse_args())
+        result = train(arguments)
     print(json.dumps(result))

@@ -5,16 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from whisper_ray.tasks.speech.windows import Capacity
+from whisper_ray.audio import SAMPLE_RATE
 
 _SPECIAL_TOKENS = 4
 
 
-def packed_offline(clips: list[dict]) -> list[list[dict]]:
+def packed_offline(clips: list[dict], seconds: float = 30) -> list[list[dict]]:
     """Neighbours end to end, for as long as they fit. Distil-Whisper packs its corpus so."""
     windows: list[list[dict]] = [[]]
     for clip in clips:
-        if sum(each["length"] for each in (*windows[-1], clip)) > Capacity().samples:
+        if sum(each["length"] for each in (*windows[-1], clip)) > seconds * SAMPLE_RATE:
             windows.append([])
         windows[-1].append(clip)
     return windows

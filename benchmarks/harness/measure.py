@@ -1,12 +1,13 @@
 """Runs a command, and measures it from outside."""
 
 import json
+import os
 import re
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -37,9 +38,15 @@ def run_module(module: str, *words: object, watch_memory: bool = True) -> dict[s
         return json.load(output) | peaks | series | {"wall_s": time.monotonic() - started}
 
 
-def run_updates(command: Sequence[object], journal: Path, steps: int) -> list[dict[str, Any]]:
+def run_updates(
+    command: Sequence[object], journal: Path, steps: int, variables: Mapping[str, str] | None = None
+) -> list[dict[str, Any]]:
     """The lines of a module's journal. It is stopped once it has made that many updates."""
-    with subprocess.Popen([sys.executable, "-m", *map(str, command)], stdout=sys.stderr) as process:
+    words, environment = (
+        [sys.executable, "-m", *map(str, command)],
+        {**os.environ, **(variables or {})},
+    )
+    with subprocess.Popen(words, stdout=sys.stderr, env=environment) as process:
         while True:
             has_ended = process.poll() is not None
             lines = journal.read_bytes().split(b"\n")[:-1] if journal.exists() else []

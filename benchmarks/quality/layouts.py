@@ -24,7 +24,7 @@ from whisper_ray.config import load_config
 from whisper_ray.job.feeds import EvaluationFeed, in_process
 from whisper_ray.job.resolve import resolve_unplanned
 from whisper_ray.job.specs import task_of
-from whisper_ray.planner.layout import EVAL_ROWS, Layout
+from whisper_ray.planner.layout import Layout
 from whisper_ray.runs.events import Event, Scored
 from whisper_ray.storage import write_json_lines
 from whisper_ray.training import bare
@@ -97,7 +97,7 @@ def main() -> None:
     clips = task.index(args.eval.absolute(), "eval").table.to_pylist()[: args.clips]
     with tempfile.TemporaryDirectory() as scratch:
         table = with_joined_recordings(clips, args.join, Path(scratch))
-        rows = EVAL_ROWS[0] if config.eval.batch_size == "auto" else config.eval.batch_size
+        rows = Layout.eval_rows if config.eval.batch_size == "auto" else config.eval.batch_size
         feed = EvaluationFeed(task, task.index(table, "eval"), rows)
         device = "cpu" if config.device == "auto" else config.device
 

@@ -17,15 +17,7 @@ from statistics import median
 
 from benchmarks.harness.corpora import repeat
 from benchmarks.harness.measure import print_table
-
-HERE = Path(__file__).parents[2]
-
-
-def unpack(commit: str, folder: Path) -> Path:
-    folder.mkdir()
-    archive = subprocess.check_output(["git", "archive", commit, "whisper_ray"], cwd=HERE)
-    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-    return folder
+from benchmarks.harness.releases import ROOT, checked_out
 
 
 def check(tree: Path, table: Path, scratch: Path, is_reused: bool) -> tuple[float, float]:
@@ -57,7 +49,7 @@ def main() -> None:
         scratch = Path(name)
         (corpus := scratch / "corpus").mkdir()
         table = repeat(given.release / "train.tsv", given.clips, corpus)
-        trees = unpack(given.commit, scratch / "other"), HERE
+        trees = checked_out(given.commit, scratch / "other"), ROOT
         for number in range(given.rounds):
             for tree in trees[:: -1 if number % 2 else 1]:
                 folder = Path(tempfile.mkdtemp(dir=scratch))

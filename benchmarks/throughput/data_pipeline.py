@@ -58,15 +58,17 @@ def as_released(index: Index, folder: Path) -> Path:
 
 
 def measure(args: argparse.Namespace, scratch: Path) -> None:
-    task = task_of(load_config({"model": args.model, "data.language": args.language}))
+    task = task_of(
+        load_config({"model": args.model, "data.language": args.language}, "speech.crop=10")
+    )
     index = task.index(args.train.absolute(), "train")
     if args.encode:
         index = task.index(as_released(index, scratch), "train")
     schedule = Schedule.of(index, ScheduleSpec(args.batch_size, seed=0))
-    feed = TrainingFeed(task, index, schedule, Layout(rows=args.batch_size).pass_limits)
+    feed = TrainingFeed(task, index, schedule, Layout(pads=False).pass_limits)
     epoch = schedule.steps_per_epoch
     seconds, cores, files = index.hours * 3600, len(os.sched_getaffinity(0)), index.column("audio")
-    print(f"{len(index):,} clips at {sorted({soundfile.info(f).samplerate for f in files})} Hz")
+    print(f"{len(index):,} clips at {sorted({soundfile.info(f).samplerate for f in files})} Hz.\n")
 
     def make_epoch() -> None:
         for step in range(1, epoch + 1):
@@ -96,7 +98,7 @@ def measure(args: argparse.Namespace, scratch: Path) -> None:
     print_table(["", "s of audio a second, a core"], ([k, f"{v:,.0f}"] for k, v in rates.items()))
     read = sum(Path(file).stat().st_size for file in files) / seconds
     sent = sum(sizes) / args.epochs / seconds
-    print(f"A second of audio is {read / 1e3:.1f} kB read, and {sent / 1e3:.1f} kB sent.")
+    print(f"\nA second of audio is {read / 1e3:.1f} kB read, and {sent / 1e3:.1f} kB sent.")
 
 
 if __name__ == "__main__":

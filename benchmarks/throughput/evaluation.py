@@ -50,7 +50,7 @@ def compare(args: argparse.Namespace, scratch: Path) -> None:
     )
     written = (row["prediction"] for row in read_json_lines(Path(ours["predictions_file"])))
     same = sum(a == b for a, b in zip(written, theirs["texts"], strict=True))
-    print(f"{same} of {len(clips)} transcripts are the same. {ours['looping']} loop.")
+    print(f"\n{same} of {len(clips)} transcripts are the same. {ours['looping']} loop.")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from statistics import fmean
 
@@ -19,6 +19,7 @@ import numpy as np
 import soundfile
 import torch
 
+from benchmarks.baselines.stock_step import packed_offline
 from benchmarks.harness.measure import print_table, run_updates
 from benchmarks.harness.models import random_model
 from whisper_ray import audio
@@ -26,20 +27,23 @@ from whisper_ray.config import load_config
 from whisper_ray.data.schedule import Schedule
 from whisper_ray.job.specs import task_of
 from whisper_ray.storage import write_json_lines
+from whisper_ray.training.allocator import worker_environment
 
-SIDES = ("recipe", "packed", "ours", "limit")
+SIDES = {
+    "recipe": "the recipe, as its users run it",
+    "recipe+": "the recipe, with our allocator settings",
+    "packed": "that on audio packed offline, without the time to pack it",
+    "ours": "whisper-ray",
+    "limit": "our updates in a bare loop",
+    "shared": "whisper-ray, beside one busy process",
+}
+_OURS = ("ours", "limit", "shared")
 
 
 def joined(clips: list[dict], seconds: float, folder: Path) -> list[dict]:
-    """Neighbours end to end, for as long as they fit. Distil-Whisper packs its corpus so."""
-    groups: list[list[dict]] = [[]]
-    for clip in clips:
-        if sum(c["length"] for c in (*groups[-1], clip)) > seconds * audio.SAMPLE_RATE:
-            groups.append([])
-        groups[-1].append(clip)
     folder.mkdir()
     rows = []
-    for number, group in enumerate(filter(None, groups)):
+    for number, group in enumerate(filter(None, packed_offline(clips, seconds))):
         sound = np.concatenate([audio.load(clip["path"]) for clip in group])
         soundfile.write(path := folder / f"{number}.wav", sound, audio.SAMPLE_RATE)
         text = " ".join(clip["text"] for clip in group)
@@ -71,24 +75,37 @@ def watching_gpu(journal: Path, steps: range) -> Iterator[list[list[float]]]:
             smi.terminate()
 
 
+@contextmanager
+def busy_process(journal: Path) -> Iterator[None]:
+    """It spins from the end of the first update."""
+    waits = (
+        f"while not (os.path.exists(p := {str(journal)!r}) and os.path.getsize(p)): time.sleep(.1)"
+    )
+    code = f"import os, time\n{waits}\nwhile True: pass"
+    with subprocess.Popen([sys.executable, "-c", code]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
 def measure(side: str, clips: list[dict], args: argparse.Namespace, scratch: Path) -> list[float]:
     """Clips a second, then the card's busy share and its peak GiB, where there is a card."""
     # Our updates differ with their clips. The recipe's are all alike, and slow.
-    updates = min(args.updates, args.recipe_updates) if side == "recipe" else args.updates
+    updates = min(args.updates, args.recipe_updates) if "recipe" in side else args.updates
     output, steps, per_update = scratch / side, args.warm_up + updates, args.batch_size
-    if side in ("ours", "limit"):
+    if side in _OURS:
         write_json_lines(scratch / "rows.jsonl", clips)
-        command = (
-            ["whisper_ray", "train", "--json"]
-            if side == "ours"
-            else ["benchmarks.baselines.bare_loop"]
-        )
+        verb = ["whisper_ray", "train", "--json"]
+        command = ["benchmarks.baselines.bare_loop"] if side == "limit" else verb
         command += [f"model={args.model}", f"output={output}", f"data.train={scratch}/rows.jsonl"]
         command += [f"data.language={args.language}", f"train.batch_size={args.batch_size}"]
         command += [f"train.max_steps={steps}", "checkpoint.keep=0", *args.set]
         command += [f"train.precision={args.precision}"]
     else:
         rows, size = clips, args.batch_size
+        if "recipe" in side:
+            size = per_update = args.recipe_batch_size or size
         if side == "packed":  # with about as many clips in an update
             rows = joined(clips, 30, scratch / "windows")
             size = max(1, round(size * len(rows) / len(clips)))
@@ -101,11 +118,19 @@ def measure(side: str, clips: list[dict], args: argparse.Namespace, scratch: Pat
             scratch / "rows.jsonl",
             output,
         ]
+        usual = "bf16" if torch.cuda.is_available() else "fp32"
+        precision = usual if args.precision == "auto" else args.precision
         command += ["--batch-size", size, "--learning-rate", 1e-5, "--language", args.language]
-        command += ["--updates", steps, "--precision", args.precision]
-        command += ["--accumulation", args.accumulation if side == "recipe" else 1]
-    with watching_gpu(output / "metrics.jsonl", range(args.warm_up, steps)) as samples:
-        timed = run_updates(command, output / "metrics.jsonl", steps)[args.warm_up :]
+        command += ["--updates", steps, "--precision", precision]
+        command += ["--our-allocator"] * (side != "recipe")
+    journal, variables = output / "metrics.jsonl", worker_environment()
+    if side not in _OURS:  # alone on the machine, threads that spin are a little faster
+        variables = {} if side == "recipe" else {"GLIBC_TUNABLES": variables["GLIBC_TUNABLES"]}
+    with (
+        watching_gpu(journal, range(args.warm_up, steps)) as samples,
+        busy_process(journal) if side == "shared" else nullcontext(),
+    ):
+        timed = run_updates(command, journal, steps, variables)[args.warm_up :]
     speed = per_update / fmean(line["seconds"] for line in timed)
     if not samples:
         return [speed]
@@ -128,20 +153,24 @@ def compare(args: argparse.Namespace, scratch: Path) -> None:
     runs: dict[str, list[list[float]]] = {side: [] for side in args.sides}
     for side in args.sides * args.rounds:  # in turn, so that a slow spell falls on no one side
         # Our schedule shuffles, so the peers get its order.
-        rows = clips if side in ("ours", "limit") else [clips[at] for at in order]
+        rows = clips if side in _OURS else [clips[at] for at in order]
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             runs[side].append(run := measure(side, rows, args, Path(folder)))
         print(side, *(f"{value:.2f}" for value in run), file=sys.stderr, flush=True)
     figures = {side: np.median(own, axis=0) for side, own in runs.items()}
     seconds = fmean(clip["length"] for clip in clips) / audio.SAMPLE_RATE
-    card = torch.cuda.get_device_name() if torch.cuda.is_available() else "the CPU"
-    print(f"{len(clips)} clips of {seconds:.1f} s, in updates of {args.batch_size}")
-    print(f"{args.precision}, on {card}")
-    first = figures[args.sides[0]][0]
+    print(f"{len(clips)} clips of {seconds:.1f} s, in updates of {args.batch_size}.\n")
+    ours, on_card = figures["ours"][0], ["GPU busy, %", "GPU peak, GiB"] * torch.cuda.is_available()
     print_table(
-        ["", "clips a second", f"against {args.sides[0]}", "GPU busy, %", "GPU peak, GiB"],
+        ["", "Clips a second", "In each round", "whisper-ray's speed over this", *on_card],
         (
-            [side, f"{speed:.2f}", f"{speed / first:.2f}", *(f"{value:.1f}" for value in rest)]
+            [
+                SIDES[side],
+                f"{speed:.2f}",
+                ", ".join(f"{run[0]:.2f}" for run in runs[side]),
+                f"{ours / speed:.2f}",
+                *(f"{value:.1f}" for value in rest),
+            ]
             for side, (speed, *rest) in figures.items()
         ),
     )
@@ -160,11 +189,9 @@ if __name__ == "__main__":
     parser.add_argument("--warm-up", type=int, default=16 if on_gpu else 1, help="untimed updates")
     parser.add_argument("--updates", type=int, default=64 if on_gpu else 15)
     parser.add_argument("--recipe-updates", type=int, default=64 if on_gpu else 3, help="at most")
-    parser.add_argument(
-        "--precision", choices=("fp32", "bf16"), default="bf16" if on_gpu else "fp32"
-    )
-    parser.add_argument("--accumulation", type=int, default=1, help="for the recipe to fit")
-    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
+    parser.add_argument("--recipe-batch-size", type=int, help="its windows all cost the same")
+    parser.add_argument("--precision", choices=("auto", "fp32", "bf16"), default="auto")
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=[*SIDES], help="with ours")
     parser.add_argument("--rounds", type=int, default=1, help="of every side, for their medians")
     parser.add_argument("--set", nargs="+", default=[], help="more of our settings, as key=value")
     with tempfile.TemporaryDirectory() as folder:

@@ -1,8 +1,11 @@
-"""Seconds from the command to the end of the first update, and which processes spent them.
+"""Seconds from the command to the end of the first update, beside an earlier release's.
 
-python -m benchmarks.throughput.startup model=openai/whisper-tiny data.train=TRAIN key=value ...
+python -m benchmarks.throughput.startup COMMIT model=openai/whisper-tiny data.train=TRAIN ...
+
+Standard error says which processes spent them.
 """
 
+import compileall
 import os
 import subprocess
 import sys
@@ -16,15 +19,16 @@ from statistics import median
 import psutil
 
 from benchmarks.harness.measure import print_table
+from benchmarks.harness.releases import ROOT, checked_out
 from whisper_ray.storage import read_json_lines
 
-COMMAND = [sys.executable, "-m", "whisper_ray"]
-RUNS = 5
+COMMAND = [sys.executable, "-P", "-m", "whisper_ray"]
+ROUNDS = 3
 
 
-def help_seconds() -> float:
+def help_seconds(code: Path) -> float:
     started = time.monotonic()
-    subprocess.run([*COMMAND, "--help"], check=True, capture_output=True)
+    subprocess.check_output([*COMMAND, "--help"], env=os.environ | {"PYTHONPATH": str(code)})
     return time.monotonic() - started
 
 
@@ -38,27 +42,38 @@ def cpu_seconds(driver: psutil.Process) -> Counter[str]:
     return spent
 
 
-def first_update(words: list[str]) -> tuple[float, float, Counter[str]]:
-    """With no stored index and no MLflow store. The second figure is the update's own time."""
+def first_update(code: Path, words: list[str]) -> float:
+    """With no stored index and no MLflow store."""
     with tempfile.TemporaryDirectory() as scratch:
         metrics, started = Path(scratch, "run", "metrics.jsonl"), time.monotonic()
         process = psutil.Popen(
             [*COMMAND, "train", *words, f"output={metrics.parent}", "checkpoint.keep=0"],
-            env=os.environ | {"WHISPER_RAY_CACHE": scratch},
+            stdout=sys.stderr,
+            env=os.environ | {"WHISPER_RAY_CACHE": scratch, "PYTHONPATH": str(code)},
         )
-        while not (metrics.exists() and (rows := read_json_lines(metrics))):
+        while not (metrics.exists() and read_json_lines(metrics)):
             if process.poll() is not None:
                 raise subprocess.CalledProcessError(process.returncode, "train")
             time.sleep(0.1)
         seconds, spent = time.monotonic() - started, cpu_seconds(process)
         process.terminate()
         process.wait()
-        return seconds, rows[0]["seconds"], spent
+        print(*(f"{name}: {s:.1f} s" for name, s in spent.most_common()), sep=", ", file=sys.stderr)
+        return seconds
+
+
+def compare(commit: str, words: list[str], scratch: Path) -> None:
+    sides = {commit: checked_out(commit, scratch / "release"), "today": ROOT}
+    compileall.compile_dir(sides[commit], quiet=1)
+    rounds = [[first_update(code, words) for code in sides.values()] for _ in range(ROUNDS)]
+    rows = []
+    for (name, code), times in zip(sides.items(), zip(*rounds, strict=True), strict=True):
+        helping = median(help_seconds(code) for _ in range(5))
+        each = ", ".join(f"{seconds:.1f}" for seconds in times)
+        rows.append([name, f"{median(times):.1f} s", each, f"{helping:.2f} s"])
+    print_table(["", "The first update ends after", "In each round", "`--help` takes"], rows)
 
 
 if __name__ == "__main__":
-    runs = [first_update(sys.argv[1:]) for _ in range(RUNS)]
-    print_table(["process", "CPU s"], ([n, f"{s:.1f}"] for n, s in runs[-1][2].most_common()))
-    for seconds, own, _ in runs:
-        print(f"The first update ended after {seconds:.1f} s, and itself took {own:.1f}.")
-    print(f"--help: {median(help_seconds() for _ in range(9)):.2f} s")
+    with tempfile.TemporaryDirectory() as folder:
+        compare(sys.argv[1], sys.argv[2:], Path(folder))

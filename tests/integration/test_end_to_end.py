@@ -138,7 +138,7 @@ def test_a_run_on_s3_outlives_a_stall_a_kill_and_a_sigterm(mt5, s3, tmp_path, mo
 
 def test_two_zero3_workers_match_plain_pytorch_across_an_outage(whisper, tmp_path, monkeypatch):
     """A file vanishes, the run stops, and one ZeRO-0 worker then ends it as if nothing had."""
-    settings = parity_settings(whisper, tmp_path) | {"train.seed": 2}
+    settings = parity_settings(whisper, tmp_path)
     weights, losses = train_plainly(settings, tmp_path)
     clips = demo_clips(49)
     (last,) = Schedule(49, 24, settings["train.seed"]).examples(3)  # no earlier step reads it

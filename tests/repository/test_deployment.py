@@ -47,7 +47,8 @@ def test_each_overlay_builds_jobs_that_can_run(overlay, tmp_path):
 
     groups = _derive_autoscaling_config_from_ray_cr(cluster)["available_node_types"]
     assert groups["cpu"]["resources"]["decoder"] == groups["cpu"]["resources"]["CPU"]
-    assert groups["trainer"]["resources"]["trainer" if "cpu" in overlay else "GPU"] == 1
+    places = groups["trainer"]["resources"]["trainer" if "cpu" in overlay else "GPU"]
+    assert places == (4 if "gpu" in overlay else 1)
     for name, text in objects["ConfigMap", "whisper-ray-config"]["data"].items():
         (tmp_path / name).write_text(text)
     for job in (objects["RayJob", f"whisper-ray-{name}"]["spec"] for name in ("train", "sweep")):

@@ -96,12 +96,12 @@ def plan(report: dict[str, Any]) -> str:
         lines.append(f"Each host also needs {temporary:.2f} GiB of temporary disk.")
     lines += ["", "Totals are peaks: generation never meets activations."]
     if report["device"] == "cuda":
-        lines += ["Figures for a GPU are estimates.", *report["notes"]]
+        lines.append("Figures for a GPU are estimates.")
     if report["workers"] > 1 and report["idle_share"] is not None:
         lines.append(
             f"At this batch size workers would idle {report['idle_share']:.0%} of the time."
         )
-    lines += filter(None, [plan_text.time_line(report)])
+    lines += filter(None, [plan_text.time_line(report), *report["notes"]])
     return "\n".join(lines + ["", plan_text.refusal(report)] * (not report["fits"]))
 
 

@@ -152,6 +152,7 @@ def _describe(job: TrainingJob) -> str:
         f"{counted(batch_size, 'example')} at a learning rate of {job.optimizer.peak_rate:g}",
         f"Plan: {plan_text.layout_line(report)}. It needs {plan_text.needs_line(report)}.",
         plan_text.time_line(report),
+        *report["notes"],
     ]
     return "\n".join(filter(None, lines))
 

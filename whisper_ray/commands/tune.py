@@ -223,7 +223,7 @@ def _page(queue: TrialQueue, winner: Trial, result: dict[str, Any]) -> dict[str,
     alike = (state.folder_of(t) for t in state.learning if planner.baseline_key(t.config) == key)
     scorer = next((other for other in alike if other.baseline.exists()), folder)
     spec, won = report_spec(planner.config_of(winner.config)), storage.read_json(folder.result)
-    page = of_run(spec, inputs.task, inputs.corpora, folder, won, scorer.baseline)
+    page = of_run(spec, inputs.task, inputs.corpora, folder, won, scorer.baseline, inputs.findings)
     return page | {
         "title": f"{state.folder.name}: trial {winner.number} won",
         "warnings": result["warnings"] + won["warnings"],

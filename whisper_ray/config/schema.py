@@ -111,6 +111,8 @@ class TextConfig(Section):
     """Longer sources are cut, and counted. Unset: the model's own, or 512 (2,048 in use)."""
     max_target_tokens: int = Field(default=512, ge=2, le=10**9)
     """Longer targets are cut in training, and counted. Scores use the whole target."""
+    byte_fallback: bool = True
+    """Spell a rare character in bytes, where the vocabulary has them, as mT5's does."""
     max_unknown: Share = 0.1
     """The share of tokens that the vocabulary may lack before the corpus is refused."""
 

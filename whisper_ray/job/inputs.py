@@ -33,13 +33,15 @@ class JobInputs:
     by_path: bool = False
     """See `load_splits`."""
     warnings: Sequence[str] = ()
+    findings: Sequence[audit.Finding] | None = None
+    """Of `training`, if it has been audited."""
 
     @classmethod
     def load(cls, config: Config, terminal: Terminal, begun: Identity | None = None) -> "JobInputs":
         """As the first start read them, if `begun` says that there was one."""
         task, by_path = task_of(pinned(config, begun)), is_by_path(begun)
         training, held_out = load_splits(task, config.data, announcing(terminal), by_path)
-        _accept(training, "train", config.data, terminal)
+        findings = _accept(training, "train", config.data, terminal)
         if held_out is not None:
             earlier = [] if by_path else [run_of(task.model)]
             held_out = _untrained(held_out, earlier, config, terminal)
@@ -47,7 +49,7 @@ class JobInputs:
         may_overlap = by_path or config.data.drop_overlap == []
         for warning in (warnings := _overlap(training, held_out) if may_overlap else []):
             terminal.warn(warning)
-        return cls(task, training, held_out, by_path, warnings)
+        return cls(task, training, held_out, by_path, warnings, findings)
 
     @property
     def corpora(self) -> dict[str, Index | None]:
@@ -108,7 +110,9 @@ def announcing(terminal: Terminal) -> OnCorpus:
     return announce
 
 
-def _accept(index: Index, split: Split, data: DataConfig, terminal: Terminal) -> None:
+def _accept(
+    index: Index, split: Split, data: DataConfig, terminal: Terminal
+) -> list[audit.Finding]:
     index.require_usable(data.max_rejected)
     hours = f", {index.hours:.2f} hours" if index.hours else ""
     source = (
@@ -126,9 +130,10 @@ def _accept(index: Index, split: Split, data: DataConfig, terminal: Terminal) ->
         )
     for note in index.notes:
         terminal.warn(note)
-    for finding in audit.findings(index) if split != "input" else ():
+    for finding in (findings := audit.findings(index) if split != "input" else []):
         if finding.rows.mean() > data.max_rejected:  # `check` lists the rarer ones
             terminal.warn(f"data.{split}: {finding.describe(index)['message']}")
+    return findings
 
 
 def _overlap(train: Index | None, eval: Index | None) -> list[str]:

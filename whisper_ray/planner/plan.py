@@ -18,6 +18,7 @@ from whisper_ray.tasks.base import CostModel, Shape
 from whisper_ray.tasks.specs import TrainableSpec
 
 _SHARE_OF_PEAK_SPEED = 0.6  # that a whole update reaches, against one large product
+_BF16_SPEEDUP = 2  # an estimate: products gain more, and the rest of an update less
 _PROCESS_BYTES, _CPUS_AN_EVALUATOR = GIB, 4
 _EVALUATION_MARGIN = 1.15
 _AMPLE = 0.5  # of the memory: plans have been out by an eighth at most
@@ -55,8 +56,7 @@ class Plan:
         profile, hardware, workload = estimator.profile, estimator.hardware, estimator.workload
         limits, disk = layout.pass_limits, estimator.disk()
         on_device = hardware.card.free_bytes if hardware.card else hardware.host_bytes
-        seconds, card = self._seconds_an_update(), hardware.card
-        is_old = card and hardware.is_named and card.capability < OLDEST_CARD_OF_CUDA_13
+        seconds = self._seconds_an_update()
         return {
             "fits": self.fits,
             "hardware": hardware.describe(),
@@ -86,10 +86,22 @@ class Plan:
             "steps": steps,
             "seconds_per_update": seconds,
             "seconds": seconds and steps and seconds * steps,
+            "bf16_is_faster": hardware.cpu_has_bf16 and layout.precision == "fp32",
             "settings": {k: v for k, v in layout.settings().items() if k != KEYS["accumulation"]},
-            "notes": [needs_older_build(card.name)] if card and is_old else [],
+            "notes": self._notes(),
             "remedies": [] if self.fits else list(remedies(estimator, layout)),
         }
+
+    def _notes(self) -> list[str]:
+        hardware, card = self.estimator.hardware, self.estimator.hardware.card
+        if card and hardware.is_named and card.capability < OLDEST_CARD_OF_CUDA_13:
+            return [needs_older_build(card.name)]
+        if self.layout.precision == "bf16" and not (card or hardware.cpu_has_bf16):
+            return [
+                "This CPU only emulates bf16, which is slow. "
+                "Set train.precision=fp32, which a run that has begun can change to."
+            ]
+        return []
 
     def _seconds_an_update(self) -> float | None:
         """An estimate, and only for this machine's CPU, whose speed can be measured here."""
@@ -102,6 +114,7 @@ class Plan:
             for update in estimator.workload.passes(layout.workers, layout.pass_limits)
         )
         speed = hardware.operations_a_second or measure_cpu()
+        speed *= _BF16_SPEEDUP ** (layout.precision == "bf16" and hardware.cpu_has_bf16)
         return round(operations / (_SHARE_OF_PEAK_SPEED * speed), 2)
 
 

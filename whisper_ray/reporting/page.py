@@ -5,7 +5,7 @@ import re
 import unicodedata
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -81,7 +81,9 @@ def of_run(
     folder: RunFolder,
     result: dict[str, Any],
     baseline: Location | None = None,
+    audited: Sequence[audit.Finding] | None = None,
 ) -> Page:
+    """`audited` is what the audit of the training corpus found, if that has been done."""
     rows, seconds = read_json_lines(folder.metrics), dict(result["seconds"])
     seconds["train"] -= seconds["data_wait"]
     page: Page = {
@@ -95,7 +97,7 @@ def of_run(
             {"name": name, "share": seconds[key] / seconds["total"], "time": duration(seconds[key])}
             for key, name in _PHASES.items()
         ],
-        "corpora": _audits(task, corpora, spec),
+        "corpora": _audits(task, corpora, spec, audited),
         "skills": skills.rows_of(result.get("skills")),
     }
     if not (held_out := corpora["eval"]):
@@ -153,11 +155,18 @@ def _charts(rows: list[dict[str, Any]], metric: str) -> list[Any]:
     ]
 
 
-def _audits(task: Task, corpora: dict[str, Index | None], spec: ReportSpec) -> list[dict[str, Any]]:
+def _audits(
+    task: Task,
+    corpora: dict[str, Index | None],
+    spec: ReportSpec,
+    audited: Sequence[audit.Finding] | None = None,
+) -> list[dict[str, Any]]:
     audits = []
     for split, index in corpora.items():
         if index:
-            findings = audit.findings(index, corpora.get("train") if split == "eval" else None)
+            findings = audited if split == "train" else audit.findings(index, corpora.get("train"))
+            if findings is None:
+                findings = audit.findings(index)
             is_packed = split == "train" and index.has("audio")
             audits.append(
                 audit.figures(index)

@@ -37,7 +37,8 @@ def time_line(report: Report) -> str | None:
     if not (each := report["seconds_per_update"]):
         return None
     whole = f", so {duration(report['seconds'])} of training" if report["seconds"] else ""
-    return f"An estimate for this CPU: {each:,.{1 if each >= 1 else 3}f} s an update{whole}."
+    hint = " It has bf16, so train.precision=bf16 is faster." * report["bf16_is_faster"]
+    return f"An estimate for this CPU: {each:,.{1 if each >= 1 else 3}f} s an update{whole}.{hint}"
 
 
 def refusal(report: Report) -> str:

@@ -283,7 +283,15 @@ class Recorder:
         self._flush()
         if not self._sweep:
             self._terminal.begin("Writing the report")
-            page = partial(of_run, job.record.report, job.task, self._corpora, self._folder, result)
+            page = partial(
+                of_run,
+                job.record.report,
+                job.task,
+                self._corpora,
+                self._folder,
+                result,
+                audited=self._inputs.findings,
+            )
             files, name = self._folder.files, self._folder.report.name
             result["report"] = write_report(files, name, page, self._terminal.warn)
         self._folder.files.write(self._folder.result.name, storage.json_document(result))

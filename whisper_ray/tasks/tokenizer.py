@@ -1,5 +1,6 @@
 """A model's fast tokenizer, in a form that travels to data workers without transformers."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -8,6 +9,8 @@ import tokenizers
 
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
+
+_FIRST_BYTE = "<0x00>"
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,20 @@ class FastTokenizer:
         from transformers import AutoTokenizer
 
         return cls(AutoTokenizer.from_pretrained(folder).backend_tokenizer.to_str())
+
+    def with_byte_fallback(self) -> "FastTokenizer":
+        """mT5's vocabulary spells a rare character in bytes, and transformers turns that off."""
+        if self.token_id(_FIRST_BYTE) is None or self.falls_back_to_bytes:
+            return self
+        definition = json.loads(self.definition)
+        definition["model"]["byte_fallback"] = True
+        steps = [{"type": "ByteFallback"}, definition["decoder"]]
+        definition["decoder"] = {"type": "Sequence", "decoders": steps}
+        return FastTokenizer(json.dumps(definition))
+
+    @property
+    def falls_back_to_bytes(self) -> bool:
+        return bool(json.loads(self.definition)["model"].get("byte_fallback"))
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The texts' own tokens, with nothing added and nothing cut."""

@@ -1,4 +1,5 @@
-# whisper-large, sharded over four GPU pods on tainted nodes.
+# whisper-large, sharded over the four GPUs of one pod on a tainted node. Ranks in different pods
+# cannot use NVLink, so give each pod all the GPUs of its node.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: whisper-ray
@@ -16,3 +17,6 @@ patches:
         path: /spec/workerGroupSpecs/1/template/spec/tolerations
         value:
           - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+      - op: replace
+        path: /spec/workerGroupSpecs/1/template/spec/containers/0/resources/limits
+        value: {cpu: "24", memory: 160Gi, nvidia.com/gpu: "4"}

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from tokenizers import Tokenizer
 from torch import Tensor, nn
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedModel
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedModel, TokenizersBackend
 
 from whisper_ray.hub import ModelFiles
 from whisper_ray.tasks.base import Batch
@@ -20,6 +21,7 @@ from whisper_ray.tasks.text.measure import PairTokenizer
 from whisper_ray.tasks.text.saved_settings import SavedSettings
 from whisper_ray.tasks.text.search import rank_documents
 from whisper_ray.tasks.text.trie import Trie
+from whisper_ray.tasks.tokenizer import FastTokenizer
 
 
 class T5Objective(nn.Module):
@@ -120,10 +122,21 @@ class T5Network:
         # As published. Other runtimes believe this flag, and would drop a separate head.
         tied = model.lm_head.weight is model.shared.weight
         save_without_weights(model, folder, tie_word_embeddings=tied)
-        AutoTokenizer.from_pretrained(
-            self.files.folder(), model_max_length=self.saved.max_source_tokens
-        ).save_pretrained(folder)
+        self._saved_tokenizer().save_pretrained(folder)
         replace(self.saved, max_new_tokens=model.generation_config.max_new_tokens).write(folder)
+
+    def _saved_tokenizer(self) -> Any:
+        """T5's own class would turn the byte fallback off again each time that it is loaded."""
+        ours, limit = self.pair_tokenizer.tokenizer, self.saved.max_source_tokens
+        stock = AutoTokenizer.from_pretrained(self.files.folder(), model_max_length=limit)
+        if not (isinstance(ours, FastTokenizer) and ours.falls_back_to_bytes):
+            return stock
+        return TokenizersBackend(
+            tokenizer_object=Tokenizer.from_str(ours.definition),
+            model_max_length=limit,
+            model_input_names=stock.model_input_names,
+            **stock.special_tokens_map,
+        )
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ class TextTask(Task):
         )
         self.start = shape.get("decoder_start_token_id") or 0
         self.pair_tokenizer = PairTokenizer(
-            ByteTokenizer() if _reads_bytes(model, shape) else FastTokenizer.from_class(model),
+            _tokenizer(model, shape, restores_bytes=text.byte_fallback and not saved.task),
             self.saved.prefix,
             limits={"source": self.saved.max_source_tokens, "target": text.max_target_tokens},
             end=shape.get("eos_token_id", 1),
@@ -215,6 +215,16 @@ class TextTask(Task):
         from whisper_ray.tasks.text.network import T5Network
 
         return T5Network(self.model, self.spec.network, self.pair_tokenizer, self.saved)
+
+
+def _tokenizer(
+    model: ModelFiles, shape: dict[str, Any], restores_bytes: bool
+) -> FastTokenizer | ByteTokenizer:
+    """A folder that was tuned here keeps the spelling that it was tuned with."""
+    if _reads_bytes(model, shape):
+        return ByteTokenizer()
+    tokenizer = FastTokenizer.from_class(model)
+    return tokenizer.with_byte_fallback() if restores_bytes else tokenizer
 
 
 def _reads_bytes(model: ModelFiles, shape: dict[str, Any]) -> bool:
