@@ -19,10 +19,6 @@ from functools import partial
 from statistics import fmean, median
 from typing import Any
 
-from whisper_ray.training.allocator import reuse_freed_memory, worker_environment
-
-os.environ.update(worker_environment())  # before torch reads it, and for the peers too
-
 import numpy as np
 import torch
 
@@ -42,6 +38,7 @@ from whisper_ray.tasks.published_shapes import PUBLISHED, whisper_shape
 from whisper_ray.tasks.speech.task import SpeechTask
 from whisper_ray.tasks.speech.varlen.inputs import in_standard_sizes
 from whisper_ray.training import bare
+from whisper_ray.training.allocator import reuse_freed_memory, worker_environment
 from whisper_ray.training.distributed import DTYPES, DistributedContext
 from whisper_ray.training.random_models import engine_for, random_objective
 
@@ -234,5 +231,9 @@ def main(words: list[str]) -> list[str]:
 
 
 if __name__ == "__main__":
+    if (
+        variables := worker_environment()
+    ):  # they are read as a process starts. The peers get them too
+        os.execve(sys.executable, sys.orig_argv, os.environ | variables)
     reuse_freed_memory()
     sys.exit("\n".join(main(sys.argv[1:])) or None)

@@ -284,6 +284,13 @@ def test_retrieval_is_learnt_extended_and_evaluated_from_its_folder(mt5, tmp_pat
     assert found["text"] == ids[0] and list(scores) == sorted(scores, reverse=True)
 
 
+def test_doctor_passes_here():
+    found = whisper_ray.doctor(device="cpu")
+    statuses = {check["name"].partition(" on ")[0]: check["status"] for check in found["checks"]}
+    assert found["ok"] and statuses.pop("compiler") in ("ok", "warning")
+    assert set(statuses.values()) == {"ok"} and len(statuses) == 11
+
+
 def test_our_ray_listens_on_loopback_and_runs_no_usage_module():
     sockets, commands = [], []
     for process in psutil.Process().children(recursive=True):

@@ -21,15 +21,13 @@ def inspect_machine(wants_gpu: bool, node: str = "") -> list[Finding]:
         f"{cards[0].driver}, with {len(cards)} x {cards[0].name}" if cards else "no GPU is used"
     )
     build = f"torch {torch.__version__}, for {f'CUDA {built_for}' if built_for else 'CPUs'}"
+    found = {"driver": driver, "torch build": build}
     findings: list[Finding] = [
-        (name, "failed", fault) if fault else (name, "ok", found)
-        for name, fault, found in (
-            ("driver", cuda.driver_fault(cards, built_for), driver),
-            ("torch build", cuda.build_fault(cards, built_for), build),
-        )
+        (name, "failed", fault) if fault else (name, "ok", found[name])
+        for name, fault in cuda.faults(cards).items()
     ]
     where = f" on {socket.gethostname()}" if node else ""
-    return [(name + where, status, found) for name, status, found in (*findings, _compiler())]
+    return [(name + where, status, detail) for name, status, detail in (*findings, _compiler())]
 
 
 def _compiler() -> Finding:

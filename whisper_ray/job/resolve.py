@@ -91,11 +91,8 @@ def resolve_checkup(hardware: Hardware, workers: int) -> CheckupJob:
     row = cost_model.longest if card else Shape(1, 500, 100)
     workload = replace(Workload.at_worst(row, rows * workers), evaluated=None)
     plan = _plan(config, cost_model, spec.trainable, workload, hardware, None)
-    halves = ("fp16",) * (card.capability >= 7) + ("bf16",) * card.has_bf16 if card else ("bf16",)
-    budget = plan.budget
-    return CheckupJob(
-        cost_model, plan.layout, budget.heaviest, budget.device_bytes, ("fp32", *halves)
-    )
+    heaviest, size = plan.budget.heaviest, plan.budget.device_bytes
+    return CheckupJob(cost_model, plan.layout, heaviest, size, hardware.precisions)
 
 
 def plan_for(

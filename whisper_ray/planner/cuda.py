@@ -1,5 +1,6 @@
-"""Whether a machine's driver and torch build can use its cards, found without starting CUDA."""
+"""Whether a machine's driver and torch build can use its cards."""
 
+import os
 import subprocess
 from typing import NamedTuple
 
@@ -14,7 +15,9 @@ class InstalledCard(NamedTuple):
 
 
 def installed_cards() -> list[InstalledCard]:
-    """None where there is no driver, or one that does not answer."""
+    """None if they are all hidden, or if no driver answers."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return []
     query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
     try:
         lines = subprocess.check_output(query, text=True, timeout=30).splitlines()
@@ -24,6 +27,16 @@ def installed_cards() -> list[InstalledCard]:
         return []
 
 
+def faults(cards: list[InstalledCard]) -> dict[str, str | None]:
+    import torch
+
+    built_for, starts = torch.version.cuda, bool(cards) and torch.cuda.is_available()
+    return {
+        "driver": driver_fault(cards, built_for, starts),
+        "torch build": build_fault(cards, built_for),
+    }
+
+
 def build_fault(cards: list[InstalledCard], cuda: str | None) -> str | None:
     """`cuda` is the version that torch was built for."""
     if cards and not cuda:
@@ -31,13 +44,14 @@ def build_fault(cards: list[InstalledCard], cuda: str | None) -> str | None:
             f"There is a {cards[0].name}, but this torch was built for CPUs alone. "
             "Install a build for CUDA, as pytorch.org/get-started shows."
         )
-    old = [card for card in cards if card.capability < OLDEST_CARD_OF_CUDA_13]
-    return needs_older_build(old[0].name) if old and _major(cuda) >= 13 else None
+    are_old = cards and all(card.capability < OLDEST_CARD_OF_CUDA_13 for card in cards)
+    return needs_older_build(cards[0].name) if are_old and _major(cuda) >= 13 else None
 
 
-def driver_fault(cards: list[InstalledCard], cuda: str | None) -> str | None:
+def driver_fault(cards: list[InstalledCard], cuda: str | None, starts: bool) -> str | None:
+    """CUDA `starts` on an old driver too, in a container that has the libraries for that."""
     oldest = _OLDEST_DRIVER.get(_major(cuda), 0)
-    if not cards or _major(cards[0].driver) >= oldest:
+    if starts or not cards or _major(cards[0].driver) >= oldest:
         return None
     other = ", or install torch's build for CUDA 12.6" if oldest > _OLDEST_DRIVER[12] else ""
     return (

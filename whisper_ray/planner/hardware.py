@@ -74,6 +74,14 @@ class Hardware:
     def device(self) -> str:
         return "cuda" if self.card else "cpu"
 
+    @property
+    def precisions(self) -> tuple[str, ...]:
+        """Those that it has in its instructions, the one to prefer last."""
+        if not self.card:
+            return ("fp32", *["bf16"] * self.cpu_has_bf16)
+        has_fp16 = self.card.capability >= 7  # DeepSpeed refuses an older card's
+        return ("fp32", *["fp16"] * has_fp16, *["bf16"] * self.card.has_bf16)
+
     def workers_on_a_machine(self, workers: int) -> int:
         if self.card:
             return min(workers, math.ceil(self.gpus / self.machines))
@@ -151,11 +159,7 @@ def measure_cpu(side: int = 1024) -> float:
 
 def require_usable_cards() -> None:
     """Or CUDA would fail obscurely later, or a job meant for a card would crawl on the CPU."""
-    import torch
-
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    cards, built_for = [] if is_hidden else cuda.installed_cards(), torch.version.cuda
-    if fault := cuda.build_fault(cards, built_for) or cuda.driver_fault(cards, built_for):
+    for fault in filter(None, cuda.faults(cuda.installed_cards()).values()):
         raise UserError(f"{fault}\nTo work without the GPU, set device=cpu.")
 
 

@@ -30,6 +30,8 @@ _CUDA_WORKSPACES = 0.5 * GIB
 _ALLOCATOR_SLACK = 0.1
 _NCCL_BUFFERS = 0.6 * GIB
 
+_STANDARD_SIZES = {False: 1.25, True: 2}  # what they add to a pass at most, by whether it pads
+
 RESTORE_BYTES = GIB // 4  # of a checkpoint on a bucket, that a worker fetches at a time
 _UPLOAD_BYTES = GIB // 32  # a chunk of ours, and a part that pyarrow is sending
 
@@ -103,7 +105,8 @@ class MemoryEstimator:
         arithmetic = Arithmetic(layout.itemsize, self.hardware.card is not None)
         shapes = sorted(layout.fill(row) for row in self.workload.extremes)
         costs = [self.profile.activation_bytes(s, arithmetic, layout.recompute) for s in shapes]
-        return shapes[costs.index(max(costs))], max(costs)
+        rounded_up = _STANDARD_SIZES[layout.pads] if layout.graphs else 1
+        return shapes[costs.index(max(costs))], int(max(costs) * rounded_up)
 
     def _gradients_on_their_way(self, layout: Layout) -> float:
         """At stage 0, a pass's own, where they are not summed in place."""

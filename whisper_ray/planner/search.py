@@ -99,14 +99,14 @@ def _layouts_of(workers: int, estimator: MemoryEstimator) -> Iterator[Layout]:
 def _speedups(layout: Layout, estimator: MemoryEstimator) -> Iterator[Layout]:
     """With and without what only takes memory. One that cannot apply is off, whatever was asked."""
     asked, hardware, workload = estimator.asked, estimator.hardware, estimator.workload
-    graphs, concurrent, pinned = [False], [1], [False]
+    cost_model, graphs, concurrent, pinned = estimator.profile.cost_model, [False], [1], [False]
     if hardware.card and layout.offload != "none":
         pinned = [*either(asked["pinned"], (True, False))]
-    if hardware.card and not (layout.stage or layout.recompute):
+    if hardware.card and cost_model.allows_graphs and not (layout.stage or layout.recompute):
         lags = workload.tokens / layout.workers < 2 * layout.overhead
         graphs = [*either(asked["graphs"], (True, False) if lags else (False,))]
     # Threads share one stream of random numbers, so their dropout could not be repeated.
-    if not (hardware.card or layout.stage or estimator.profile.cost_model.has_dropout):
+    if not (hardware.card or layout.stage or cost_model.has_dropout):
         cores = max(1, int(hardware.cpus // hardware.workers_on_a_machine(layout.workers)))
         most = max(2, workload.usual_rows // layout.workers // 2)
         even = [count for count in range(1, min(cores, most) + 1) if cores % count == 0]
@@ -170,18 +170,9 @@ def choose_workers(asked: int | Auto, hardware: Hardware, useful: int) -> int:
 
 
 def choose_precision(precision: str, hardware: Hardware, allows_fp16: bool) -> str:
-    card = hardware.card
-    if precision == "fp16" and card is None:
+    *_, best = (name for name in hardware.precisions if allows_fp16 or name != "fp16")
+    if precision == "fp16" and hardware.card is None:
         raise UserError("train.precision=fp16 needs a GPU. On a CPU use fp32, or bf16.")
-    if card is None and precision == "auto":
-        return "bf16" if hardware.cpu_has_bf16 else "fp32"
-    if card and card.capability < 7 and precision == "auto":  # DeepSpeed refuses its slow fp16
-        return "fp32"
-    if card is None or precision in ("fp32", "fp16"):
-        return precision
-    if card.has_bf16:
-        return "bf16"
-    fallback = "fp16" if allows_fp16 else "fp32"
-    if precision == "bf16":
-        raise UserError(f"train.precision=bf16: a {card.name} has no bf16. Use {fallback}.")
-    return fallback
+    if precision == "bf16" and hardware.card and not hardware.card.has_bf16:
+        raise UserError(f"train.precision=bf16: a {hardware.card.name} has no bf16. Use {best}.")
+    return best if precision == "auto" else precision

@@ -27,16 +27,15 @@ def efficient_varlen_attention(
     key_bounds: Any,
     longest_query: int,
     longest_key: int,
-    dropout: float,
     is_causal: bool,
 ) -> Any:
-    """The public `varlen_attn` has no fp32, no dropout and no card before Ampere. This has all."""
+    """The public `varlen_attn` takes neither fp32 nor a card before Ampere."""
     import torch
 
     rows = (query[None], key[None], value[None])
     where = (query_bounds, key_bounds, longest_query, longest_key)
     mixed, *_ = torch.ops.aten._efficient_attention_forward(
-        *rows, None, *where, dropout, int(is_causal), True
+        *rows, None, *where, 0.0, int(is_causal), True
     )
     return mixed.squeeze(0)
 

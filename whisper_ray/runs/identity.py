@@ -50,7 +50,8 @@ _NO_EFFECT = (
     "data.",  # the fingerprints stand for these
 )
 # Dropout is drawn by pass, so a resume repeats it only if the passes stay as they were.
-PASS_SETTINGS = ("device", "workers", "train.micro_batch_size", "train.micro_batch_tokens")
+_OF_PASSES = ("rows", "tokens", "graphs")
+PASS_SETTINGS = ("device", "workers", *(KEYS[name] for name in _OF_PASSES))
 
 
 def identify(settings: Mapping[str, Any], inputs: JobInputs) -> Identity:
@@ -115,4 +116,4 @@ def earlier_passes(settings: Mapping[str, Any], record: Mapping[str, Any]) -> La
     stored = record["passes"]
     if any(settings[key] not in ("auto", value) for key, value in stored.items()):
         return {}
-    return {name: stored[KEYS[name]] for name in ("rows", "tokens")}
+    return {name: stored[KEYS[name]] for name in _OF_PASSES if KEYS[name] in stored}

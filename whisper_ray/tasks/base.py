@@ -255,6 +255,8 @@ class CostModel(Protocol):
     """What a model's `config.json` says of its cost. It needs no weights and no tokenizer."""
 
     allows_fp16: bool
+    allows_graphs: bool
+    """A pass never waits for the card."""
     has_dropout: bool
     pads: bool
     """Each row of a pass is made as long as the longest."""

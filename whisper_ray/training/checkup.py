@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -86,13 +86,11 @@ def _checks(
     layouts["zero.offload=optimizer"] = {"stage": 2, "offload": "optimizer"}
     if base.device == "cuda":
         layouts["train.cuda_graphs=true"] = {"precision": job.precisions[-1], "graphs": True}
-    expected = _losses(speech, Layout(), DistributedContext(torch.device("cpu"), alone=True))
     for words, changes in layouts.items():
-        check = partial(_compare_losses, speech, replace(base, **changes), context, expected)
+        check = partial(_compare_losses, speech, replace(base, **changes), context)
         remedy = f"Reinstall with the versions in constraints.txt, or do not use {words}."
         yield f"an update with {words}", check, remedy
-    expected = _losses(text, Layout(), DistributedContext(torch.device("cpu"), alone=True))
-    check = partial(_compare_losses, text, base, context, expected)
+    check = partial(_compare_losses, text, base, context)
     yield "an update of T5", check, "Reinstall with the versions in constraints.txt."
     yield "the data stream", partial(_receive, numbers), _STREAM
 
@@ -122,14 +120,17 @@ def _losses(cost_model: CostModel, layout: Layout, context: DistributedContext) 
         return [engine.apply(update, _RATE).loss for _ in range(_UPDATES)]
 
 
-def _compare_losses(
-    cost_model: CostModel, layout: Layout, context: DistributedContext, expected: list[float]
-) -> str:
-    losses = _losses(cost_model, layout, context)
+@lru_cache(maxsize=1)
+def _losses_on_one_cpu(cost_model: CostModel) -> list[float]:
+    return _losses(cost_model, Layout(), DistributedContext(torch.device("cpu"), alone=True))
+
+
+def _compare_losses(cost_model: CostModel, layout: Layout, context: DistributedContext) -> str:
+    losses, expected = _losses(cost_model, layout, context), _losses_on_one_cpu(cost_model)
     gap, fall = np.abs(np.subtract(losses, expected)).max(), expected[0] - expected[-1]
     if not gap <= _TOLERANCE[layout.precision] * fall:
         raise RunError(f"The losses are {_shown(losses)}, and should be {_shown(expected)}")
-    return f"its losses are within {gap:.0e} of one CPU's in fp32"
+    return f"its losses differ from one CPU's in fp32 by {gap:.1g}"
 
 
 def _shown(losses: list[float]) -> str:

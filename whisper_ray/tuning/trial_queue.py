@@ -110,7 +110,7 @@ class TrialQueue:
             "eval.keep_best": True,
             "checkpoint.keep": int(trial.kind == "learning"),
             "skills.probe": self.planner.base.skills.probe and trial.kind == "learning",
-        } | self._first_choices(trial)
+        } | self._first_choices(trial, hardware)
         if trial.kind == "learning":
             planned = self.planner.plan(trial.config, folder, hardware, more)
             trial.config |= {key: planned.job.settings[key] for key in self.planner.space.speed}
@@ -130,13 +130,15 @@ class TrialQueue:
         planned = self.planner.plan(trial.config, folder, hardware, more)
         return replace(planned, job=replace(planned.job, evaluation=None, pauses=(timed + 1,)))
 
-    def _first_choices(self, trial: Trial) -> Settings:
+    def _first_choices(self, trial: Trial, hardware: Hardware) -> Settings:
         """Trials compare only if trained alike, and `auto` depends on hardware and release."""
         left, chosen = self.planner.left_to_auto(trial.config), {}
         for earlier in self.state.trials if left else ():
             shared = left & self.planner.left_to_auto(earlier.config) - chosen.keys()
             if shared and (record := self.state.folder_of(earlier).read_record()):
                 chosen |= {key: record["identity"][key] for key in shared}
+        if chosen.get("train.precision") not in hardware.precisions:
+            chosen.pop("train.precision", None)
         return chosen
 
     def _rule_out(self, trial: Trial, reason: str) -> None:

@@ -5,14 +5,14 @@ from whisper_ray.tasks import loss
 
 
 @pytest.mark.parametrize("trains_head", [True, False])
-@pytest.mark.parametrize("logits_at_once", [1, 700, 10**6])
-def test_the_half_precision_loss_is_cross_entropy(monkeypatch, logits_at_once, trains_head):
+@pytest.mark.parametrize("logits_at_once", [1, 800, 10**6])
+def test_the_loss_by_vocabulary_is_cross_entropy(monkeypatch, logits_at_once, trains_head):
     monkeypatch.setitem(loss._SLICE_LOGITS, "cpu", logits_at_once)
     torch.manual_seed(0)
     # In float64 it takes the same path, with no rounding to hide a mistake behind.
     hidden = torch.randn(2, 9, 8, dtype=torch.float64, requires_grad=True)
-    head = torch.randn(101, 8, dtype=torch.float64, requires_grad=trains_head)
-    scored, labels = torch.tensor([0, 1, 2, 9, 10, 17]), torch.tensor([0, 100, 7, 7, 50, 99])
+    head = torch.randn(301, 8, dtype=torch.float64, requires_grad=trains_head)
+    scored, labels = torch.tensor([0, 1, 2, 9, 10, 17]), torch.tensor([0, 300, 7, 7, -100, 256])
     ours = loss.summed_loss(hidden, head, scored, labels)
     logits = hidden.flatten(0, 1)[scored] @ head.T
     stock = torch.nn.functional.cross_entropy(logits, labels, reduction="sum")

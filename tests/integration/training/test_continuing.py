@@ -21,6 +21,7 @@ from whisper_ray.config import load_config
 from whisper_ray.data.types import Skip
 from whisper_ray.errors import UserError
 from whisper_ray.metrics import Tally
+from whisper_ray.planner import hardware
 from whisper_ray.runs import publishing
 from whisper_ray.runs.events import Skipped
 from whisper_ray.runs.recorder import Recorder
@@ -131,6 +132,18 @@ def test_a_run_goes_on_cropping_as_it_began(train, whisper, tmp_path, crop):
     train(f"{words} train.max_steps=1 output={tmp_path}/auto")
     assert losses("run") == losses("unbroken")
     assert losses("auto")[0] != losses("unbroken")[0]
+
+
+def test_a_run_keeps_the_precision_of_its_first_cpu_until_it_is_told_fp32(train, monkeypatch):
+    def precision(has_bf16, words):
+        monkeypatch.setattr(hardware, "cpu_has_bf16", lambda: has_bf16)
+        plan = train(f"data.eval=null {words}")["plan"]
+        return plan["precision"], "emulates" in "".join(plan["notes"])
+
+    assert precision(True, "train.max_steps=1") == ("bf16", False)
+    assert precision(False, "train.max_steps=2") == ("bf16", True)
+    assert precision(False, "train.max_steps=3 train.precision=fp32") == ("fp32", False)
+    assert precision(True, "train.max_steps=4") == ("fp32", False)
 
 
 def test_a_run_remembers_how_its_corpora_are_read_and_which_noise(train, whisper, tmp_path):

@@ -4,7 +4,14 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.support import checkpoint_at, largest_gap, saved_weights
+from tests.support import (
+    checkpoint_at,
+    cost_model_for,
+    demo_clips,
+    largest_gap,
+    saved_weights,
+    write_rows,
+)
 from tests.support.reference import (
     assert_half_precision_trains_resumes_and_saves_fp32,
     losses,
@@ -16,9 +23,14 @@ from whisper_ray.errors import RunError, UserError
 from whisper_ray.job.feeds import in_process
 from whisper_ray.job.resolve import resolve_unplanned
 from whisper_ray.metrics import Tally
-from whisper_ray.runs.events import Entered, Phase, Scored, ShardWritten, Stepped
+from whisper_ray.planner.layout import Layout
+from whisper_ray.runs.events import Began, Entered, Phase, Scored, ShardWritten, Stepped
+from whisper_ray.tasks.base import Shape, Update
+from whisper_ray.tasks.published_shapes import whisper_shape
+from whisper_ray.tasks.specs import TrainableSpec
 from whisper_ray.tasks.text.task import TextTask
-from whisper_ray.training import bare, loop
+from whisper_ray.training import bare, final_model, loop
+from whisper_ray.training.random_models import engine_for, random_batch, random_objective
 
 
 @pytest.mark.parametrize(("before", "after"), [(0, 0), (1, 3), (2, 2), (3, 0)])
@@ -55,7 +67,7 @@ def test_half_precision_trains_resumes_and_saves_fp32(mt5, tmp_path, stage):
     assert_half_precision_trains_resumes_and_saves_fp32(mt5, tmp_path, "cpu", "bf16", stage)
 
 
-@pytest.mark.parametrize("stage", [1, 3])
+@pytest.mark.parametrize("stage", [0, 1, 3])
 def test_half_precision_does_not_round_the_base_weights(mt5, tmp_path, stage):
     settings = parity_settings(mt5, tmp_path) | {"train.precision": "bf16", "zero.stage": stage}
     job, _ = run(settings, tmp_path / "run", train={"learning_rate": 1e-12, "max_steps": 1})
@@ -104,6 +116,40 @@ def test_the_best_weights_are_saved_and_a_run_without_gain_stops(mt5, tmp_path, 
     best = load_file(next(job.folder.checkpoints.glob("*2/rank-*")))
     for name, weight in load_file(job.folder.model / "model.safetensors").items():
         assert torch.equal(weight.flatten(), best[f"weight/{name}"])
+
+
+@pytest.mark.parametrize(("name", "is_spoilt"), [("whisper", False), ("mt5", False), ("mt5", True)])
+def test_a_saved_model_is_scored_again_only_if_it_differs(
+    request, tmp_path, monkeypatch, name, is_spoilt
+):
+    settings = parity_settings(request.getfixturevalue(name), tmp_path)
+    held_out = demo_clips(2, "eval") if name == "whisper" else [{"source": "a", "target": "b"}]
+    settings |= {"data.eval": write_rows(tmp_path / "eval.jsonl", held_out), "train.batch_size": 2}
+    settings |= {"train.max_steps": 2, "eval": {"every": 1, "max_tokens": 2, "metric": "loss"}}
+    if is_spoilt:
+        read = final_model._next
+        monkeypatch.setattr(final_model, "_next", lambda *given: read(*given) * 1.01)
+    _, events = run(settings, tmp_path / "run")
+    *_, last, final = (event for event in events if isinstance(event, Scored))
+    assert (last.step, last.occasion, final.step, final.occasion) == (2, "interim", 2, "final")
+    assert (final.metrics != last.metrics) == is_spoilt
+    assert (Began("Evaluating the saved model", len(held_out)) in events) == is_spoilt
+
+
+def test_an_overflow_in_fp16_skips_its_update_and_halves_the_scale():
+    shape = whisper_shape(64, 1) | {"vocab_size": 1024, "pad_token_id": 0}
+    cost_model = cost_model_for(shape, load_config())
+    objective, layout = random_objective(cost_model, TrainableSpec()), Layout(precision="fp16")
+    engine = engine_for(objective, cost_model, layout, bare.alone())
+    engine.dry_run(None)
+    update = Update(1, [random_batch(cost_model, Shape(2, 20, 8))])
+    start = {name: weight.clone() for name, weight in engine.weights()}
+    for scale, after, steps in ((2**40, 2**39, 0), (256, 256, 1)):
+        state = dict(zip(engine.state_sizes(), engine.state(), strict=True))
+        engine.restore(state.get, {"optimizer_steps": 0, "loss_scale": scale, "loss_scale_age": 0})
+        engine.apply(update, 1e-3)
+        assert (engine.loss_scale, engine.counters()["optimizer_steps"]) == (after, steps)
+        assert largest_gap(dict(engine.weights()), start) == pytest.approx(1e-3 * steps, rel=0.01)
 
 
 def test_a_lasting_non_finite_loss_stops_the_run(mt5, tmp_path):

@@ -72,6 +72,7 @@ def runs(request, references, tmp_path_factory):
             offload=offload,
             accumulation=accumulation,
             recompute=accumulation == 4,
+            concurrent=2 if (name, stage) == ("whisper", 0) else 1,
         )
         for name, stage, accumulation, offload in LAYOUTS
     }
@@ -100,8 +101,8 @@ def test_the_comparison_covers_the_hard_cases(references, runs, name):
     for ranks in (1, 2):
         assert len({len(feed.make(step, 0, ranks).passes) for step in job.steps_left}) > 1
     if name == "whisper":  # some windows are cropped
-        frames = [batch.inputs["input_features"].shape[-1] for batch in feed.make(4, 0, 1).passes]
-        assert min(frames) < max(frames) == 3000
+        lengths = [row.source_length for rows in feed.passes(4, 0, 1) for row in rows]
+        assert min(lengths) < max(lengths) == 1500
     assert [batch.tokens for batch in feed.make(3, 1, 2).passes] == [0]  # an idle rank
 
 
@@ -120,6 +121,21 @@ def test_three_workers_resume_what_fewer_or_more_began(references, tmp_path):
     torch.multiprocessing.spawn(run_rank, (3, tmp_path), nprocs=3)
     for rest in jobs:
         assert largest_gap(saved_weights(rest.folder.model), weights) < 1e-5
+
+
+def test_ranks_that_lay_out_their_own_groups_make_the_same_update(whisper, tmp_path):
+    """Each has a group to itself, and they need different numbers of passes."""
+    settings = {"speech.pack_within": 12, "train.max_steps": 2, "train.micro_batch_size": 1}
+    settings |= {"output": tmp_path, "checkpoint.keep": 0}
+    job = resolve_unplanned(load_config(parity_settings(whisper, tmp_path), settings))
+    counts = [[len(job.training.passes(step, rank, 2)) for rank in (0, 1)] for step in (1, 2)]
+    assert any(mine != theirs for mine, theirs in counts)
+    (tmp_path / "jobs").write_bytes(pickle.dumps([laid_out(job, tmp_path / "two", stage=3)]))
+    torch.multiprocessing.spawn(run_rank, (2, tmp_path), nprocs=2)
+    bare.run(job)
+    assert (
+        largest_gap(saved_weights(tmp_path / "two/model"), saved_weights(job.folder.model)) < 1e-5
+    )
 
 
 def test_a_separate_head_stays_separate(runs):

@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -81,15 +82,21 @@ def test_a_reopened_sweep_proposes_what_an_unbroken_one_does(queue_of, tmp_path)
     assert queue_of(*words).state.trials == unbroken.state.trials
 
 
-def test_a_reopened_sweep_crops_as_its_first_trial_did(queue_of, whisper, tmp_path):
+def test_a_reopened_sweep_crops_and_rounds_as_its_first_trial_did(queue_of, whisper, tmp_path):
     clips = write_rows(tmp_path / "clips.jsonl", demo_clips(4))
     speech = {"model": whisper, "data": {"train": clips, "eval": clips, "language": "en"}}
     (first,) = run_out(queue_of(speech), most=1)
     assert first.job.settings["speech.crop"] == first.job.task.spec.speech.crop == 10
     first.job.folder.path.mkdir(parents=True)
-    first.job.folder.write_record({"identity": {"speech.crop": True}})
-    _, second = queue_of(speech).next(MACHINE)
-    assert second.job.task.spec.speech.crop is True
+    for first_had, has_bf16, gets in (
+        ("fp32", True, "fp32"),
+        ("bf16", False, "fp32"),
+        ("bf16", True, "bf16"),
+    ):
+        identity = {"speech.crop": True, "train.precision": first_had}
+        first.job.folder.write_record({"identity": identity})
+        _, second = queue_of(speech).next(replace(MACHINE, cpu_has_bf16=has_bf16))
+        assert (second.job.task.spec.speech.crop, second.job.layout.precision) == (True, gets)
 
 
 def test_what_cannot_run_costs_no_trial(queue_of):

@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -77,3 +80,53 @@ def test_no_rank_gets_a_window_more_than_it_must():
         rows = [Row([], 1500, random.randint(100, 200)) for _ in range(ranks * 7 // 2)]
         dealt = deal(rows, ranks, PassLimits(10, 16384, 1, 1024))
         assert max(sum(map(len, mine)) for mine in dealt) == 4
+
+
+@given(lengths, st.integers(1, 6), limits, st.integers(1, 4))
+def test_dealing_without_padding_loses_nothing_and_keeps_the_limits(lengths, ranks, limits, cores):
+    dealt = deal(rows_of(lengths), ranks, replace(limits, pads=False, concurrent=cores))
+    passes = [rows for mine in dealt for rows in mine]
+    assert sorted(r.examples[0]["line"] for rows in passes for r in rows) == [*range(len(lengths))]
+    (count,) = {len(mine) for mine in dealt}
+    assert count >= min(limits.min_passes, len(lengths) // ranks)
+    assert count % cores == 0 or max(map(len, passes)) == 1
+    for rows in (rows for rows in passes if len(rows) > 1):
+        assert len(rows) <= limits.max_rows and sum(r.cost for r in rows) <= limits.max_tokens
+
+
+def test_rows_that_need_no_padding_share_a_pass_whatever_their_lengths():
+    rows, limits = (
+        rows_of([(1500, 9), (100, 9), (500, 9), (900, 9)]),
+        PassLimits(9, 4096, 1, 0, False),
+    )
+    assert [len(mine) for mine in deal(rows, 1, limits)] == [1]
+    sources = [sum(row.source_length for row in some) for (some,) in deal(rows, 2, limits)]
+    assert sources == [1500, 1500]
+
+
+@given(schedules, st.integers(1, 12), st.integers(1, 12))
+def test_an_updates_groups_are_the_same_for_any_number_of_ranks(schedule, size, ranks):
+    def described(groups):
+        return [(at.tolist(), random.randint(2**31)) for at, random in groups]
+
+    whole = described(schedule.share(1, size).groups)
+    assert [at for group, _ in whole for at in group] == schedule.examples(1).tolist()
+    assert max(len(group) for group, _ in whole) <= size
+    teams = {}
+    for share in (schedule.share(1, size, rank, ranks) for rank in range(ranks)):
+        groups = described(share.groups)
+        teams.setdefault(repr(groups), (groups, share.ranks, []))[2].append(share.rank)
+    assert sorted(group for groups, *_ in teams.values() for group in groups) == sorted(whole)
+    assert all(places == [*range(count)] for _, count, places in teams.values())
+
+
+@pytest.mark.parametrize("size", [32, 10**6])
+def test_an_update_of_one_group_is_laid_out_as_in_schedule_version_1(size):
+    schedule = Schedule(100, 32, seed=1)
+    ((_, random),) = schedule.share(2, size, 1, 4).groups
+    assert random.randint(2**31) == np.random.RandomState([1, 1, 2]).randint(2**31)
+
+
+def test_a_rank_among_512_lays_out_one_group():
+    (group,), place, team = Schedule(20_000, 16_384, 0).share(1, 256, 300, 512)
+    assert (len(group[0]), place, team) == (256, 4, 8)

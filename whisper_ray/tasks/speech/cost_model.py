@@ -26,6 +26,7 @@ class WhisperCostModel:
         if spec.network.dropout is not None:
             sizes.dropout = spec.network.dropout
         self.has_dropout = any((sizes.dropout, sizes.attention_dropout, sizes.activation_dropout))
+        self.allows_graphs = not sizes.attention_dropout
         self._beams = spec.network.beams or 1
         self.depths = (sizes.encoder_layers, sizes.decoder_layers)
         self.attention_width = sizes.d_model

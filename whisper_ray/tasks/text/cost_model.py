@@ -18,6 +18,7 @@ _LONGEST_ID = 32  # tokens, where no corpus says
 
 class T5CostModel:
     allows_fp16 = False
+    allows_graphs = True
     pads = True
 
     def __init__(self, shape: dict[str, Any], spec: TaskSpec, retrieves: bool) -> None:

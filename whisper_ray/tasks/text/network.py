@@ -42,6 +42,8 @@ class T5Objective(nn.Module):
         # In one look-up, because each makes a gradient as large as the whole embedding.
         tokens = torch.cat([input_ids, decoder_input_ids], dim=1)
         sources, targets = self.model.shared(tokens).tensor_split([input_ids.shape[1]], dim=1)
+        if attention_mask.is_cuda:  # given a flat one, transformers waits to see if it hides any
+            attention_mask = attention_mask[:, None, None, :].bool()
         read = self.model.encoder(inputs_embeds=sources, attention_mask=attention_mask)
         hidden = _decode(self.model, targets, read.last_hidden_state, attention_mask)
         return self.loss(hidden, scored, labels)

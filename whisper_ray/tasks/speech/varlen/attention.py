@@ -28,7 +28,7 @@ class Spans:
 
     def split(self, states: Tensor) -> list[Tensor]:
         """As rows of one, with the heads first."""
-        parts = states.split(np.diff(self.bounds).tolist())
+        parts = states.split(np.diff(self.bounds.tolist()).tolist())
         return [part[None].transpose(1, 2) for part in parts]
 
 
@@ -73,14 +73,15 @@ def attend(
 ) -> Tensor:
     """Each is (positions, heads, width)."""
     queries, keys = within.queries, within.keys
-    if not query.is_cuda:
+    if dropout or not query.is_cuda:  # a card's kernel would drop other entries going backwards
         mixed = [
             nn.functional.scaled_dot_product_attention(*window, None, dropout, is_causal)
             for window in zip(queries.split(query), keys.split(key), keys.split(value), strict=True)
         ]
         return torch.cat([window.transpose(1, 2) for window in mixed], dim=1).squeeze(0)
-    where = (queries.bounds, keys.bounds, queries.longest, keys.longest)
-    if dropout or query.dtype == torch.float32 or torch.cuda.get_device_capability() < (8, 0):
-        return private.efficient_varlen_attention(query, key, value, *where, dropout, is_causal)
+    longest = (min(queries.longest, len(query)), min(keys.longest, len(key)))
+    where = (queries.bounds, keys.bounds, *longest)
+    if query.dtype == torch.float32 or torch.cuda.get_device_capability() < (8, 0):
+        return private.efficient_varlen_attention(query, key, value, *where, is_causal)
     flash: Any = varlen_attn(query, key, value, *where, window_size=(-1, 0 if is_causal else -1))
     return flash
