@@ -1,3 +1,4 @@
+import gc
 import os
 import platform
 import tempfile
@@ -36,6 +37,8 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
+    gc.collect()
+    gc.freeze()  # or the end of each run takes seconds, to look through all that is imported
     if item.get_closest_marker("gpu") and os.environ["DS_ACCELERATOR"] != "cuda":
         pytest.skip("needs a CUDA device, and `pytest -m gpu`")
 

@@ -66,7 +66,7 @@ def scores(feed: EvaluationFeed, model_folder: Path, device: str) -> list[str]:
     events: list[Event] = []
     network, layout = feed.task.network(), Layout(device, precision="fp32")
     evaluator = Evaluator(feed, network, layout, bare.alone(device), in_process, events.append)
-    evaluator.evaluate(evaluator.place(network.load(model_folder)), 0, "final", "")
+    evaluator.evaluate(evaluator.placement.model(network.load(model_folder)), 0, "final", "")
     (scored,) = (event for event in events if isinstance(event, Scored))
     errors, lengths = character_errors(
         *([row[k] for row in scored.predictions] for k in ("target", "prediction"))

@@ -17,6 +17,8 @@ from tests.support import (
     tensors,
     write_rows,
 )
+from whisper_ray import process
+from whisper_ray.checkpoints import manifest
 from whisper_ray.config import load_config
 from whisper_ray.job.resolve import resolve_unplanned
 from whisper_ray.runs.events import Stepped
@@ -113,7 +115,8 @@ def train_plainly(settings, folder):
 def run(settings, folder, resume_from=None, **more):
     job = resolve_unplanned(load_config(settings, more, {"output": folder}))
     job = replace(job, resume_from=resume_from)
-    return job, bare.run(job)
+    with process.replaced(manifest, "_COMMIT_WAIT_S", 0):  # no driver commits its checkpoints
+        return job, bare.run(job)
 
 
 def losses(events):

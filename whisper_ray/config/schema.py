@@ -22,8 +22,6 @@ class TrainConfig(Section):
     """The most source and target positions in one pass, padding included."""
     accumulation: Size | Auto = "auto"
     """The fewest passes that a worker makes in an update, where it has that many rows."""
-    concurrent_passes: Few | Auto = "auto"
-    """Passes that a worker on CPUs runs at once, each on its own cores. Needs `zero.stage=0`."""
     cuda_graphs: bool | Auto = "auto"
     """Replay passes as CUDA graphs, at `zero.stage=0`. `auto`: where Python would lag the card."""
     learning_rate: PositiveFloat | Auto = "auto"

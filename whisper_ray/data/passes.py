@@ -24,8 +24,6 @@ class PassLimits:
     """The fixed cost of a pass, as the number of positions that take as long."""
     pads: bool = True
     """Each row of a pass is made as long as the longest."""
-    concurrent: int = 1
-    """Without padding, a rank's passes are a multiple of this, so that no core is left idle."""
 
     def cost(self, rows: Sequence[Row]) -> float:
         return padded_tokens(rows) if self.pads else sum(row.cost for row in rows)
@@ -73,7 +71,7 @@ def _balance(rows: Sequence[R], ranks: int, limits: PassLimits) -> list[list[R]]
     ordered = sorted(rows, key=lambda row: -row.cost)
     rounds = max(fullness(rows) / ranks, limits.min_passes)
     while True:
-        rounds = math.ceil(rounds / limits.concurrent) * limits.concurrent
+        rounds = math.ceil(rounds)
         passes: list[list[R]] = [
             [] for _ in range(ranks * min(rounds, math.ceil(len(rows) / ranks)))
         ]

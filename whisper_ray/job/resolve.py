@@ -60,7 +60,7 @@ def resolve_unplanned(config: Config) -> TrainingJob:
     """For `training.bare`. With no cluster to ask, what the config leaves out suits one CPU."""
     asked = {name: value for name, value in layout_spec(config).items() if value != "auto"}
     device, task = asked.get("device", "cpu"), task_of(config)
-    tokens = 2**62 if "rows" in asked else PASS_TOKENS[device] // asked.get("concurrent", 1)
+    tokens = 2**62 if "rows" in asked else PASS_TOKENS[device]
     cost_model = _cost_model(task)
     overhead = overhead_tokens(2**36 if device == "cuda" else None, cost_model.attention_width)
     layout = replace(Layout(tokens=tokens, pads=cost_model.pads, overhead=overhead), **asked)
@@ -85,8 +85,8 @@ def resolve_checkup(hardware: Hardware, workers: int) -> CheckupJob:
     card, shape = hardware.card, PUBLISHED["openai/whisper-tiny"]
     rows, spec = 16 if card else 1, TaskSpec()
     settings = {"train.micro_batch_size": rows, "train.batch_size": rows * workers}
-    settings |= {"workers": workers, "zero.stage": 0, "train.concurrent_passes": 1}
-    config = load_config(settings, {"train.cuda_graphs": False})
+    settings |= {"workers": workers, "zero.stage": 0, "train.cuda_graphs": False}
+    config = load_config(settings)
     cost_model = tasks_for(shape, None, None)[0].cost_model(shape, spec)
     row = cost_model.longest if card else Shape(1, 500, 100)
     workload = replace(Workload.at_worst(row, rows * workers), evaluated=None)

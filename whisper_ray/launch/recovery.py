@@ -84,6 +84,4 @@ def _less_for_passes(layout: Layout, heaviest: Shape) -> dict[str, Any]:
     rows, source, target = heaviest
     if rows > 1:
         return {"rows": max(1, layout.rows // 2), "tokens": rows // 2 * (source + target)}
-    if layout.concurrent > 1:
-        return {"concurrent": 1}
     return {} if layout.recompute else {"recompute": True}

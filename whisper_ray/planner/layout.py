@@ -13,7 +13,7 @@ BUCKET_ELEMENTS = 50_000_000  # reduced, or gathered, at once
 GROUP_ELEMENTS = 50_000_000  # stepped at once, which takes a copy of their gradients
 LIVE_ELEMENTS = 100_000_000  # that ZeRO-3 keeps gathered
 
-# The most in a worker's passes at once. A CPU gains nothing from more. A card takes what fits.
+# The most in a pass. A CPU gains nothing from more. A card takes what fits.
 PASS_TOKENS = {"cpu": 4096, "cuda": 2**17}
 EVAL_ROWS = {"cpu": (16, 8, 4, 2, 1), "cuda": (128, 64, 32, 16, 8, 4, 2, 1)}
 
@@ -30,7 +30,6 @@ KEYS = {
     "eval_on_host": "eval.on_host",
     "background": "checkpoint.background",
     "accumulation": "train.accumulation",
-    "concurrent": "train.concurrent_passes",
     "graphs": "train.cuda_graphs",
     "pinned": "zero.pin_memory",
 }
@@ -74,7 +73,6 @@ class Layout:
     eval_on_host: bool = False
     background: bool = True
     accumulation: int = 1
-    concurrent: int = 1
     graphs: bool = False
     pinned: bool = False
     pads: bool = True
@@ -103,7 +101,7 @@ class Layout:
     @property
     def pass_limits(self) -> PassLimits:
         sizes = (self.rows, self.tokens, self.accumulation, self.overhead)
-        return PassLimits(*sizes, self.pads, self.concurrent)
+        return PassLimits(*sizes, self.pads)
 
     def settings(self) -> dict[str, Any]:
         return {key: getattr(self, name) for name, key in KEYS.items()}

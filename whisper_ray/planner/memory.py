@@ -72,7 +72,7 @@ class MemoryEstimator:
         on_host = evaluation * layout.eval_on_host * on_gpu
         gathering = self._gathering(layout)
 
-        a_pass = layout.concurrent * (activations + logits)
+        a_pass = activations + logits
         passing = max(a_pass + self._gradients_on_their_way(layout), stepping, gathering)
         # What graphs have taken stays theirs, and a new shape first runs without one.
         state["buffers"] += passing * layout.graphs
@@ -82,8 +82,8 @@ class MemoryEstimator:
         if on_gpu:
             slack += _CUDA_WORKSPACES + _NCCL_BUFFERS * (layout.stage > 0 or layout.workers > 1)
         device_bytes = sum(state.values()) + passing + slack
-        device = state | {"activations": layout.concurrent * activations}
-        device |= {"logits": layout.concurrent * logits, "generation": evaluation - on_host}
+        device = state | {"activations": activations}
+        device |= {"logits": logits, "generation": evaluation - on_host}
         device["buffers"] += slack + max(0, passing - max(a_pass, evaluation - on_host))
 
         workers = self.hardware.workers_on_a_machine(layout.workers)
@@ -109,12 +109,8 @@ class MemoryEstimator:
         return shapes[costs.index(max(costs))], int(max(costs) * rounded_up)
 
     def _gradients_on_their_way(self, layout: Layout) -> float:
-        """At stage 0, a pass's own, where they are not summed in place."""
-        if layout.stage or (layout.concurrent == 1 and layout.precision == "fp32"):
-            return 0
-        return (
-            layout.itemsize * self.profile.trained * (layout.concurrent + (layout.concurrent > 1))
-        )
+        """At stage 0 in half precision, a pass's own, before they join the sum in fp32."""
+        return 2 * self.profile.trained * (not layout.stage and layout.itemsize == 2)
 
     def _state(self, layout: Layout) -> tuple[Parts, float]:
         """What a worker holds all the time: on its device, and offloaded to the host."""

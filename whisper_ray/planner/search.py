@@ -17,7 +17,7 @@ from whisper_ray.planner.workload import Workload
 _STAGE = {0: 1.0, 1: 1.02, 2: 1.08, 3: 1.25}
 _OFFLOAD = {"none": 1.0, "optimizer": 1.8, "all": 3.0}
 _RECOMPUTE, _BLOCKING_SAVES, _EVALUATION_ON_HOST = 1.33, 1.03, 4.0
-_UNPINNED, _SHARED_OPERATIONS, _NO_GRAPHS = 1.2, 1.2, 1.3
+_UNPINNED, _NO_GRAPHS = 1.2, 1.3
 _SPARE_TOKENS = 1.25  # beyond the sampled updates, so that a larger one too takes one pass
 _IDLE_CARDS = 1.35  # that only hold shards: dearer than recomputing, and cheaper than offload
 
@@ -49,7 +49,6 @@ def _slowness(layout: Layout, workload: Workload) -> float:
         * _OFFLOAD[layout.offload]
         * (max(1, worthwhile / layout.tokens) + Layout.overhead / layout.tokens)
         * _NO_GRAPHS ** (not layout.graphs)
-        * _SHARED_OPERATIONS ** (1 / layout.concurrent)
         * _UNPINNED ** (layout.offload != "none" and not layout.pinned)
         * (1 + 0.1 / layout.eval_rows)
         * _RECOMPUTE**layout.recompute
@@ -99,20 +98,14 @@ def _layouts_of(workers: int, estimator: MemoryEstimator) -> Iterator[Layout]:
 def _speedups(layout: Layout, estimator: MemoryEstimator) -> Iterator[Layout]:
     """With and without what only takes memory. One that cannot apply is off, whatever was asked."""
     asked, hardware, workload = estimator.asked, estimator.hardware, estimator.workload
-    cost_model, graphs, concurrent, pinned = estimator.profile.cost_model, [False], [1], [False]
+    cost_model, graphs, pinned = estimator.profile.cost_model, [False], [False]
     if hardware.card and layout.offload != "none":
         pinned = [*either(asked["pinned"], (True, False))]
     if hardware.card and cost_model.allows_graphs and not (layout.stage or layout.recompute):
         lags = workload.tokens / layout.workers < 2 * layout.overhead
         graphs = [*either(asked["graphs"], (True, False) if lags else (False,))]
-    # Threads share one stream of random numbers, so their dropout could not be repeated.
-    if not (hardware.card or layout.stage or cost_model.has_dropout):
-        cores = max(1, int(hardware.cpus // hardware.workers_on_a_machine(layout.workers)))
-        most = max(2, workload.usual_rows // layout.workers // 2)
-        even = [count for count in range(1, min(cores, most) + 1) if cores % count == 0]
-        concurrent = [*either(asked["concurrent"], even)]
-    for chosen in product(graphs, concurrent, pinned):
-        yield replace(layout, graphs=chosen[0], concurrent=chosen[1], pinned=chosen[2])
+    for has_graphs, is_pinned in product(graphs, pinned):
+        yield replace(layout, graphs=has_graphs, pinned=is_pinned)
 
 
 def either(setting: Any, choices: Sequence[T]) -> Sequence[T]:
@@ -140,10 +133,7 @@ def _passes(asked: LayoutSpec, fixed: Layout, workload: Workload) -> list[tuple[
     rows, tokens = asked["rows"], asked["tokens"]
     if rows != "auto":
         return [(rows, min(rows, most) * longest if tokens == "auto" else tokens)]
-    sizes, count = (
-        [],
-        min(most, max(1, round(PASS_TOKENS[fixed.device] / fixed.concurrent / longest))),
-    )
+    sizes, count = [], min(most, max(1, round(PASS_TOKENS[fixed.device] / longest)))
     if not fixed.pads:
         own = _SPARE_TOKENS * workload.tokens / (fixed.workers * fixed.accumulation)
         count = min(count, math.ceil(own / longest))

@@ -12,8 +12,6 @@ def layout_line(report: Report) -> str:
     extras = [f"offload {report['offload']}"] * (report["offload"] != "none")
     extras += ["gradient checkpointing"] * report["gradient_checkpointing"]
     extras += ["CUDA graphs"] * report["settings"]["train.cuda_graphs"]
-    if (concurrent := report["settings"]["train.concurrent_passes"]) > 1:
-        extras.append(f"{concurrent} passes at once")
     extras += ["evaluation on the host"] * report["settings"]["eval.on_host"]
     extras += ["saves that pause training"] * (not report["settings"]["checkpoint.background"])
     how = ", ".join([report["precision"], f"ZeRO {report['zero_stage']}", *extras])

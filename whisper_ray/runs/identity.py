@@ -44,7 +44,6 @@ _NO_EFFECT = (
     "train.max_restarts",
     "train.micro_batch_",
     "train.accumulation",
-    "train.concurrent_passes",
     "train.cuda_graphs",
     "train.gradient_checkpointing",
     "data.",  # the fingerprints stand for these

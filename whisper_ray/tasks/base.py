@@ -257,7 +257,6 @@ class CostModel(Protocol):
     allows_fp16: bool
     allows_graphs: bool
     """A pass never waits for the card."""
-    has_dropout: bool
     pads: bool
     """Each row of a pass is made as long as the longest."""
     depths: tuple[int, int]

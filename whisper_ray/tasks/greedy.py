@@ -71,7 +71,24 @@ def decode_greedily(
         if not going:
             return written
         if len(going) < len(rows):
-            kept = prompts.new_tensor(going)
-            cache.batch_select_indices(kept)
-            rows, tokens, encoded = [rows[at] for at in going], tokens[kept], encoded[kept]
-            mask = None if mask is None else mask[kept]
+            order = _drop_rows(cache, going)
+            rows, tokens = [rows[at] for at in order], tokens[order]
+            mask = None if mask is None else mask[order]
+            encoded = encoded[: len(order)]  # only its shape is read, now that the cache has it
+
+
+def _drop_rows(cache: Any, going: list[int]) -> list[int]:
+    """The last rows fill the holes, since a copy of all takes several steps' time.
+
+    Gives each remaining row's former place.
+    """
+    count, kept, last = len(going), set(going), reversed(going)
+    order = [at if at in kept else next(last) for at in range(count)]
+    holes = [at for at in range(count) if at not in kept]
+    device = cache.self_attention_cache.layers[0].keys.device
+    places, sources = torch.tensor([holes, [order[at] for at in holes]], device=device)
+    for layer in (*cache.self_attention_cache.layers, *cache.cross_attention_cache.layers):
+        for states in (layer.keys, layer.values) if holes else ():
+            states[places] = states[sources]
+        layer.keys, layer.values = layer.keys[:count], layer.values[:count]
+    return order

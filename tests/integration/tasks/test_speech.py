@@ -45,7 +45,8 @@ def one_pass(task, index):
 
 
 def spelt(tokenizer, batch):
-    rows = [row[row >= 0].tolist() for row in stock_labels(tensors(batch))]
+    (labels,), bounds = stock_labels(tensors(batch)), batch.inputs["target_bounds"]
+    rows = [row[row >= 0].tolist() for row in labels.tensor_split(bounds[1:-1].tolist())]
     return [tokenizer.decode(row, decode_with_timestamps=True) for row in rows]
 
 
@@ -161,7 +162,7 @@ def test_a_trimmed_row_has_one_loss_whatever_shares_its_pass(whisper, tmp_path):
     objective = task.network().objective(model)
     windows = task.arrange(index.table.to_pylist(), np.random.RandomState(0))
     together = task.encode(windows)
-    assert together.inputs["input_features"].shape[-1] < 500
+    assert np.diff(together.inputs["source_bounds"]).max() < 250
     apart = sum(objective(**tensors(task.encode([window]))).item() for window in windows)
     assert objective(**tensors(together)).item() == pytest.approx(apart, rel=1e-6)
 

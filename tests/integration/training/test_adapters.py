@@ -28,7 +28,7 @@ def test_every_adapter_learns_and_the_merged_model_is_the_adapters(
     assert [name for name, tensor in squares.items() if not tensor.any()] == []  # had no gradient
 
     stock = hf.WhisperForConditionalGeneration if family == "whisper" else hf.AutoModelForSeq2SeqLM
-    inputs = tensors(job.training.make(1, 0, 1).passes[0])
+    inputs = tensors(job.task.encode(job.training.passes(1, 0, 1)[0][:1]))
     if layout != "trim":  # which a stock encoder refuses
         given = {k: v for k, v in inputs.items() if k.startswith(("input_", "attention"))}
         plain, merged = stock.from_pretrained(base), stock.from_pretrained(job.folder.model)

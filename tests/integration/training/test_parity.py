@@ -72,7 +72,6 @@ def runs(request, references, tmp_path_factory):
             offload=offload,
             accumulation=accumulation,
             recompute=accumulation == 4,
-            concurrent=2 if (name, stage) == ("whisper", 0) else 1,
         )
         for name, stage, accumulation, offload in LAYOUTS
     }

@@ -82,14 +82,13 @@ def test_no_rank_gets_a_window_more_than_it_must():
         assert max(sum(map(len, mine)) for mine in dealt) == 4
 
 
-@given(lengths, st.integers(1, 6), limits, st.integers(1, 4))
-def test_dealing_without_padding_loses_nothing_and_keeps_the_limits(lengths, ranks, limits, cores):
-    dealt = deal(rows_of(lengths), ranks, replace(limits, pads=False, concurrent=cores))
+@given(lengths, st.integers(1, 6), limits)
+def test_dealing_without_padding_loses_nothing_and_keeps_the_limits(lengths, ranks, limits):
+    dealt = deal(rows_of(lengths), ranks, replace(limits, pads=False))
     passes = [rows for mine in dealt for rows in mine]
     assert sorted(r.examples[0]["line"] for rows in passes for r in rows) == [*range(len(lengths))]
     (count,) = {len(mine) for mine in dealt}
     assert count >= min(limits.min_passes, len(lengths) // ranks)
-    assert count % cores == 0 or max(map(len, passes)) == 1
     for rows in (rows for rows in passes if len(rows) > 1):
         assert len(rows) <= limits.max_rows and sum(r.cost for r in rows) <= limits.max_tokens
 

@@ -9,7 +9,6 @@ from torch import nn
 
 from whisper_ray.tasks.base import Batch, Shape
 from whisper_ray.tasks.specs import TaskSpec
-from whisper_ray.tasks.speech.decoding.generation import WINDOWS_AT_ONCE
 from whisper_ray.tasks.speech.labels import Labels
 from whisper_ray.tasks.speech.objective import WhisperObjective
 from whisper_ray.tasks.speech.varlen import inputs as varlen
@@ -25,7 +24,6 @@ class WhisperCostModel:
             sizes.attention_dropout = sizes.activation_dropout = 0.0
         if spec.network.dropout is not None:
             sizes.dropout = spec.network.dropout
-        self.has_dropout = any((sizes.dropout, sizes.attention_dropout, sizes.activation_dropout))
         self.allows_graphs = not sizes.attention_dropout
         self._beams = spec.network.beams or 1
         self.depths = (sizes.encoder_layers, sizes.decoder_layers)
@@ -50,6 +48,4 @@ class WhisperCostModel:
         keys_and_values = 2 * sizes.decoder_layers * (heard + written) * sizes.d_model
         kept = shape.rows * self._beams * (keys_and_values + 3 * heard * sizes.d_model)
         encoding = heard * (2 * sizes.encoder_ffn_dim + 4 * sizes.d_model)
-        return int(
-            itemsize * (kept + encoding * min(shape.rows, WINDOWS_AT_ONCE if on_cpu else 2**31))
-        )
+        return int(itemsize * (kept + encoding * (1 if on_cpu else shape.rows)))

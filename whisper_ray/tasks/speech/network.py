@@ -7,7 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from torch import nn
-from transformers import AutoTokenizer, WhisperFeatureExtractor, WhisperProcessor
+from transformers import (
+    AutoTokenizer,
+    DynamicCache,
+    EncoderDecoderCache,
+    WhisperFeatureExtractor,
+    WhisperProcessor,
+)
 from transformers import WhisperForConditionalGeneration as Whisper
 
 from whisper_ray.hub import ModelFiles
@@ -82,12 +88,13 @@ class WhisperNetwork:
         transcriber = Transcriber(generator, skips_silence=decode.vad)
         if is_of_a_recording(inputs):
             return [transcriber.recording(batch)], 0.0
-        heard, loss = generator.encode(inputs["input_features"]), 0.0
+        heard, loss, crossed = generator.encode(inputs["input_features"]), 0.0, None
         if batch.tokens:
-            hidden = read_labels(model, inputs["decoder_input_ids"], heard)
+            cache = EncoderDecoderCache(DynamicCache(), crossed := DynamicCache())
+            hidden = read_labels(model, inputs["decoder_input_ids"], heard, cache=cache)
             head = model.proj_out.weight
             loss = summed_loss(hidden, head, inputs["scored"], inputs["labels"]).item()
-        return transcriber.clips(batch, heard, timed), loss
+        return transcriber.clips(batch, heard, timed, crossed), loss
 
     def save_without_weights(self, model: Whisper, folder: Path) -> None:
         tokenizer = AutoTokenizer.from_pretrained(self.files.folder())

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from transformers import Cache
 from transformers import WhisperForConditionalGeneration as Whisper
 
 from whisper_ray.tasks.batching import UNSCORED
@@ -112,6 +113,7 @@ def read_labels(
     places: Tensor | None = None,
     own_mask: Within | None = None,
     heard_mask: Within | None = None,
+    cache: Cache | None = None,
 ) -> Tensor:
     """The stock decoder, without LayerDrop.
 
@@ -121,5 +123,5 @@ def read_labels(
     hidden = decoder.embed_tokens(tokens) + decoder.embed_positions(tokens, position_ids=places)
     hidden = nn.functional.dropout(hidden, decoder.dropout, decoder.training)
     for layer in decoder.layers:
-        hidden = layer(hidden, own_mask, heard, encoder_attention_mask=heard_mask, use_cache=False)
+        hidden = layer(hidden, own_mask, heard, encoder_attention_mask=heard_mask, cache=cache)
     return decoder.layer_norm(hidden)

@@ -15,7 +15,8 @@ from whisper_ray.tasks.speech.vocabulary import SAMPLES_PER_POSITION
 
 PAUSE_SAMPLES = SAMPLE_RATE // 4  # after each clip, where the window has room
 _WHOLE_ONE_IN = 3  # windows stay whole, or the model would forget long audio
-_WORTH_CROPPING = 0.85  # of a window: above that, a pass of its own would cost more than it saves
+_WORTH_CROPPING = 0.85  # of a window: one that is fuller stays whole
+_LEFT_BY_TRIMMING = 0.8  # of a cropped window, usually
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,11 @@ class Window(Row):
     @property
     def cost(self) -> float:
         """In a small model, attention grows to a third of a window's time, and the head is dear."""
-        return self.source_length * (1 + self.source_length / 2500) + 2.5 * self.target_length
+        shrinks = (
+            self.seed is not None and self.examples and self.source_length < Capacity().positions
+        )
+        positions = self.source_length * (_LEFT_BY_TRIMMING if shrinks else 1)
+        return positions * (1 + positions / 2500) + 2.5 * self.target_length
 
     @property
     def has_speech(self) -> bool:

@@ -27,7 +27,6 @@ class T5CostModel:
         self._sizes = sizes = transformers.AutoConfig.for_model(family, **settings)
         if spec.network.dropout is not None:
             sizes.dropout_rate = spec.network.dropout
-        self.has_dropout = sizes.dropout_rate > 0
         # transformers ties the head of a model that it builds from a config, and saves such a
         # config again as tied. Only the first T5 really shares it.
         flags = (shape.get("tie_word_embeddings"), shape.get("scale_decoder_outputs"))

@@ -61,8 +61,7 @@ class Engine(ABC):
         counters = self.counters()
         self.apply(Update(0, [self._spec.idle]), learning_rate=0.0)
         if heaviest:
-            passes = [self._spec.idle, *[heaviest] * self._spec.layout.concurrent]
-            self.apply(Update(0, passes), learning_rate=0.0)
+            self.apply(Update(0, [self._spec.idle, heaviest]), learning_rate=0.0)
         self._set_counters(counters)
 
     def apply(self, update: Update, learning_rate: float) -> Outcome:

@@ -1,13 +1,13 @@
 """Stage 0, where nothing is sharded. Plain torch starts sooner, and its passes can be replayed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from typing import cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from whisper_ray.tasks.base import Batch, Update
-from whisper_ray.tasks.threads import side_by_side
+from whisper_ray.tasks.base import Update
 from whisper_ray.training.distributed import DTYPES, DistributedContext
 from whisper_ray.training.engine import adam
 from whisper_ray.training.engine.base import Engine, EngineSpec
@@ -40,39 +40,21 @@ class PlainEngine(Engine):
         self._pass = Graphed(self._accumulate) if spec.layout.graphs else self._accumulate
 
     def _backward(self, update: Update, weight: float) -> Iterator[Tensor]:
-        def inputs(batch: Batch) -> dict[str, Tensor]:
+        for number, batch in enumerate(self._context.on_device(update.passes)):
+            self._seed_dropout(update.step, number)
             own = torch.full((), weight * bool(batch.tokens), device=self._context.device)
-            return batch.inputs | {"weight": self._scaler.scale(own)}
-
-        passes, concurrent = self._context.on_device(update.passes), self._spec.layout.concurrent
-        if concurrent > 1:  # they are added in their order, so the sum is always the same
-            for loss, gradients in side_by_side(self._compute, map(inputs, passes), concurrent):
-                self._add(gradients)
-                yield loss
-        else:
-            for number, batch in enumerate(passes):
-                self._seed_dropout(update.step, number)
-                yield self._pass(inputs(batch))
-
-    def _forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        loss = self._objective(**{name: x for name, x in inputs.items() if name != "weight"})
-        return loss * (inputs["weight"] > 0)
-
-    def _compute(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
-        loss = self._forward(inputs)
-        return loss.detach(), torch.autograd.grad(loss, list(self._masters), inputs["weight"])
-
-    def _add(self, gradients: Sequence[Tensor]) -> None:
-        for master, gradient in zip(self._masters.values(), gradients, strict=True):
-            assert master.grad is not None
-            master.grad += gradient
+            loss = self._pass(batch.inputs | {"weight": self._scaler.scale(own)})
+            yield loss * bool(batch.tokens)
 
     def _accumulate(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        if self._is_half:  # the sum is kept in fp32
-            loss, gradients = self._compute(inputs)
-            self._add(gradients)
-        else:
-            (loss := self._forward(inputs)).backward(inputs["weight"])
+        """The weight is among the inputs, so that a graph can be replayed with another."""
+        loss = self._objective(**{name: x for name, x in inputs.items() if name != "weight"})
+        if not self._is_half:
+            loss.backward(inputs["weight"])
+            return loss.detach()
+        gradients = torch.autograd.grad(loss, list(self._masters), inputs["weight"])
+        for master, gradient in zip(self._masters.values(), gradients, strict=True):
+            cast(Tensor, master.grad).add_(gradient)
         return loss.detach()
 
     def _step(self, learning_rate: float) -> None:

@@ -8,7 +8,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from transformers import GenerationMixin, LogitsProcessorList, StoppingCriteriaList
+from transformers import (
+    Cache,
+    DynamicCache,
+    EncoderDecoderCache,
+    GenerationMixin,
+    LogitsProcessorList,
+    StoppingCriteriaList,
+)
 from transformers import WhisperForConditionalGeneration as Whisper
 from transformers.modeling_outputs import BaseModelOutput
 
@@ -16,14 +23,12 @@ from whisper_ray.tasks.greedy import Choose, decode_greedily, is_greedy, likelie
 from whisper_ray.tasks.limits import LOOPED, cut_at_a_limit, ends_in_a_loop
 from whisper_ray.tasks.speech.decoding.timestamps import TimestampRules
 from whisper_ray.tasks.speech.vocabulary import Vocabulary
-from whisper_ray.tasks.threads import side_by_side
 
 NO_SPEECH, UNSURE = 0.6, -1.0  # OpenAI's thresholds: a probability, and a mean log-probability
 FULL = (
     "Words are missing: a window held more tokens than Whisper's decoder does. "
     "Split the recording into shorter clips."
 )
-WINDOWS_AT_ONCE = 4  # that a CPU encodes
 _SHORTEST_LOOP = 64  # tokens
 
 
@@ -73,23 +78,23 @@ class Generator:
     """Where speech was found, silence is judged from more than the model's first token."""
 
     def encode(self, features: Tensor) -> Tensor:
-        encoder, features = self.model.model.encoder, features.to(self.model.dtype)
-        if not features.is_cpu:
-            return encoder(features).last_hidden_state
-        # Each core takes one window at a time, whose activations its cache then holds.
-        at_once = min(torch.get_num_threads(), len(features), WINDOWS_AT_ONCE)
-        parts = side_by_side(encoder, features.split(1), at_once)
-        return torch.cat([part.last_hidden_state for part in parts])
+        # One window at a time is faster on a CPU, whose cache then holds the activations.
+        parts = features.to(self.model.dtype).split(1 if features.is_cpu else len(features))
+        return torch.cat([self.model.model.encoder(part).last_hidden_state for part in parts])
 
     def detect_language(self, heard: Tensor) -> Tensor:
         return self.model.detect_language(encoder_outputs=BaseModelOutput(heard))
 
-    def write(self, windows: Windows) -> list[Answer]:
-        """No row's answer depends on the rows beside it."""
+    def write(self, windows: Windows, crossed: Cache | None = None) -> list[Answer]:
+        """No row's answer depends on the rows beside it.
+
+        `crossed` is the cross-attention's cache for these windows, if there is one. It is used up.
+        """
         if windows.latest_first and (timed := self.vocabulary.with_timestamps()) != self.vocabulary:
-            return replace(self, vocabulary=timed).write(windows)
+            return replace(self, vocabulary=timed).write(windows, crossed)
         is_searched = not is_greedy(self.model.generation_config)
-        answers = self._decode(windows, _as_in(self._search(windows)) if is_searched else likeliest)
+        choose = _as_in(self._search(windows)) if is_searched else likeliest
+        answers = self._decode(windows, choose, crossed)
         for attempt in range(1, self.retries + 1):
             again = [at for at, answer in enumerate(answers) if _needs_retry(answer, attempt)]
             if not again:
@@ -100,16 +105,21 @@ class Generator:
                     answers[at] = answer
         return answers
 
-    def listen(self, heard: Tensor) -> tuple[Tensor, Any]:
+    def listen(self, heard: Tensor, crossed: Cache | None = None) -> tuple[Tensor, Any]:
         """The probabilities of the token after the start token, and the cache up to there."""
         before = heard.new_tensor([self._before] * len(heard), dtype=torch.long)
+        cache = None if crossed is None else EncoderDecoderCache(DynamicCache(), crossed)
         # Without the head, which would give logits for each token of a prompt.
-        read = self.model.model(encoder_outputs=(heard,), decoder_input_ids=before, use_cache=True)
+        read = self.model.model(
+            encoder_outputs=(heard,), decoder_input_ids=before, cache=cache, use_cache=True
+        )
         return self.model.proj_out(read.last_hidden_state[:, -1]).float().softmax(1), read.cache
 
-    def _decode(self, windows: Windows, choose: Choose) -> list[Answer]:
+    def _decode(
+        self, windows: Windows, choose: Choose, crossed: Cache | None = None
+    ) -> list[Answer]:
         prefixes, end = self._prefixes(windows), self.vocabulary.end
-        first, cache = self.listen(windows.heard)
+        first, cache = self.listen(windows.heard, crossed)
         if not prefixes.shape[1]:  # nothing follows the start token of an English model
             prefixes, cache = prefixes.new_tensor([self._before] * len(prefixes)), None
         room, most = self._limits(windows)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from torch import Tensor
+from transformers import Cache
 
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.audio.mel import HOP_SAMPLES
@@ -39,11 +40,15 @@ class Transcriber:
     generator: Generator
     skips_silence: bool
 
-    def clips(self, batch: Batch, heard: Tensor, timed: bool) -> list[dict[str, Any]]:
+    def clips(
+        self, batch: Batch, heard: Tensor, timed: bool, crossed: Cache | None = None
+    ) -> list[dict[str, Any]]:
         features, prefixes = batch.inputs["input_features"], batch.inputs["prefixes"]
         if (unknown := (prefixes == UNKNOWN_LANGUAGE).any(dim=1)).any():
             prefixes[unknown, 0] = self.generator.detect_language(heard[unknown])
-        texts = self._transcribe(features, Windows(heard, prefixes), pieces_in(batch.inputs), timed)
+        texts = self._transcribe(
+            features, Windows(heard, prefixes), pieces_in(batch.inputs), timed, crossed
+        )
         return [self._row(batch, row, [text]) for row, text in enumerate(texts)]
 
     def recording(self, batch: Batch) -> dict[str, Any]:
@@ -69,7 +74,12 @@ class Transcriber:
         return transcript_of([segment for text in texts for segment in text.segments], language)
 
     def _transcribe(
-        self, features: Tensor, windows: Windows, pieces: list[Piece], timed: bool
+        self,
+        features: Tensor,
+        windows: Windows,
+        pieces: list[Piece],
+        timed: bool,
+        crossed: Cache | None = None,
     ) -> list[_Text]:
         texts = [_Text([])] * len(pieces)
         if not (spoken := [at for at, piece in enumerate(pieces) if piece.regions]):
@@ -77,7 +87,10 @@ class Transcriber:
         firsts = (pieces[at].regions[0].start + _LATEST_START for at in spoken)
         limits = list(map(self.generator.vocabulary.timestamp, firsts)) if timed else None
         windows = windows._replace(latest_first=None).only(spoken)._replace(latest_first=limits)
-        for row, (at, answer) in enumerate(zip(spoken, self.generator.write(windows), strict=True)):
+        if crossed is not None and len(spoken) < len(pieces):
+            crossed.batch_select_indices(windows.prefixes.new_tensor(spoken))
+        answers = self.generator.write(windows, crossed)
+        for row, (at, answer) in enumerate(zip(spoken, answers, strict=True)):
             if not self._is_silence(answer, pieces[at]):
                 texts[at] = self._read(answer, features[at, None], windows.only([row]), pieces[at])
         return texts
