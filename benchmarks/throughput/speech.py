@@ -100,7 +100,12 @@ def measure(side: str, clips: list[dict], args: argparse.Namespace, scratch: Pat
         command = ["benchmarks.baselines.bare_loop"] if side == "limit" else verb
         command += [f"model={args.model}", f"output={output}", f"data.train={scratch}/rows.jsonl"]
         command += [f"data.language={args.language}", f"train.batch_size={args.batch_size}"]
-        command += [f"train.max_steps={steps}", "checkpoint.keep=0", *args.set]
+        # Far more than are timed, or all their audio would be decoded before the first.
+        command += [
+            f"train.max_steps={steps if side == 'limit' else 1000}",
+            "checkpoint.keep=0",
+            *args.set,
+        ]
         command += [f"train.precision={args.precision}"]
     else:
         rows, size = clips, args.batch_size

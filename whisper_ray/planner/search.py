@@ -71,15 +71,14 @@ def layouts(estimator: MemoryEstimator) -> Iterator[Layout]:
 def _layouts_of(workers: int, estimator: MemoryEstimator) -> Iterator[Layout]:
     asked, hardware, cost_model = estimator.asked, estimator.hardware, estimator.profile.cost_model
     (accumulation,) = either(asked["accumulation"], [1])
+    card_bytes = hardware.card.free_bytes if hardware.card else None
     fixed = Layout(
         hardware.device,
         workers,
         choose_precision(asked["precision"], hardware, cost_model.allows_fp16),
         accumulation=accumulation,
         pads=cost_model.pads,
-        overhead=overhead_tokens(
-            hardware.card and hardware.card.free_bytes, cost_model.attention_width
-        ),
+        overhead=overhead_tokens(card_bytes, cost_model.attention_width),
     )
     for sharded, recompute in product(
         _shardings(asked, fixed), either(asked["recompute"], (False, True))

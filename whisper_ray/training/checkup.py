@@ -19,7 +19,7 @@ from whisper_ray.planner.hardware import GIB
 from whisper_ray.planner.layout import Layout
 from whisper_ray.runs.events import Began, Checked, Report
 from whisper_ray.tasks import TASKS
-from whisper_ray.tasks.base import CostModel, Shape, Update
+from whisper_ray.tasks.base import Shape, Update
 from whisper_ray.tasks.published_shapes import PUBLISHED, whisper_shape
 from whisper_ray.tasks.specs import NetworkSpec, TaskSpec, TrainableSpec
 from whisper_ray.training.allocator import release_freed_memory
@@ -74,10 +74,6 @@ def _checks(
     numbers = streams(_Numbers(), range(1), context.rank, context.size)  # made meanwhile
     yield "collectives", partial(_reduce, context), _COLLECTIVES
     yield "memory", partial(_compare_memory, job, context), _MEMORY
-    speech, text = (
-        TASKS[task].cost_model(shape, TaskSpec(network=NetworkSpec(dropout=0)))
-        for task, shape in _SMALL_MODELS.items()
-    )
     layouts: dict[str, dict[str, Any]] = {
         f"train.precision={precision} zero.stage={stage}": {"precision": precision, "stage": stage}
         for precision in job.precisions
@@ -87,10 +83,10 @@ def _checks(
     if base.device == "cuda":
         layouts["train.cuda_graphs=true"] = {"precision": job.precisions[-1], "graphs": True}
     for words, changes in layouts.items():
-        check = partial(_compare_losses, speech, replace(base, **changes), context)
+        check = partial(_compare_losses, "speech", replace(base, **changes), context)
         remedy = f"Reinstall with the versions in constraints.txt, or do not use {words}."
         yield f"an update with {words}", check, remedy
-    check = partial(_compare_losses, text, base, context)
+    check = partial(_compare_losses, "text", base, context)
     yield "an update of T5", check, "Reinstall with the versions in constraints.txt."
     yield "the data stream", partial(_receive, numbers), _STREAM
 
@@ -112,8 +108,10 @@ def _reduce(context: DistributedContext) -> str:
     return f"{context.size} workers sum {rate:.2g} GB a second by {dist.get_backend()}"
 
 
-def _losses(cost_model: CostModel, layout: Layout, context: DistributedContext) -> list[float]:
+def _losses(task: str, layout: Layout, context: DistributedContext) -> list[float]:
     """Every rank has the same batch, so any number of them must give what one does."""
+    without_dropout = TaskSpec(network=NetworkSpec(dropout=0))
+    cost_model = TASKS[task].cost_model(_SMALL_MODELS[task], without_dropout)
     update = Update(1, [random_batch(cost_model, _PASS)])
     objective = random_objective(cost_model, TrainableSpec())
     with closing(engine_for(objective, cost_model, layout, context)) as engine:
@@ -121,12 +119,12 @@ def _losses(cost_model: CostModel, layout: Layout, context: DistributedContext) 
 
 
 @lru_cache(maxsize=1)
-def _losses_on_one_cpu(cost_model: CostModel) -> list[float]:
-    return _losses(cost_model, Layout(), DistributedContext(torch.device("cpu"), alone=True))
+def _losses_on_one_cpu(task: str) -> list[float]:
+    return _losses(task, Layout(), DistributedContext(torch.device("cpu"), alone=True))
 
 
-def _compare_losses(cost_model: CostModel, layout: Layout, context: DistributedContext) -> str:
-    losses, expected = _losses(cost_model, layout, context), _losses_on_one_cpu(cost_model)
+def _compare_losses(task: str, layout: Layout, context: DistributedContext) -> str:
+    losses, expected = _losses(task, layout, context), _losses_on_one_cpu(task)
     gap, fall = np.abs(np.subtract(losses, expected)).max(), expected[0] - expected[-1]
     if not gap <= _TOLERANCE[layout.precision] * fall:
         raise RunError(f"The losses are {_shown(losses)}, and should be {_shown(expected)}")

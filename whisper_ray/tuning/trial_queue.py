@@ -132,12 +132,12 @@ class TrialQueue:
 
     def _first_choices(self, trial: Trial, hardware: Hardware) -> Settings:
         """Trials compare only if trained alike, and `auto` depends on hardware and release."""
-        left, chosen = self.planner.left_to_auto(trial.config), {}
+        left, chosen = self.planner.left_to_auto(trial.config), dict[str, Any]()
         for earlier in self.state.trials if left else ():
             shared = left & self.planner.left_to_auto(earlier.config) - chosen.keys()
             if shared and (record := self.state.folder_of(earlier).read_record()):
                 chosen |= {key: record["identity"][key] for key in shared}
-        if chosen.get("train.precision") not in hardware.precisions:
+        if chosen.get("train.precision", "") not in hardware.precisions:
             chosen.pop("train.precision", None)
         return chosen
 
