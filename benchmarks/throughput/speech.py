@@ -194,7 +194,7 @@ if __name__ == "__main__":
     parser.add_argument("--warm-up", type=int, default=16 if on_gpu else 1, help="untimed updates")
     parser.add_argument("--updates", type=int, default=64 if on_gpu else 15)
     parser.add_argument("--recipe-updates", type=int, default=64 if on_gpu else 3, help="at most")
-    parser.add_argument("--recipe-batch-size", type=int, help="its windows all cost the same")
+    parser.add_argument("--recipe-batch-size", type=int, help="if it is not the others'")
     parser.add_argument("--precision", choices=("auto", "fp32", "bf16"), default="auto")
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=[*SIDES], help="with ours")
     parser.add_argument("--rounds", type=int, default=1, help="of every side, for their medians")

@@ -26,7 +26,7 @@ from whisper_ray.private import ray_internals
 from whisper_ray.streaming import shared_tables
 from whisper_ray.streaming.block_cache import fetch_from
 
-BUFFER_BYTES = 128 * 2**20  # of Ray's object store for each stream, unless its tasks need more
+BUFFER_BYTES = 32 * 2**20  # of Ray's object store for each stream, unless its tasks need more
 _MOST_BUFFER_BYTES = 2**30
 _ITEMS_PER_TASK, _BYTES_PER_TASK = 4, 16 * 2**20  # at most. A CPU idles a while between tasks
 _ITEMS_PER_DATASET = 512  # Ray holds a dataset's whole input, so a long run is many datasets
