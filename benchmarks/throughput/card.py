@@ -45,6 +45,7 @@ from whisper_ray.training.random_models import engine_for, random_objective
 SHAPES = {name.removeprefix("openai/whisper-"): s for name, s in PUBLISHED.items() if "/wh" in name}
 SHAPES["toy"] = whisper_shape(64, 1)
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+_GRAPHS = "train.cuda_graphs=auto"
 _FP32_GAP, _HALF_GAP = 1e-3, 3  # the second is in units of the gap that the recipe's autocast has
 
 
@@ -75,10 +76,13 @@ def peak_operations(dtype: torch.dtype) -> float:
 class Comparison:
     name: str
     args: argparse.Namespace
+    more: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         args, random = self.args, np.random.RandomState(0)
-        config = load_config({"train.batch_size": args.batch_size, "workers": 1}, *args.set)
+        config = load_config(
+            {"train.batch_size": args.batch_size, "workers": 1}, *args.set, *self.more
+        )
         shape, spec = SHAPES[self.name], task_spec(config)
         self.cost_model = SpeechTask.cost_model(shape, spec)
         self.trainable = SpeechTask.trainable(spec)
@@ -195,6 +199,9 @@ def compare(name: str, args: argparse.Namespace) -> tuple[list[str], list[str], 
     checks = [name, f"{reserved / GIB:.1f}" if reserved else "", f"{planned / GIB:.1f}"]
     if reserved and reserved > planned:
         faults.append(f"{name} took more memory than was planned.")
+    if DEVICE == "cuda":
+        graphed = Comparison(name, args, [_GRAPHS])
+        speeds.append(f"{args.batch_size / graphed.ours()[0]:,.1f}")
     if not args.alone:
         free_memory()
         speeds += [f"{peer:,.1f} ({speed / peer:.1f} times)" for peer in job.peers()]
@@ -222,8 +229,9 @@ def main(words: list[str]) -> list[str]:
     args = parser.parse_args(words)
     args.hardware = this_machine(with_gpus=True)
     speeds, checks, faults = zip(*(compare(name, args) for name in args.models), strict=True)
+    graphs = [f"With `{_GRAPHS}`"] * on_card
     peers = [] if args.alone else ["The recipe", "Packed offline"]
-    print_table(["Clips a second", "whisper-ray", "Its share of the peak", *peers], speeds)
+    print_table(["Clips a second", "whisper-ray", "Its share of the peak", *graphs, *peers], speeds)
     print()
     gaps = [] if args.alone else ["Gradient's gap, fp32", "In our precision", "Autocast's"]
     print_table(["", "Peak GiB", "Planned", *gaps], checks)

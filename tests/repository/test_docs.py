@@ -14,6 +14,7 @@ import yaml
 from typer.testing import CliRunner
 
 import whisper_ray
+from benchmarks import record
 from scripts.config_reference import reference
 from tests.support import write_rows, write_tone
 from whisper_ray.cli import app
@@ -111,6 +112,13 @@ def strings_in_the_source():
 
 def test_the_config_page_is_the_schemas():
     assert (ROOT / "docs/config.md").read_text() == reference()
+
+
+def test_the_benchmarks_page_shows_every_stored_result_as_it_is():
+    page = record.PAGE.read_text()
+    shown = re.findall(r"<!-- result: (.*) -->", page)
+    assert sorted(shown) == sorted(file.stem for file in record.RESULTS.iterdir())
+    assert record.with_results(page.replace("| 0 |", "| 1 |")) == page
 
 
 @pytest.mark.parametrize("job", JOBS, ids=lambda path: path.name)

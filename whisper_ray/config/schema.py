@@ -22,8 +22,8 @@ class TrainConfig(Section):
     """The most source and target positions in one pass, padding included."""
     accumulation: Size | Auto = "auto"
     """The fewest passes that a worker makes in an update, where it has that many rows."""
-    cuda_graphs: bool | Auto = "auto"
-    """Replay passes as CUDA graphs, at `zero.stage=0`. `auto`: where Python would lag the card."""
+    cuda_graphs: bool | Auto = False
+    """[Replay passes as CUDA graphs](gpu.md#cuda-graphs). `auto`: where Python lags the card."""
     learning_rate: PositiveFloat | Auto = "auto"
     """AdamW's peak rate. `auto` suits the model's family and width, and the run's length."""
     warmup: Share = 0.1

@@ -85,7 +85,7 @@ def resolve_checkup(hardware: Hardware, workers: int) -> CheckupJob:
     card, shape = hardware.card, PUBLISHED["openai/whisper-tiny"]
     rows, spec = 16 if card else 1, TaskSpec()
     settings = {"train.micro_batch_size": rows, "train.batch_size": rows * workers}
-    settings |= {"workers": workers, "zero.stage": 0, "train.cuda_graphs": False}
+    settings |= {"workers": workers, "zero.stage": 0}
     config = load_config(settings)
     cost_model = tasks_for(shape, None, None)[0].cost_model(shape, spec)
     row = cost_model.longest if card else Shape(1, 500, 100)

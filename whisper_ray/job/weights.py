@@ -41,6 +41,7 @@ class Weights(NamedTuple):
 
 
 def asked_blend(config: Config) -> float | None:
+    """A run's own `config.yaml` states one even where `skills.keep=false` turned it off."""
     is_set = config.skills.keep and "blend" in config.skills.model_fields_set
     return config.skills.blend if is_set else None
 

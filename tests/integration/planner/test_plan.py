@@ -107,7 +107,9 @@ def test_a_large_card_takes_a_whole_update_in_one_pass(whisper):
     assert (plan["micro_batch_size"], plan["accumulation"]) == (64, 1)
     assert plan["settings"]["eval.batch_size"] == 128
     short = {"train": DEMO, "language": "en"}
-    plan = whisper_ray.plan("hardware.gpu=h100", model=whisper, data=short)
+    plan = whisper_ray.plan(
+        "hardware.gpu=h100", "train.cuda_graphs=auto", model=whisper, data=short
+    )
     assert plan["accumulation"] == 1 and plan["settings"]["train.cuda_graphs"]
 
 
