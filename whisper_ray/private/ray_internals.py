@@ -27,7 +27,6 @@ UNWATCHED = {
     "RAY_enable_timeline": "0",
     "RAY_io_context_event_loop_lag_collection_interval_ms": "-1",
     "REPORTER_UPDATE_INTERVAL_MS": "600000",
-    "RAY_preload_python_modules": f"{__package__}.ray_worker_start",
     "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",  # it then looks for new logs less often
 }
 """Records that only a dashboard would read. On a CPU, keeping them stalls a trainer's threads."""
