@@ -18,7 +18,8 @@ _NOT_FREED = ("device", "workers", "precision", "accumulation")
 
 def remedies(estimator: MemoryEstimator, nearest: Layout) -> Iterator[str]:
     asked, hardware, profile = estimator.asked, estimator.hardware, estimator.profile
-    fixed = [name for name in KEYS if asked[name] != "auto" and name not in _NOT_FREED]
+    kept = _NOT_FREED if asked["graphs"] else (*_NOT_FREED, "graphs")  # off, they take no memory
+    fixed = [name for name in KEYS if asked[name] != "auto" and name not in kept]
     if fixed and _fits(_with(estimator, **dict.fromkeys(fixed, "auto"))):
         yield f"Leave {', '.join(KEYS[name] for name in fixed)} to auto."
     if nearest.workers > 1 and _fits(_with(estimator, workers=1)):
