@@ -39,7 +39,7 @@ from whisper_ray.tasks.speech.task import SpeechTask
 from whisper_ray.tasks.speech.varlen.inputs import in_standard_sizes
 from whisper_ray.training import bare
 from whisper_ray.training.allocator import reuse_freed_memory, worker_environment
-from whisper_ray.training.distributed import DTYPES, DistributedContext
+from whisper_ray.training.distributed import DTYPES, DistributedContext, on_host
 from whisper_ray.training.random_models import engine_for, random_objective
 
 SHAPES = {name.removeprefix("openai/whisper-"): s for name, s in PUBLISHED.items() if "/wh" in name}
@@ -165,9 +165,7 @@ class Comparison:
 
         def gradient(module: Any, loss: Callable[..., torch.Tensor], passes: list[Batch]) -> Any:
             for batch in passes:
-                loss(
-                    {k: torch.from_numpy(a).to(DEVICE) for k, a in batch.inputs.items()}
-                ).backward()
+                loss({k: x.to(DEVICE) for k, x in on_host(batch).inputs.items()}).backward()
             flat = torch.cat([p.grad.flatten() for p in module.parameters() if p.requires_grad])
             module.zero_grad()
             return flat
@@ -239,9 +237,8 @@ def main(words: list[str]) -> list[str]:
 
 
 if __name__ == "__main__":
-    if (
-        variables := worker_environment()
-    ):  # they are read as a process starts. The peers get them too
+    # They are read as a process starts. The peers get them too.
+    if variables := worker_environment():
         os.execve(sys.executable, sys.orig_argv, os.environ | variables)
     reuse_freed_memory()
     sys.exit("\n".join(main(sys.argv[1:])) or None)

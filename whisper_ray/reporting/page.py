@@ -164,9 +164,10 @@ def _audits(
     audits = []
     for split, index in corpora.items():
         if index:
-            findings = audited if split == "train" else audit.findings(index, corpora.get("train"))
-            if findings is None:
-                findings = audit.findings(index)
+            if split == "train":
+                findings = audit.findings(index) if audited is None else audited
+            else:
+                findings = audit.findings(index, corpora.get("train"))
             is_packed = split == "train" and index.has("audio")
             audits.append(
                 audit.figures(index)

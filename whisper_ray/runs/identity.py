@@ -93,9 +93,8 @@ def first_choices(
     """What the first start chose for each `auto`. Refuses all but that run, or its extension."""
     stored, now = record["identity"], identify(settings, inputs)
     chosen = {key: stored[key] for key, value in now.items() if value == "auto" and key in stored}
-    if (
-        now["train.precision"] == "fp32"
-    ):  # for a device that lacks the first's. Checkpoints are fp32
+    # Checkpoints are fp32, so a device that lacks the first precision can go on in that.
+    if now["train.precision"] == "fp32":
         stored = stored | {"train.precision": "fp32"}
     changes = changes_in(stored, now | chosen, inputs)
     evaluates = settings["eval.every"] or settings["eval.at"]
