@@ -55,6 +55,11 @@ def check(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     return _run("check", *sources, settings)
 
 
+def label(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
+    """Turn `data.input`'s recordings, with transcripts or none, into a manifest to train on."""
+    return _run("label", *sources, settings)
+
+
 def plan(*sources: ConfigSource, **settings: Any) -> dict[str, Any]:
     """Say what a job needs, and how it would run, here or on the `hardware` named."""
     return _run("plan", *sources, settings)

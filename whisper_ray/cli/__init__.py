@@ -86,7 +86,18 @@ def _add(verb: Callable[..., Result]) -> None:
         raise typer.Exit(failure.exit_status if failure else 0)
 
 
-for _name in ("demo", "check", "plan", "train", "tune", "evaluate", "predict", "export", "doctor"):
+for _name in (
+    "demo",
+    "check",
+    "label",
+    "plan",
+    "train",
+    "tune",
+    "evaluate",
+    "predict",
+    "export",
+    "doctor",
+):
     _add(getattr(api, _name))
 
 

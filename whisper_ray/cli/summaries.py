@@ -37,7 +37,19 @@ def check(report: dict[str, Any]) -> str:
         lines.append(f"Every rejected row is in {report['rejects_file']}.")
     if any(corpus["findings"] for corpus in corpora):
         lines.append(f"Every row warned of is in {report['findings_file']}.")
-    return "\n".join(lines)
+    return "\n".join([*lines, *_suspects(report)])
+
+
+def _suspects(report: dict[str, Any]) -> Iterator[str]:
+    if "suspects" not in report:
+        return
+    yield f"Probably wrong: {counted(report['probably_wrong'], 'transcript')}. The most doubtful:"
+    for row in report["suspects"][:_REJECTS_SHOWN]:
+        yield "  {score:5.2f} {id}: {text!r:.60}, heard as {heard!r:.60}".format(**row)
+    yield from (f"WARNING: {warning}" for warning in report["warnings"])
+    yield f"Listen to them in {report['report']}."
+    if report["probably_wrong"]:
+        yield f"To train without them, add {shlex.quote('data.exclude=' + report['suspects_file'])}"
 
 
 def _worth_showing(rejects: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -72,6 +84,39 @@ def _figures(corpus: dict[str, Any]) -> Iterator[str]:
         yield f"{corpus['distinct_texts']:,} different texts"
     if "window_fill" in corpus:
         yield f"at this batch size, windows will be {corpus['window_fill']:.0%} full, uncropped"
+
+
+def labelling(result: dict[str, Any]) -> str:
+    lines = [
+        f"{counted(result['recordings'], 'recording')} of {result['hours_in']:.2f} hours, with "
+        f"{result['hours_of_speech']:.2f} of speech, gave {counted(result['rows'], 'row')} of "
+        f"{result['hours_kept']:.2f} hours."
+    ]
+    if result["words_in"]:
+        lines.append(
+            f"  {result['words_kept']:,} of {result['words_in']:,} written words are kept, "
+            f"and {result['words_not_spoken']:,} were not found in the speech."
+        )
+    if result["min_score"] is not None:
+        lines.append(
+            f"  {result['model_labelled']:,} rows are model-labelled, each with a score of "
+            f"{result['min_score']:g} or more."
+        )
+    for reason, lost in result["left_out"].items():
+        amount = f"{counted(lost['segments'], 'segment')}, {duration(3600 * lost['hours'])}"
+        lines.append(f"  left out as {reason}: {amount}")
+    if result["rejected"]:
+        lines.append(f"  {counted(result['rejected'], 'recording')} could not be read.")
+    manifest = shlex.quote(f"data.train={result['manifest']}")
+    return "\n".join(
+        [
+            *lines,
+            *(f"WARNING: {warning}" for warning in result["warnings"]),
+            f"Listen to samples in {result['report']}. All that was left out is in "
+            f"{result['left_out_file']}. Next:",
+            f"  whisper-ray train model=MODEL {manifest} output=runs/first",
+        ]
+    )
 
 
 def plan(report: dict[str, Any]) -> str:
@@ -260,6 +305,7 @@ def doctor(result: dict[str, Any]) -> str:
 OF_VERBS = {
     "demo": training,
     "check": check,
+    "label": labelling,
     "plan": plan,
     "train": training,
     "tune": sweep,

@@ -81,8 +81,17 @@ def fetch(task: Task, hardware: Hardware, terminal: Terminal) -> None:
 
 def inference_job(config: Config, task: Task, index: Index, terminal: Terminal) -> Job:
     """One row runs in this process, so no cluster is asked about it."""
+    return _planned(config, task, index, terminal, is_alone=len(index) == 1)
+
+
+def listening_job(config: Config, terminal: Terminal, task: Task, index: Index) -> Job:
+    """Here even one recording is shared out, if it has several parts."""
+    return _planned(config, task, index, terminal, is_alone=task.count_parts(index).sum() == 1)
+
+
+def _planned(config: Config, task: Task, index: Index, terminal: Terminal, is_alone: bool) -> Job:
     terminal.begin("Planning")
-    if len(index) == 1:
+    if is_alone:
         hardware = this_machine(config.device != "cpu")
     else:
         hardware = measure_hardware(config.device, config.workers, terminal.say)

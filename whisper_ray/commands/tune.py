@@ -10,6 +10,7 @@ from whisper_ray.cluster.hardware import measure_hardware
 from whisper_ray.cluster.logs import logged_to
 from whisper_ray.cluster.nodes import connected
 from whisper_ray.cluster.reachability import require_reach
+from whisper_ray.commands.label import align_long_rows, keeping_labels_in
 from whisper_ray.commands.preflight import fetch, persistent_output, require_disk
 from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.errors import Interrupted, UserError
@@ -50,8 +51,8 @@ def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
         config = load_config(config, {"overwrite": True})
     sweep.require_free(config.overwrite)
     begun = None if config.overwrite else (sweep.read_record() or {}).get("identity")
-    config = as_begun(config, begun)
-    planner = TrialPlanner(config, terminal, begun)
+    config = keeping_labels_in(as_begun(config, begun), folder)
+    planner = TrialPlanner(config, terminal, begun, align_long_rows)
     for inputs in planner.all_inputs():
         require_apart(inputs.paths(), sweep.outputs() + run.outputs() * config.overwrite)
     identity = _identity(planner)
@@ -64,7 +65,9 @@ def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
         planned = _plan(queue, terminal) if queue.has_work() else None
         if config.overwrite:  # only now, so that a sweep that is refused leaves the old one
             require_store(uri)
-            clear_output(folder)
+            clear_output(
+                folder, [m for each in planner.all_inputs() for m in each.training.manifests]
+            )
         queue.save()
         parent = Tracker(
             Address(uri, config.mlflow.experiment, folder.name, state.key), terminal.warn

@@ -4,7 +4,15 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Discriminator, Field, PositiveFloat, Tag
 
-from whisper_ray.config.fields import Auto, CorpusPath, PathOrUri, Section, Share, known_encoding
+from whisper_ray.config.fields import (
+    Auto,
+    CorpusPath,
+    ModelName,
+    PathOrUri,
+    Section,
+    Share,
+    known_encoding,
+)
 
 
 class Reading(Section):
@@ -38,6 +46,8 @@ class Reading(Section):
     """The text is an English translation of the speech, and not its transcript."""
     no_speech: bool = False
     """A row with an empty transcript holds no speech, and is trained and scored as such."""
+    score_model_labels: bool = False
+    """Let rows that are marked `model_labelled` be evaluation rows too."""
     config: str | None = None
     """Which config of a Hugging Face dataset, such as a language."""
     split: str | None = None
@@ -61,7 +71,7 @@ class DataConfig(Reading):
     eval: Corpora | None = None
     """The same, for evaluation."""
     input: Corpora | None = None
-    """What `predict` reads: the same, with no need of targets, or any audio file or folder."""
+    """What `predict` and `label` read: the same with no need of targets, or any audio."""
     max_rejected: Share = 0.1
     """The share of a corpus's rows that may be unusable before the run is refused."""
     min_votes: int | None = None
@@ -70,6 +80,12 @@ class DataConfig(Reading):
     """Train only on clips at least this long."""
     max_seconds: PositiveFloat | None = None
     """Train only on clips at most this long."""
+    exclude: PathOrUri | None = None
+    """A list of rows to leave out of training, such as the `suspects.jsonl` that `check` writes."""
+    long_form: Share = 0.5
+    """The share of aligned segments that are trained with their neighbours, as they were spoken."""
+    aligned: PathOrUri | None = None
+    """Where long recordings' manifests are kept. `train` and `tune` set it to their `labels/`."""
     drop_overlap: list[Literal["audio", "text", "speaker"]] | None = None
     """What a training row may not share with evaluation. Unset: its audio, or its source."""
     eval_share: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -86,12 +102,11 @@ class DataConfig(Reading):
         given = getattr(self, split) or []
         listed = [Corpus(path=given)] if isinstance(given, str) else given
         own = (c.model_dump(exclude_unset=True, exclude={"path", "weight"}) for c in listed)
-        data = (
-            Unlabelled.model_construct(self.model_fields_set, **dict(self))
-            if split == "input"
-            else self
-        )
+        data = self.as_a(Unlabelled) if split == "input" else self
         return [(c, data.model_copy(update=keys)) for c, keys in zip(listed, own, strict=True)]
+
+    def as_a(self, kind: type["DataConfig"]) -> "DataConfig":
+        return kind.model_construct(self.model_fields_set, **dict(self))
 
     @property
     def has_eval(self) -> bool:
@@ -101,11 +116,23 @@ class DataConfig(Reading):
     def needs_targets(self) -> bool:
         return True
 
+    @property
+    def reads_targets(self) -> bool:
+        return self.needs_targets
+
 
 class Unlabelled(DataConfig):
     @property
     def needs_targets(self) -> bool:
         return False
+
+
+class Recordings(Unlabelled):
+    """For `label`, where a recording may have a transcript."""
+
+    @property
+    def reads_targets(self) -> bool:
+        return True
 
 
 class AugmentConfig(Section):
@@ -132,5 +159,14 @@ class AugmentConfig(Section):
 class CheckConfig(Section):
     deep: bool = False
     """Decode all the audio, to find silence, clipping, damage and copies."""
+    labels: bool = False
+    """Have `model` listen to every clip, and rank the transcripts by how doubtful they are."""
     to: PathOrUri | None = None
-    """The folder for `rejects.jsonl` and `findings.jsonl`. Unset: a temporary one."""
+    """The folder for its lists and its page. Unset: a temporary one."""
+
+
+class LabelConfig(Section):
+    min_score: Share | Auto = "auto"
+    """The score that a model-labelled row needs. `auto` [keeps the surer half](labelling.md)."""
+    model: ModelName | None = None
+    """The Whisper model with which `train` and `tune` align long recordings. Unset: `model`."""

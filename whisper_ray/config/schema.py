@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat
 
-from whisper_ray.config.data import AugmentConfig, CheckConfig, DataConfig
+from whisper_ray.config.data import AugmentConfig, CheckConfig, DataConfig, LabelConfig
 from whisper_ray.config.fields import Auto, Count, Few, ModelName, PathOrUri, Section, Share, Size
 from whisper_ray.config.limits import MOST_VALUES
 
@@ -68,6 +68,8 @@ class SpeechConfig(Section):
     """With `pack`, the share of updates in which one clip has a window to itself."""
     crop: Auto | bool | Annotated[int, Field(ge=5, le=29)] = "auto"
     """With `pack`, [shorten windows](speech.md#cropping) to these seconds. `auto` is 10."""
+    align: bool = True
+    """[Align](labelling.md) a training row that lasts over 30 s. If false, it is rejected."""
     pack_within: Size = 256
     """A larger update is cut into groups of so many clips, so that no worker lays out all of it."""
 
@@ -178,6 +180,12 @@ class PredictConfig(Section):
     """`auto` follows the extension of `output`, and is otherwise `jsonl`."""
     timestamps: bool | Auto = "auto"
     """Whether clips of up to 30 s are cut into timed segments too. `auto`: for subtitles."""
+    words: bool = False
+    """Give each word its times, and cut subtitles at words to a readable size."""
+    line_length: int = Field(default=42, ge=10, le=1000)
+    """With `words`, the most characters in each of a subtitle's two lines."""
+    cue_seconds: float = Field(default=7, ge=1, le=60)
+    """With `words`, the longest time for which a subtitle is shown."""
 
 
 class ExportConfig(Section):
@@ -263,6 +271,7 @@ class Config(Section):
     skills: SkillsConfig = SkillsConfig()
     augment: AugmentConfig = AugmentConfig()
     check: CheckConfig = CheckConfig()
+    label: LabelConfig = LabelConfig()
     text: TextConfig = TextConfig()
     retrieval: RetrievalConfig = RetrievalConfig()
     lora: LoraConfig = LoraConfig()

@@ -10,14 +10,16 @@ import pyarrow as pa
 from whisper_ray.config import DataConfig
 from whisper_ray.config.data import Corpus
 from whisper_ray.data import splits
+from whisper_ray.data.exclusions import without_excluded
 from whisper_ray.data.held_out import kept_apart
-from whisper_ray.data.index import Index, fingerprint_of, joined
+from whisper_ray.data.index import Index, Unaligned, fingerprint_of, joined
 from whisper_ray.data.readers.files.listing import is_pattern
 from whisper_ray.data.types import OnRows, Split
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location, RemotePath, locate
 
 OnCorpus = Callable[[Location], OnRows]
+Align = Callable[[list[Unaligned]], None]
 
 
 class Indexer(Protocol):
@@ -32,7 +34,11 @@ class Indexer(Protocol):
 
 
 def load_splits(
-    task: Indexer, data: DataConfig, on_corpus: OnCorpus = lambda path: None, by_path: bool = False
+    task: Indexer,
+    data: DataConfig,
+    on_corpus: OnCorpus = lambda path: None,
+    by_path: bool = False,
+    align: Align | None = None,
 ) -> tuple[Index, Index | None]:
     """`by_path` is for a run that began by telling clips apart so, and by leaving overlap in."""
     if data.eval and data.eval_share:
@@ -42,9 +48,14 @@ def load_splits(
     if data.eval_share and task.ranks_documents:
         raise UserError("data.eval_share would hold out documents. Give queries as data.eval.")
     whole = load_split(task, data, "train", on_corpus, by_path)
+    if whole.unaligned and align:
+        align(whole.unaligned)
+        whole = load_split(task, data, "train", on_corpus, by_path)
     given = held_out = load_split(task, data, "eval", on_corpus, by_path) if data.eval else None
     training = splits.filtered(whole, data)
-    if data.eval_share and len(training):
+    if data.exclude:
+        training = without_excluded(training, locate(data.exclude))
+    if data.eval_share and len(training) and not training.unaligned:
         training, held_out = splits.split_off(training, data.eval_share, data.split_seed)
     kinds = [("path" if kind == "audio" else kind) for kind in data.drop_overlap or []]
     if held_out and data.drop_overlap != [] and not by_path:
@@ -76,6 +87,8 @@ def load_split(
         task.index(path, split, on_corpus(path), own)
         for path, (_, own) in zip(paths, corpora, strict=True)
     ]
+    if split == "eval":
+        indexes = list(map(splits.without_model_labels, indexes))
     if len(indexes) == 1:
         return indexes[0]
     index = _join(indexes, weights, data.max_rejected)
@@ -98,7 +111,7 @@ def _join(indexes: list[Index], weights: tuple[float, ...], max_rejected: float)
     facts: dict[str, Any] = {"corpora": []}
     for number, index in enumerate(indexes):
         try:  # one by one, or a small corpus could be lost whole beside a large one
-            index.require_usable(max_rejected)
+            index.require_usable(max_rejected, or_unaligned=True)
         except UserError as error:
             problems.append(str(error))
         name = pa.repeat(pa.scalar(str(index.path), pa.large_string()), len(index))
@@ -109,8 +122,12 @@ def _join(indexes: list[Index], weights: tuple[float, ...], max_rejected: float)
         notes += index.notes
         facts["corpora"].append({k: v for k, v in index.report().items() if k != "rejects"})
     fingerprint = fingerprint_of(weights, *(index.fingerprint for index in indexes))
-    return Index(
-        indexes[0].path, joined(tables), rejects, fingerprint, facts, notes, problems, weights
+    whole = Index(indexes[0].path, joined(tables), rejects, fingerprint, facts, notes, problems)
+    return replace(
+        whole,
+        weights=weights,
+        unaligned=[rows for index in indexes for rows in index.unaligned],
+        manifests=[file for index in indexes for file in index.manifests],
     )
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,8 @@ _CHUNK_ROWS = 2048  # measured, and so tokenized, at once
 _REJECTS_REPORTED, _NOTES_KEPT = 100, 10
 _FINGERPRINTED = ("id", "source", "target", "language", "length")  # stored runs depend on this
 _FINGERPRINTED_IF_SET = ("start", "channel", "cues", "block")
-CHOSEN = ("votes", "duration", "overlap", "duplicate")  # reasons that are no fault in a corpus
+# Reasons that are no fault in a corpus.
+CHOSEN = ("votes", "duration", "overlap", "duplicate", "excluded", "model_labelled", "to_align")
 
 
 @dataclass
@@ -38,6 +39,10 @@ class Index:
     """Reasons, other than its rejects, why the corpus cannot be used."""
     weights: tuple[float, ...] = ()
     """Of each value of the `corpus` column, if they are not drawn by size."""
+    unaligned: list["Unaligned"] = field(default_factory=list)
+    """Recordings that are too long to train on until they have been aligned."""
+    manifests: list[Location] = field(default_factory=list)
+    """That say where those that have been aligned are cut."""
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
@@ -125,11 +130,12 @@ class Index:
             "fingerprint": self.fingerprint,
         }
 
-    def require_usable(self, max_rejected: float) -> None:
+    def require_usable(self, max_rejected: float, or_unaligned: bool = False) -> None:
         rows = len(self) + len(self.rejects)
         if not rows:
             raise UserError(f"{self.path} has no rows. Give a table that has some.")
-        if not len(self) or len(self.faults) > max_rejected * rows:
+        is_empty = not (len(self) or (or_unaligned and self.unaligned))
+        if is_empty or len(self.faults) > max_rejected * rows:
             raise UserError(self._explain_rejects(rows, max_rejected))
         if self.problems:
             raise UserError("\n".join(self.problems))
@@ -148,6 +154,12 @@ class Index:
                 f"{max_rejected:.0%}. Mend them, or raise data.max_rejected to go on without them."
             )
         return "\n".join(filter(None, lines))
+
+
+class Unaligned(NamedTuple):
+    rows: Index
+    name: str
+    """Of the folder that their manifest belongs in."""
 
 
 def fingerprint_of(*parts: Any) -> str:

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import fields
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -27,7 +26,7 @@ from whisper_ray.storage.provenance import source_digest
 
 INDEX_FORMAT = 1
 _KEPT = 32
-_PLAIN = [field.name for field in fields(Index) if field.name not in ("path", "table", "weights")]
+_PLAIN = ("rejects", "fingerprint", "facts", "notes", "problems")
 
 
 def cached_index(

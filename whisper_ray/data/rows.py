@@ -74,6 +74,9 @@ class Clip:
     """It lacks the start that other rows have, so it is rejected unless it is the whole file."""
     cue: int | None = None
     """Its number among a file's subtitles. Cues with consecutive numbers may be joined."""
+    cue_number: int | None = None
+    """The same, for the segments of a manifest. No speech lies between consecutive ones."""
+    model_labelled: bool = False
     times: Mapping[str, Any] = field(default_factory=dict)
     """A table's cells that look like times, by name, from which `with_times` sets the segment."""
     embedded: Embedded | None = None

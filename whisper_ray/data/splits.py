@@ -21,6 +21,10 @@ _BAR = pa.scalar("|", pa.large_string())
 _NUL = pa.scalar("\0", pa.large_string())  # which no text holds
 _PIECE_ROWS = 2**13
 _NO_SPEAKERS = "The corpus names no speakers, so the same voices may be in both splits."
+_MODEL_LABELS = (
+    "Scores on such rows mean little.\nSet data.eval to rows that people transcribed, or set "
+    "data.score_model_labels=true."
+)
 
 
 def keys(index: Index, kind: str) -> pa.Array:
@@ -124,6 +128,21 @@ def filtered(index: Index, data: DataConfig) -> Index:
     return index
 
 
+def without_model_labels(index: Index) -> Index:
+    """A score against a model's own words says how alike two models are, and not how right."""
+    if not index.has("model_labelled"):
+        return index
+    if (rows := _is_model_labelled(index)).all():
+        raise UserError(f"Every row of {index.path} is model-labelled. {_MODEL_LABELS}")
+    return index.without(rows, "model_labelled", "was labelled by a model")
+
+
+def _is_model_labelled(index: Index) -> np.ndarray:
+    if not index.has("model_labelled"):
+        return np.zeros(len(index), bool)
+    return np.asarray(pc.is_valid(index.table["model_labelled"]))
+
+
 def without_overlap(training: Index, held_out: Index | None, kinds: Sequence[str]) -> Index:
     for kind in kinds if held_out else ():
         assert held_out
@@ -153,8 +172,10 @@ def held_out_rows(index: Index, share: float, seed: int, by_speaker: bool = True
         index = replace(index, table=index.table.drop_columns("speaker"))
     firsts, ranks = _first_equal(_digests(index, _groups)), _digests(index, _labels, f"{seed} ")
     sizes = np.bincount(firsts, minlength=len(index))  # each group's, at its first row
-    groups = np.flatnonzero(sizes)
-    wanted, is_chosen = share * len(index), np.zeros(len(index), bool)
+    if (by_a_model := _is_model_labelled(index)).all():
+        raise UserError(f"Every row of {index.path} is model-labelled. {_MODEL_LABELS}")
+    groups = np.setdiff1d(np.flatnonzero(sizes), firsts[by_a_model])
+    wanted, is_chosen = share * (~by_a_model).sum(), np.zeros(len(index), bool)
     for group in groups[np.argsort(ranks[groups], kind="stable")]:
         if sizes[group] < 2 * wanted:  # it brings the count nearer
             is_chosen[group] = True
@@ -167,7 +188,7 @@ def divided(index: Index, held: np.ndarray) -> tuple[Index, Index]:
     notes = [] if index.has("speaker") or not index.has("audio") else [_NO_SPEAKERS]
     training = replace(index.part(~held), facts=dict(index.facts))
     return training, replace(
-        index.part(held), rejects=[], facts={}, notes=notes, problems=[], weights=()
+        index.part(held), rejects=[], facts={}, notes=notes, problems=[], weights=(), unaligned=[]
     )
 
 

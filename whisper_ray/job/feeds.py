@@ -55,6 +55,8 @@ class EvaluationFeed:
     task: Task
     index: Index
     batch_size: int
+    wanted: tuple[int, ...] | None = None
+    """The numbers of the batches that are still to do. None: all."""
 
     def __len__(self) -> int:
         return len(self.batches)
@@ -75,10 +77,11 @@ class EvaluationFeed:
         short, counts = order[~is_long], self.task.count_parts(self.index).tolist()
         long = [(at, counts[at[0]]) for at in order[is_long, None]]
         starts = range(0, len(short), self.batch_size)
-        return [
+        batches = [
             *((at, Part(number, count)) for at, count in long for number in range(count)),
             *((short[at : at + self.batch_size], Part()) for at in starts),
         ]
+        return batches if self.wanted is None else [batches[number] for number in self.wanted]
 
     @property
     def size(self) -> int:

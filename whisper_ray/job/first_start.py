@@ -16,6 +16,7 @@ BEFORE_THEIR_KEYS = {
     "decode.vad": False,
     "decode.retries": 0,
     "speech.pack_within": 10**6,
+    "speech.align": False,
     "text.byte_fallback": False,
 }
 """How release 0.1, which did not store these, trained and scored."""

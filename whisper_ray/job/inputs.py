@@ -1,8 +1,9 @@
 """Indexes the corpora that a run needs, and says what was found."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,10 +11,10 @@ from whisper_ray.config import Config, DataConfig
 from whisper_ray.data import audit
 from whisper_ray.data.corpora import OnCorpus, load_split, load_splits
 from whisper_ray.data.held_out import without_trained
-from whisper_ray.data.index import CHOSEN, Index
+from whisper_ray.data.index import CHOSEN, Index, Unaligned
 from whisper_ray.data.overlap import overlapping, shared_rows, spans_of
 from whisper_ray.data.types import OnRows, Split
-from whisper_ray.errors import counted
+from whisper_ray.errors import UserError, counted
 from whisper_ray.job.first_start import Identity, is_by_path, pinned
 from whisper_ray.job.specs import task_of
 from whisper_ray.job.trained_rows import read_trained_rows, run_of
@@ -21,6 +22,8 @@ from whisper_ray.locations import Location, locate
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.storage import RunFolder
 from whisper_ray.tasks.base import Task
+
+AlignLongRows = Callable[[Config, Terminal, Sequence[Unaligned]], None]
 
 
 @dataclass(frozen=True)
@@ -37,15 +40,22 @@ class JobInputs:
     """Of `training`, if it has been audited."""
 
     @classmethod
-    def load(cls, config: Config, terminal: Terminal, begun: Identity | None = None) -> "JobInputs":
+    def load(
+        cls,
+        config: Config,
+        terminal: Terminal,
+        begun: Identity | None = None,
+        align: AlignLongRows | None = None,
+    ) -> "JobInputs":
         """As the first start read them, if `begun` says that there was one."""
         task, by_path = task_of(pinned(config, begun)), is_by_path(begun)
-        training, held_out = load_splits(task, config.data, announcing(terminal), by_path)
-        findings = _accept(training, "train", config.data, terminal)
+        aligning = align and partial(align, pinned(config, begun), terminal)
+        training, held_out = load_splits(task, config.data, announcing(terminal), by_path, aligning)
+        findings = accept(training, "train", config.data, terminal)
         if held_out is not None:
             earlier = [] if by_path else [run_of(task.model)]
             held_out = _untrained(held_out, earlier, config, terminal)
-            _accept(held_out, "eval", config.data, terminal)
+            accept(held_out, "eval", config.data, terminal)
         may_overlap = by_path or config.data.drop_overlap == []
         for warning in (warnings := _overlap(training, held_out) if may_overlap else []):
             terminal.warn(warning)
@@ -72,11 +82,16 @@ def load_held_out(
     if config.data.eval_share:
         training, index = load_splits(task, config.data, announcing(terminal))
         training.require_usable(config.data.max_rejected)
+        if training.unaligned:
+            raise UserError(
+                "data.eval_share was taken of aligned recordings. Set data.aligned to the run's "
+                "labels/ folder, or give the run's config.yaml."
+            )
         assert index is not None
     else:
         index = load_split(task, config.data, "eval", announcing(terminal))
     index = _untrained(index, runs, config, terminal)
-    _accept(index, "eval", config.data, terminal)
+    accept(index, "eval", config.data, terminal)
     return index
 
 
@@ -98,7 +113,7 @@ def _untrained(
 
 def load_input(config: Config, task: Task, terminal: Terminal) -> Index:
     index = load_split(task, config.data, "input", announcing(terminal))
-    _accept(index, "input", config.data, terminal)
+    accept(index, "input", config.data, terminal)
     return index
 
 
@@ -110,9 +125,7 @@ def announcing(terminal: Terminal) -> OnCorpus:
     return announce
 
 
-def _accept(
-    index: Index, split: Split, data: DataConfig, terminal: Terminal
-) -> list[audit.Finding]:
+def accept(index: Index, split: Split, data: DataConfig, terminal: Terminal) -> list[audit.Finding]:
     index.require_usable(data.max_rejected)
     hours = f", {index.hours:.2f} hours" if index.hours else ""
     source = (

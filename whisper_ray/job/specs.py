@@ -20,7 +20,7 @@ def task_spec(config: Config) -> TaskSpec:
         config.augment,
         config.text,
         config.eval.normaliser,
-        NetworkSpec(train.dropout, *generation),
+        NetworkSpec(train.dropout, *generation, config.predict.words),
         TrainableSpec(train.freeze_encoder, config.lora, train.seed, config.model or ""),
         config.skills if config.skills.keep else NO_SKILLS,
         config.decode,

@@ -51,18 +51,22 @@ class ReportSpec(NamedTuple):
     schedule: ScheduleSpec
 
 
-def write_report(
-    folder: OwnedFolder, name: str, make: Callable[[], Page], warn: Callable[[str], None]
-) -> str | None:
+def render(template: str, page: Page) -> str:
     import jinja2
 
-    file = folder.path / name
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     templates = jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
+    return templates.get_template(template).render(page, show=show_score)
+
+
+def write_report(
+    folder: OwnedFolder, name: str, make: Callable[[], Page], warn: Callable[[str], None]
+) -> str | None:
+    file = folder.path / name
     try:
-        folder.write(name, templates.get_template("report.html.j2").render(make(), show=show_score))
+        folder.write(name, render("report.html.j2", make()))
     except Exception as error:  # the model and its scores are safe, and matter more
         warn(f"{file} could not be written ({type(error).__name__}: {error}).")
         return None
@@ -196,11 +200,11 @@ def _example(analysis: Analysis, at: int, with_sound: bool) -> dict[str, Any]:
     # The target's own, which a wrong first word must not turn round.
     kinds = Counter(map(unicodedata.bidirectional, row["target"]))
     shown["direction"] = "rtl" if kinds["R"] + kinds["AL"] > kinds["L"] else "ltr"
-    return shown | {"target": row["target"], "sound": with_sound and "audio" in row and _sound(row)}
+    return shown | {"target": row["target"], "sound": with_sound and "audio" in row and as_mp3(row)}
 
 
-def _sound(clip: Example) -> str | None:
-    """As mp3, which every browser plays. The driver's machine may not see the audio."""
+def as_mp3(clip: Example) -> str | None:
+    """In base 64. Every browser plays it. The driver's machine may not see the audio."""
     if clip["length"] > _LONGEST_SOUND and clip.get("at") is None:
         clip = clip | {"start": clip.get("start") or 0, "length": _LONGEST_SOUND}
     try:

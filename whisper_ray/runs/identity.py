@@ -35,6 +35,7 @@ _NO_EFFECT = (
     "hardware.",
     "tune.",
     "check.",
+    "label.",
     "predict.",
     "export.",
     "report.",

@@ -1,12 +1,14 @@
 """A sweep's folder: which files it holds, and how they are claimed and cleared."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from whisper_ray.errors import UserError, require_format
 from whisper_ray.locations import Location, children, remove_if_empty
 from whisper_ray.storage.json_files import json_document, read_json
+from whisper_ray.storage.label_folder import LABELS, remove_labels
 from whisper_ray.storage.ownership import OwnedFolder
 from whisper_ray.storage.run_folder import RunFolder
 
@@ -92,7 +94,8 @@ class SweepFolder:
             self.files.adopt(_FILES, opened=[_RECORD])
 
 
-def clear_output(path: Location) -> None:
-    """For `overwrite=true`: removes the run or the sweep that is there."""
+def clear_output(path: Location, manifests: Sequence[Location] = ()) -> None:
+    """For `overwrite=true`: removes the run or the sweep that is there, but for these."""
+    remove_labels(path / LABELS, but={manifest.parent.name for manifest in manifests})
     for folder in (SweepFolder(path), RunFolder(path)):
         folder.clear()

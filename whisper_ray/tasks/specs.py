@@ -47,6 +47,7 @@ class NetworkSpec:
     max_tokens: int | None = None
     timestamps: bool = False
     documents_ranked: int = RetrievalConfig().beams
+    words: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.data.schedule import Schedule
 from whisper_ray.errors import UserError
 from whisper_ray.job.first_start import Identity, pinned
-from whisper_ray.job.inputs import JobInputs
+from whisper_ray.job.inputs import AlignLongRows, JobInputs
 from whisper_ray.job.jobs import TrainingJob
 from whisper_ray.job.resolve import (
     check_evaluation,
@@ -47,9 +47,15 @@ class PlannedTrial:
 
 
 class TrialPlanner:
-    def __init__(self, config: Config, terminal: Terminal, begun: Identity | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        terminal: Terminal,
+        begun: Identity | None = None,
+        align: AlignLongRows | None = None,
+    ) -> None:
         """`begun` is the identity of the sweep that this goes on with."""
-        self.base, self._terminal, self._begun = config, terminal, begun
+        self.base, self._terminal, self._begun, self._align = config, terminal, begun, align
         self._inputs: dict[str, JobInputs] = {}
         lists = {k: v[0] for k, v in (config.tune.space or {}).items() if isinstance(v, list)}
         self._first = {key: value for key, value in lists.items() if key.startswith(_READING)}
@@ -75,7 +81,7 @@ class TrialPlanner:
         if (key := _key(settings, _READING)) not in self._inputs:
             config = load_config(self.base, settings)
             find_model(pinned(config, self._begun).model).require_whole()
-            self._inputs[key] = JobInputs.load(config, self._terminal, self._begun)
+            self._inputs[key] = JobInputs.load(config, self._terminal, self._begun, self._align)
         return self._inputs[key]
 
     def searched_inputs(self) -> dict[str, JobInputs]:
@@ -152,7 +158,7 @@ class TrialPlanner:
         uri = tracking_uri(self.base.mlflow.uri, folder)
         needs_secret = uri != without_secrets(uri)
         places = {"output": str(folder / "best"), "mlflow.uri": None if needs_secret else uri}
-        found = load_config(self.config_of(best), places)
+        found = load_config(self.config_of(best), places, {"data.aligned": None})
         return found.model_dump(exclude_unset=True, exclude={"tune", "hardware", "overwrite"})
 
     def disk_gib(self, hardware: Hardware, slots: int) -> tuple[float, float]:

@@ -12,11 +12,12 @@ from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.config import DataConfig
 from whisper_ray.data.index import Index, build_index
 from whisper_ray.data.index_cache import cached_index
+from whisper_ray.data.readers.files.search import TO_LABEL
 from whisper_ray.data.readers.registry import read_speech
-from whisper_ray.data.rows import Clip, Reject
+from whisper_ray.data.rows import Clip, Record, Reject
 from whisper_ray.data.types import Example, OnRows, Split
 from whisper_ray.locations import Location
-from whisper_ray.tasks.speech.cues import join_cues
+from whisper_ray.tasks.speech.cues import join_cues, join_neighbours
 from whisper_ray.tasks.speech.vocabulary import Vocabulary
 from whisper_ray.tasks.speech.windows import Capacity
 
@@ -24,7 +25,7 @@ _REMOTE_READERS = 16  # each mostly waits
 _OVERRUN = SAMPLE_RATE // 2  # that a segment may have past its recording's end
 _NEARLY_WHOLE = SAMPLE_RATE // 10
 _COLUMNS = ("line", "id", "target", "audio", "language")
-_COLUMNS_IF_SET = ("file", "votes", "channel", "start", "cue")
+_COLUMNS_IF_SET = ("file", "votes", "channel", "start", "cue", "cue_number")
 
 Measure = Callable[[str], audio.Measures | str]
 
@@ -37,16 +38,31 @@ class ClipIndexer:
     capacity: Capacity
     vocabulary: Vocabulary | None
     allows_no_speech: bool = False
+    long_form: float = 0
+    """The share of a manifest's neighbouring segments that are joined."""
+    keeps_whole: bool = False
+    """For alignment: a row may be of any length, and its transcript keeps its lines."""
 
-    def index(self, path: Location, data: DataConfig, on_rows: OnRows) -> Index:
+    def index(
+        self,
+        path: Location,
+        data: DataConfig,
+        on_rows: OnRows,
+        change: Callable[[Iterator[Record]], Iterator[Record]] = iter,
+        change_key: str = "",
+    ) -> Index:
+        """`change` stands between the reader and the index, and `change_key` stands for it."""
+
         def build() -> Index:
-            measure = partial(self._measure, lru_cache(2**14)(_measures_or_fault))
-            index = build_index(*read_speech(path, self.split, data), measure, on_rows)
+            files = lru_cache(2**14)(_measures_or_fault)
+            name, records = read_speech(path, self.split, data)
+            measure = partial(self._measure, files, data.score_model_labels)
+            index = build_index(name, change(records), measure, on_rows)
             if data.translate and len(index):
                 index.table = index.table.append_column("translate", pa.repeat(True, len(index)))
             return index
 
-        index = cached_index(path, self.split, data, astuple(self), build)
+        index = cached_index(path, self.split, data, (*astuple(self), change_key), build)
         if data.max_seconds and data.max_seconds * SAMPLE_RATE <= self.capacity.samples:
             index.rejects = [  # the filter asked for that
                 reject._replace(reason="duration") if reject.reason == "audio_too_long" else reject
@@ -54,9 +70,15 @@ class ClipIndexer:
             ]
         return index
 
-    def _measure(self, measure: Measure, clips: list[Clip]) -> Iterator[Example | Reject]:
+    def _measure(
+        self, measure: Measure, trusts_models: bool, clips: list[Clip]
+    ) -> Iterator[Example | Reject]:
         for clip in clips:
-            clip.target = "" if self.split == "input" else " ".join(clip.target.split())
+            clip.model_labelled &= not trusts_models
+            if self.keeps_whole:
+                clip.target = clip.target.strip()
+            else:
+                clip.target = "" if self.split == "input" else " ".join(clip.target.split())
         texts = [clip.target for clip in clips]
         tokens = self.vocabulary.encode(texts) if self.vocabulary else [[] for _ in texts]
         if any("://" in clip.audio for clip in clips):
@@ -65,14 +87,17 @@ class ClipIndexer:
             with ThreadPoolExecutor(_REMOTE_READERS) as readers:
                 list(readers.map(measure, files))
         measured = map(partial(self._measure_clip, measure), clips, tokens)
-        for record in join_cues(measured, self.capacity):
+        records = join_cues(measured, self.capacity)
+        if self.split == "train":
+            records = join_neighbours(records, self.capacity, self.long_form)
+        for record in records:
             yield (isinstance(record, dict) and self._check_fit(record)) or record
 
     def _measure_clip(self, measure: Measure, clip: Clip, tokens: list[int]) -> Example | Reject:
         name, is_input = clip.id, self.split == "input"
         if not (clip.target or is_input or self.allows_no_speech):
             remedy = "If such rows hold no speech, set data.no_speech=true to train on them."
-            return _reject(clip, "no_text", f"{name} has no transcript", remedy)
+            return _reject(clip, "no_text", f"{name} has no transcript", f"{remedy}\n{TO_LABEL}")
         if self.vocabulary and not all(map(self.vocabulary.is_text, tokens)):
             detail = f"the transcript of {name} holds one of Whisper's <|...|> tokens"
             remedy = "Give the words alone; those tokens are added for you."
@@ -95,18 +120,20 @@ class ClipIndexer:
     def _check_fit(self, clip: Example) -> Reject | None:
         """After cues are joined. Only training needs a clip to fit one window."""
         name, capacity = clip["id"], self.capacity
-        if self.split == "train" and not capacity.holds_text(clip["tokens"]):
+        if self.split != "train" or self.keeps_whole:
+            return None
+        if clip["length"] > capacity.samples:
+            reason = "audio_too_long"
+            remedy = "Cutting the audio alone teaches invention. `whisper-ray label` cuts both."
+            detail = (
+                f"{name} lasts {clip['length'] / SAMPLE_RATE:.1f} s, and Whisper's window is "
+                f"{capacity.samples / SAMPLE_RATE:g} s"
+            )
+        elif not capacity.holds_text(clip["tokens"]):
             reason, remedy = "text_too_long", "Split the clip and its transcript."
             detail = (
                 f"the transcript of {name} is {clip['tokens'] + capacity.frame_tokens} tokens "
                 f"with its prefix, and the decoder holds {capacity.tokens}"
-            )
-        elif self.split == "train" and clip["length"] > capacity.samples:
-            reason = "audio_too_long"
-            remedy = "Split the clip and its transcript: cutting the audio alone teaches invention."
-            detail = (
-                f"{name} lasts {clip['length'] / SAMPLE_RATE:.1f} s, and Whisper's window is "
-                f"{capacity.samples / SAMPLE_RATE:g} s"
             )
         else:
             return None
@@ -150,6 +177,8 @@ def _as_example(clip: Clip, measures: audio.Measures, length: int, tokens: int) 
     for name in _COLUMNS_IF_SET:
         if (value := getattr(clip, name)) is not None and value != "":
             example[name] = value
+    if clip.model_labelled:
+        example["model_labelled"] = True
     if measures.layout != audio.ORDINARY:
         example["irregular"] = True
     if place := clip.embedded:

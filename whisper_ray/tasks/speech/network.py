@@ -78,17 +78,20 @@ class WhisperNetwork:
     def infer(self, model: Whisper, batch: Batch) -> list[dict[str, Any]]:
         return self._transcribe(model, batch, self.spec.network.timestamps)[0]
 
-    def _transcribe(
-        self, model: Whisper, batch: Batch, timed: bool
-    ) -> tuple[list[dict[str, Any]], float]:
-        inputs, decode, limit = batch.inputs, self.spec.decode, self.spec.network.max_tokens
+    def transcriber(self, model: Whisper) -> Transcriber:
+        decode, limit = self.spec.decode, self.spec.network.max_tokens
         generator = Generator(
             model, self.vocabulary, limit, decode.retries, self.prompt, decode.vad
         )
-        transcriber = Transcriber(generator, skips_silence=decode.vad)
+        return Transcriber(generator, decode.vad, self.spec.network.words)
+
+    def _transcribe(
+        self, model: Whisper, batch: Batch, timed: bool
+    ) -> tuple[list[dict[str, Any]], float]:
+        inputs, transcriber = batch.inputs, self.transcriber(model)
         if is_of_a_recording(inputs):
             return [transcriber.recording(batch)], 0.0
-        heard, loss, crossed = generator.encode(inputs["input_features"]), 0.0, None
+        heard, loss, crossed = transcriber.generator.encode(inputs["input_features"]), 0.0, None
         if batch.tokens:
             cache = EncoderDecoderCache(DynamicCache(), crossed := DynamicCache())
             hidden = read_labels(model, inputs["decoder_input_ids"], heard, cache=cache)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from whisper_ray import audio
 from whisper_ray.config import DataConfig
-from whisper_ray.data.index import Index, fingerprint_of
+from whisper_ray.data.index import Index, Unaligned, fingerprint_of
 from whisper_ray.data.types import Example, OnRows, Row, Split
 from whisper_ray.errors import UserError, counted
 from whisper_ray.hub import ModelFiles
@@ -26,6 +26,7 @@ from whisper_ray.tasks.speech.decoding import segments, stretches
 from whisper_ray.tasks.speech.decoding.inputs import InferenceBatcher
 from whisper_ray.tasks.speech.indexer import ClipIndexer
 from whisper_ray.tasks.speech.languages import assign_languages, language_token, tuned_for
+from whisper_ray.tasks.speech.long_rows import index_with_long_rows
 from whisper_ray.tasks.speech.skills.additions import with_skills
 from whisper_ray.tasks.speech.skills.detection import LanguageCalibration
 from whisper_ray.tasks.speech.skills.probes import SpeechProbes
@@ -134,7 +135,8 @@ class SpeechTask(Task):
     def index_without_model(
         cls, path: Location, split: Split, data: DataConfig, on_rows: OnRows
     ) -> Index:
-        return ClipIndexer(split, Capacity(), None, data.no_speech).index(path, data, on_rows)
+        indexer = ClipIndexer(split, Capacity(), None, data.no_speech, data.long_form)
+        return _index(indexer, path, data, on_rows, aligns=True)
 
     def index(
         self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None
@@ -147,12 +149,18 @@ class SpeechTask(Task):
         if data.translate and not self.vocabulary.translate:
             raise UserError(f"model={self.model.name} knows only English, and cannot translate.")
         setting = language_token(data.language, self.vocabulary) if data.language else None
-        indexer = ClipIndexer(split, self.capacity, self.vocabulary, data.no_speech)
-        index = indexer.index(path, data, on_rows)
+        index = _index(self._indexer(split, data), path, data, on_rows, self.spec.speech.align)
         default = self._models_language if split == "train" else self.language
         index = assign_languages(index, self.vocabulary, setting, default, detects=split == "input")
+        for at, (rows, name) in enumerate(index.unaligned):
+            rows = assign_languages(rows, self.vocabulary, setting, default)
+            rows.require_usable(0)  # or hours of listening would come before the refusal
+            index.unaligned[at] = Unaligned(rows, name)
         self.learn(index, split)
         return index
+
+    def _indexer(self, split: Split, data: DataConfig) -> ClipIndexer:
+        return ClipIndexer(split, self.capacity, self.vocabulary, data.no_speech, data.long_form)
 
     def learn(self, index: Index, split: Split) -> None:
         if not len(index):
@@ -279,6 +287,14 @@ class SpeechTask(Task):
         return WhisperNetwork(
             self.model, self.spec, self.vocabulary, self.language, self.translates, self._prompt()
         )
+
+
+def _index(
+    indexer: ClipIndexer, path: Location, data: DataConfig, on_rows: OnRows, aligns: bool
+) -> Index:
+    if aligns and indexer.split == "train":
+        return index_with_long_rows(indexer, path, data, on_rows)
+    return indexer.index(path, data, on_rows)
 
 
 def _spellings(model: ModelFiles) -> dict[str, str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, product
 
+from whisper_ray import audio
 from whisper_ray.config import DataConfig
 from whisper_ray.data.readers.files.card import files_of_config
 from whisper_ray.data.readers.files.listing import has_suffix, suffix_of, walk
@@ -15,6 +16,10 @@ from whisper_ray.data.types import Split
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location, children
 
+TO_LABEL = (
+    "For audio with no transcripts, a model can write them: "
+    "whisper-ray label model=M data.input=FOLDER output=labels"
+)
 ONLY_TABLES = (".tsv", ".csv", ".jsonl", ".json", ".parquet")
 TABLE_SUFFIXES = (*ONLY_TABLES, ".txt")  # which LICENSE.txt has too
 _NO_ROWS = ("state.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
@@ -117,6 +122,8 @@ class Folder:
             f"It holds {', '.join(self.on_top[:8]) or 'no file'}.\n"
             "Give the path of one table; docs/data.md lists the formats."
         )
+        if any(suffix_of(name) in audio.SUFFIXES for name in self.names):
+            message += f"\n{TO_LABEL}"
         if any(suffix_of(name) == ".py" for name in self.names):
             message += (
                 "\nA dataset's script is never run. For one on the Hub, try its Parquet copy: "

@@ -70,7 +70,7 @@ class Kaldi(Reader):
             yield Reject(texts[name][0], "missing", detail, file=str(folder / "text"))
 
     def _line_by_line(self, paths: Location) -> Iterator[Record]:
-        if self.data.needs_targets:
+        if self.data.reads_targets and (paths.parent / "text").is_file():
             lines = textfile.paired_lines(paths, paths.parent / "text", self.data.encoding)
         else:
             lines = ((name, "") for name in textfile.aligned_lines(paths, self.data.encoding))

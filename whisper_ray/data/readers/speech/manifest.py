@@ -42,6 +42,9 @@ _ABOUT = (
     Column("speaker", ("speaker", "speaker_id", "client_id", "spk", "spk_id", "speaker_name")),
     Column("up_votes", ("up_votes",)),
     Column("down_votes", ("down_votes",)),
+    Column("cue_number", ("cue_number",)),
+    Column("model_labelled", ("model_labelled",)),
+    Column("channel", ("audio_channel",)),
 )
 # fmt: on
 
@@ -74,6 +77,8 @@ class ClipTable(Reader):
         data = self.data
         if data.header == "auto" and starts_with_a_clip(file, data):
             data = data.model_copy(update={"header": False})
+        if data.reads_targets and not data.needs_targets and _has_a_text_column(file, data):
+            data = data.as_a(DataConfig)
         _refuse_a_doubtful_text_column(file, data)
         rows = clip_table(file, data).read(unfold=partial(_with_inner_segments, file, data))
         return found_clips(file, as_clips(file, rows), [file.parent, file.parent / "clips"], data)
@@ -158,11 +163,18 @@ def _as_clip(table: Location, row: TableRow) -> Clip:
         )
     clip = Clip(row.line, cells["id"], cells["target"], times=row.extra)
     clip.language, clip.speaker = cells["language"], cells["speaker"]
+    clip.model_labelled = cells["model_labelled"].lower() in ("true", "1", "1.0", "yes")
+    clip.cue_number, clip.channel = (_count(cells[role]) for role in ("cue_number", "channel"))
     up, down = cells["up_votes"], cells["down_votes"] or "0"
     if up:
         with suppress(ValueError, OverflowError):  # then the row has no votes
             clip.votes = max(min(int(float(up) - float(down)), 10**9), -(10**9))
     return clip
+
+
+def _count(cell: str) -> int | None:
+    """pandas writes a column with a gap in it as 1.0."""
+    return int(whole[1]) if (whole := re.fullmatch(r"([0-9]{1,9})(\.0)?", cell)) else None
 
 
 def _with_inner_segments(table: Location, data: DataConfig, rows: Objects) -> Objects:
@@ -196,6 +208,18 @@ def _with_inner_segments(table: Location, data: DataConfig, rows: Objects) -> Ob
 def _are_segments(cell: Any) -> bool:
     is_list = isinstance(cell, list) and cell and isinstance(cell[0], dict)
     return bool(is_list) and any(map(looks_like_a_time, cell[0]))
+
+
+def _has_a_text_column(table: Location, data: DataConfig) -> bool:
+    """Any other fault of the table shows when it is read without one."""
+    with suppress(UserError):
+        needing = data.as_a(DataConfig)
+        next(
+            clip_table(table, needing).read(unfold=partial(_with_inner_segments, table, needing)),
+            None,
+        )
+        return True
+    return bool(data.text_column)
 
 
 def _has_text(row: dict[str, Any], data: DataConfig) -> bool:

@@ -9,7 +9,7 @@ from itertools import chain
 from whisper_ray import audio
 from whisper_ray.data.readers.base import Reader
 from whisper_ray.data.readers.files.listing import composed, names_in, suffix_of
-from whisper_ray.data.readers.files.search import Folder, Found
+from whisper_ray.data.readers.files.search import TO_LABEL, Folder, Found
 from whisper_ray.data.readers.files.textfile import is_text, read_text
 from whisper_ray.data.readers.speech.subtitles import read_cues
 from whisper_ray.data.readers.speech.textgrid import read_textgrid
@@ -55,23 +55,29 @@ class Sidecars(Reader):
             if not is_text(clip.audio):
                 detail = f"the name {name!a} is not UTF-8"
                 yield Reject(1, "unsupported", detail, "Rename the file.", watch=(str(root),))
-            elif not self.data.needs_targets:
+            elif not self.data.reads_targets:
                 yield clip
             elif not (beside := given or folders[folder].get(_stem(file.name))):
                 detail = f"{name} has no .txt, .srt, .vtt or .TextGrid of its name beside it"
-                yield Reject(1, "no_text", detail, file=str(file), watch=(str(folder),))
+                lacking = Reject(1, "no_text", detail, TO_LABEL, str(file), (str(folder),))
+                yield lacking if self.data.needs_targets else clip
             elif (twin := taken.setdefault((folder, _stem(file.name)), name)) != name:
                 detail = f"{name} has the same text file as {twin}"
                 yield Reject(1, "duplicate", detail, file=str(file))
-            elif suffix_of((words := folder / self._choose(file, beside)).name) in SUBTITLES:
-                yield from read_cues(words, clip, self.data)
-            elif suffix_of(words.name) == ".textgrid":
-                yield from read_textgrid(words, clip, self.data)
             else:
-                text = _TIMIT_SPAN.sub("", read_text(words, self.data.encoding))
-                yield Clip(1, name, text, clip.audio, str(words))
-        if len(files) > 1 and self.data.needs_targets:
+                records = self._read_words(words := folder / self._choose(file, beside), clip)
+                yield from records if self.data.needs_targets else _as_one(records, words, clip)
+        if len(files) > 1 and self.data.reads_targets:
             yield from _orphans(folders, taken)
+
+    def _read_words(self, words: Location, recording: Clip) -> Iterator[Record]:
+        if suffix_of(words.name) in SUBTITLES:
+            yield from read_cues(words, recording, self.data)
+        elif suffix_of(words.name) == ".textgrid":
+            yield from read_textgrid(words, recording, self.data)
+        else:
+            text = _TIMIT_SPAN.sub("", read_text(words, self.data.encoding))
+            yield Clip(1, recording.id, text, recording.audio, str(words))
 
     def _choose(self, recording: Location, names: list[str]) -> str:
         first = min(_KINDS.index(suffix_of(name)) for name in names)
@@ -99,6 +105,21 @@ class TextGridFinder(Reader):
         if self.split == "input":
             return _every_recording(folder)
         return _with_words(folder, folder.names)
+
+
+def _as_one(records: Iterable[Record], words: Location, recording: Clip) -> Iterator[Record]:
+    """The whole recording, with a line for each cue. Their times are not trusted."""
+    lines = []
+    for record in records:
+        if isinstance(record, Clip):
+            lines.append(record.target)
+        else:
+            yield (
+                Note(f"{words}, line {record.line}: {record.detail}.")
+                if isinstance(record, Reject)
+                else record
+            )
+    yield Clip(1, recording.id, "\n".join(lines), recording.audio, str(words))
 
 
 def _with_words(folder: Folder, names: list[str]) -> Found | None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.metrics.spelling import UNSPACED
 from whisper_ray.tasks.speech.decoding.pieces import Piece
+from whisper_ray.tasks.speech.decoding.words import Attend, timed_words
 from whisper_ray.tasks.speech.vocabulary import Vocabulary
 
 NO_SPEECH_FOUND = "No speech was found. If there is some, set decode.vad=false."
@@ -51,9 +52,30 @@ def broke_off_at(spans: Sequence[Span], is_cut: bool) -> int:
 
 
 def segments_of(
-    spans: Iterable[Span], piece: Piece, vocabulary: Vocabulary
+    spans: Iterable[Span], piece: Piece, vocabulary: Vocabulary, attend: Attend | None = None
 ) -> list[dict[str, Any]]:
-    """In seconds of the recording. A time in the silence that pads a window loses no text."""
+    """In seconds of the recording. With `attend`, each has its `words`, and their times."""
+    kept = _within(spans, piece)
+    texts = vocabulary.tokenizer.decode([span.tokens for span in kept])
+    spoken = [(span, text.strip()) for span, text in zip(kept, texts, strict=True) if text.strip()]
+    segments = [
+        {
+            **_times(span.start, span.end or 0, piece),
+            "text": text,
+            "confidence": round(math.exp(fmean(span.log_probabilities)), 3),
+        }
+        for span, text in spoken
+    ]
+    if attend and segments:
+        written = [(span.tokens, span.log_probabilities) for span, _ in spoken]
+        found = timed_words(written, piece, vocabulary, attend)
+        for segment, words in zip(segments, found, strict=True):
+            segment |= {"start": words[0]["start"], "end": words[-1]["end"], "words": words}
+    return segments
+
+
+def _within(spans: Iterable[Span], piece: Piece) -> list[Span]:
+    """A time in the silence that pads a window loses no text."""
     kept: list[Span] = []
     for start, end, tokens, scores in spans:
         start = min(max(start, kept[-1].end or 0 if kept else 0), piece.samples)
@@ -65,16 +87,7 @@ def segments_of(
         elif end <= start:
             start, end = 0, piece.samples
         kept += [Span(start, end, tokens, scores)] * bool(tokens)
-    texts = vocabulary.tokenizer.decode([span.tokens for span in kept])
-    return [
-        {
-            **_times(span.start, span.end or 0, piece),
-            "text": text.strip(),
-            "confidence": round(math.exp(fmean(span.log_probabilities)), 3),
-        }
-        for span, text in zip(kept, texts, strict=True)
-        if text.strip()
-    ]
+    return kept
 
 
 def _times(start: int, end: int, piece: Piece) -> dict[str, float]:

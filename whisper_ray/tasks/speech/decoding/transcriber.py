@@ -1,6 +1,7 @@
 """Transcribes a batch: it passes over what is not speech, and goes on where a window broke off."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -9,6 +10,7 @@ from transformers import Cache
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.audio.mel import HOP_SAMPLES
 from whisper_ray.tasks.base import Batch
+from whisper_ray.tasks.speech.decoding.attention import attention_to
 from whisper_ray.tasks.speech.decoding.generation import FULL, NO_SPEECH, Answer, Generator, Windows
 from whisper_ray.tasks.speech.decoding.inputs import pieces_in
 from whisper_ray.tasks.speech.decoding.pieces import Piece
@@ -39,6 +41,7 @@ class _Text(NamedTuple):
 class Transcriber:
     generator: Generator
     skips_silence: bool
+    times_words: bool = False
 
     def clips(
         self, batch: Batch, heard: Tensor, timed: bool, crossed: Cache | None = None
@@ -104,19 +107,26 @@ class Transcriber:
         vocabulary, timed = self.generator.vocabulary, window.latest_first is not None
         vocabulary = vocabulary.with_timestamps() if timed else vocabulary
         spans = spans_in(answer.tokens, answer.log_probabilities, vocabulary, timed)
-        text = _Text(segments_of(spans, piece, vocabulary), answer.warning)
+        before = [vocabulary.start, *window.prefixes[0].tolist(), vocabulary.no_timestamps]
+        attend = partial(attention_to, self.generator.model, window.heard, before)
+        read = partial(
+            segments_of,
+            piece=piece,
+            vocabulary=vocabulary,
+            attend=attend if self.times_words else None,
+        )
         is_full = answer.warning == FULL
         if is_full and len(answer.tokens) > _MOST_TOKENS_A_SECOND * piece.samples / SAMPLE_RATE:
-            return text._replace(warning=_RAN_ON)
+            return _Text(read(spans), _RAN_ON)
         if is_full and not timed:  # with timestamps, it can go on from its last whole segment
             (again,) = self._transcribe(features, window, [piece], timed=True)
-            return max(text, again, key=lambda each: each.length)
+            return max(_Text(read(spans), FULL), again, key=lambda each: each.length)
         reached = broke_off_at(spans, is_cut=is_full)
         if not _LEAST_PROGRESS <= reached < piece.samples - _LEAST_PROGRESS:
-            return text
+            return _Text(read(spans), answer.warning)
         whole = (span for span in spans if span.end is not None)
         rest = self._after(reached, features, window, piece)
-        return _Text(segments_of(whole, piece, vocabulary) + rest.segments, rest.warning)
+        return _Text(read(whole) + rest.segments, rest.warning)
 
     def _after(self, sample: int, features: Tensor, window: Windows, piece: Piece) -> _Text:
         frames = sample // HOP_SAMPLES

@@ -50,6 +50,11 @@ def _without_speech(
     return Window((), positions, capacity.frame_tokens, (), like.timestamps, None, like.prefix)
 
 
+def _said_before(window: Window) -> list[Example]:
+    """What really came before the window's first clip, where its corpus tells."""
+    return list(window.examples[0].get("previous") or ()) if window.examples else []
+
+
 def _prompted(
     window: Window, clips: Sequence[Example], capacity: Capacity, random: RandomState
 ) -> Window:
@@ -57,7 +62,12 @@ def _prompted(
     room = min(capacity.tokens // 2, capacity.tokens - window.target_length)
     own = {clip["target"] for clip in window.examples}
     wanted = random.randint(_MOST_CLIPS_IN_A_PROMPT) + 1
-    for clip in (clips[at] for at in random.randint(len(clips), size=4 * wanted)):
+    others = [clips[at] for at in random.randint(len(clips), size=4 * wanted)]
+    for said in reversed(_said_before(window)):
+        if tokens + said["tokens"] > room:
+            break
+        chosen, others, tokens = [said, *chosen], [], tokens + said["tokens"]
+    for clip in others:
         is_alike = kind_of(clip) == (*window.prefix, True) and clip["target"] not in own
         if is_alike and tokens + clip["tokens"] <= room and len(chosen) < wanted:
             chosen.append(clip)

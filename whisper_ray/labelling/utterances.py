@@ -1,0 +1,41 @@
+"""What was heard in a recording, as the stretches of speech between its pauses."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+SHORTEST_PAUSE = 0.12  # seconds. The closure of a p or a t can last nearly as long
+_SHORTEST_UNHEARD = 0.5  # seconds. Less than this, with no word in it, is a breath or a click
+
+
+@dataclass
+class Utterance:
+    start: float
+    end: float
+    is_sure: bool
+    """That it is speech, by the voice activity detector."""
+    words: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+
+def utterances_in(
+    speech: Iterable[Sequence[Any]], words: Iterable[dict[str, Any]], longest: float
+) -> list[Utterance]:
+    """`speech` is regions, in order: each one's start, its end, and whether it is surely speech."""
+    found: list[Utterance] = []
+    for start, end, is_sure in speech:
+        last = found[-1] if found else None
+        if last and start - last.end < SHORTEST_PAUSE and end - last.start <= longest:
+            last.end, last.is_sure = end, last.is_sure or is_sure
+        else:
+            found.append(Utterance(start, end, is_sure))
+    starts = [utterance.start for utterance in found]
+    for word in words if found else ():
+        found[max(bisect_right(starts, (word["start"] + word["end"]) / 2) - 1, 0)].words.append(
+            word
+        )
+    return [u for u in found if u.words or (u.is_sure and u.seconds >= _SHORTEST_UNHEARD)]
