@@ -16,8 +16,8 @@ from rapidfuzz.distance import Levenshtein
 
 from whisper_ray.labelling.anchors import bands
 from whisper_ray.labelling.confusions import UNHEARD, Confusions
-from whisper_ray.labelling.transcript import Break, Transcript, letters_of
-from whisper_ray.labelling.utterances import Utterance
+from whisper_ray.labelling.transcript import Break, Transcript
+from whisper_ray.labelling.utterances import Utterance, usual_pace
 
 # All scores are natural logarithms of odds.
 _UNSPOKEN, _UNWRITTEN = -3.0, -3.0  # for passing over words, and over an utterance
@@ -25,7 +25,6 @@ _LONG_PAUSE = 0.6  # seconds
 # The chance of a short pause, and of a long one, at each kind of `Break`, until it is learnt.
 _PRIOR_PAUSES = np.array([[0.03, 0.2, 0.1, 0.2], [0.005, 0.05, 0.3, 0.6]])
 _PRIOR_PLACES = 10
-_SLOWEST, _FASTEST = 0.45, 2.2  # of the usual letters a second, beyond which the model has failed
 _ROUNDS = 2
 
 
@@ -92,15 +91,11 @@ def similarity(heard: str, written: str) -> float:
 
 def _letters_heard(utterances: Sequence[Utterance], language: str | None) -> list[str]:
     """Where the model looped, or passed over speech, the words must still be given room."""
-    heard = ["".join(letters_of(word["word"], language) for word in u.words) for u in utterances]
-    paces = [len(text) / u.seconds for text, u in zip(heard, utterances, strict=True) if text]
-    pace = float(np.median(paces or [1]))
-    for at, (letters, utterance) in enumerate(zip(heard, utterances, strict=True)):
-        room = UNHEARD * round(pace * utterance.seconds)
-        if len(letters) > _FASTEST * len(room) + 5:
-            heard[at] = room * 2
-        elif len(letters) < _SLOWEST * len(room) and utterance.is_sure:
-            heard[at] = room + letters + room
+    pace, heard = usual_pace(utterances, language), []
+    for utterance in utterances:
+        room, letters = UNHEARD * round(pace * utterance.seconds), utterance.letters(language)
+        with_room = {None: letters, "looped": room * 2, "skipped": room + letters + room}
+        heard.append(with_room[utterance.fault(pace, language)])
     return heard
 
 

@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from whisper_ray.data.index import Index, fingerprint_of
 from whisper_ray.data.rows import Reject
@@ -34,7 +33,7 @@ Resolve = Callable[[LabellingTask, Index], Job]
 
 _FLUSH_EVERY_S = 10
 _CHUNK = re.compile(r"\d{6,}\.jsonl")
-_WHAT_IS_HEARD = ("digest", "start", "length", "channel", "language", "target", "hears_twice")
+_WHAT_IS_HEARD = ("digest", "start", "length", "channel", "language", "target")
 
 
 @dataclass
@@ -57,8 +56,7 @@ class Heard:
         """Unless they are to be scored, transcripts stay with the driver."""
         if not with_targets:
             at, blank = index.table.column_names.index("target"), pa.repeat("", len(index))
-            table = index.table.append_column("hears_twice", pc.equal(index.table["target"], ""))
-            index = replace(index, table=table.set_column(at, "target", blank))
+            index = replace(index, table=index.table.set_column(at, "target", blank))
         with closing(sqlite3.connect("")) as store:  # a temporary file, so that memory stays flat
             store.execute("CREATE TABLE heard (key TEXT PRIMARY KEY, row TEXT)")
             heard = cls(task, index, folder, store)

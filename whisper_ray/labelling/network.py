@@ -1,47 +1,43 @@
 """The torch side of listening."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import WhisperForConditionalGeneration as Whisper
 
-from whisper_ray.audio import SAMPLE_RATE
-from whisper_ray.labelling.agreement import mark_disagreements
+from whisper_ray.labelling.rehearing import regions_of, reheard
 from whisper_ray.tasks.base import Batch
+from whisper_ray.tasks.limits import LOOPED
 from whisper_ray.tasks.speech.decoding.inputs import is_of_a_recording, pieces_in
-from whisper_ray.tasks.speech.decoding.pieces import Piece
-from whisper_ray.tasks.speech.decoding.transcriber import Transcriber
 from whisper_ray.tasks.speech.network import WhisperNetwork
 from whisper_ray.tasks.speech.objective import read_labels
 
 _SILENCE = -1.5  # the log-mel of no sound
-_FASTER, _LOWER = 1.08, 1.04
+_LONGEST_LOOP = 48  # tokens
 
 
 class ListeningNetwork(WhisperNetwork):
+    def load(self, folder: Path) -> Whisper:
+        (model := super().load(folder)).generation_config.max_loop_length = _LONGEST_LOOP
+        return model
+
     def infer(self, model: Whisper, batch: Batch) -> list[dict[str, Any]]:
         """Adds the regions of `speech`, and for a clip that has a transcript, its `fit`."""
         transcriber, pieces = self.transcriber(model), pieces_in(batch.inputs)
-        rows, heard = _hear(transcriber, batch)
-        if batch.inputs["hears_twice"].any():
-            features = _faster_and_lower(batch.inputs["input_features"])
-            altered = replace(
-                batch, inputs=batch.inputs | {"input_features": features}, warnings={}
-            )
-            others, _ = _hear(replace(transcriber, times_words=False), altered)
-            for row, other in zip(rows, others, strict=True):
-                words = [word for segment in row["segments"] for word in segment["words"]]
-                mark_disagreements(words, other["text"], row["language"])
-        if heard is None:
-            return [rows[0] | {"speech": [region for p in pieces for region in _regions(p)]}]
+        if is_of_a_recording(batch.inputs):
+            row = transcriber.recording(batch)
+            row = reheard(transcriber, batch, row) if transcriber.times_words else row
+            batch.warnings.update({0: batch.warnings.get(0, "").replace(LOOPED, "").strip()})
+            return [row | {"speech": [region for piece in pieces for region in regions_of(piece)]}]
+        features, encode = batch.inputs["input_features"], transcriber.generator.encode
+        rows = transcriber.clips(batch, heard := encode(features), timed=False)
         if batch.tokens:
-            silence = torch.full_like(batch.inputs["input_features"][:1], _SILENCE)
-            fits = self._fits(model, batch, heard, transcriber.generator.encode(silence))
+            fits = self._fits(model, batch, heard, encode(torch.full_like(features[:1], _SILENCE)))
             rows = [row | {"fit": fit} for row, fit in zip(rows, fits, strict=True)]
-        return [row | {"speech": _regions(piece)} for row, piece in zip(rows, pieces, strict=True)]
+        return [row | {"speech": regions_of(p)} for row, p in zip(rows, pieces, strict=True)]
 
     def _fits(
         self, model: Whisper, batch: Batch, heard: Tensor, silence: Tensor
@@ -62,30 +58,3 @@ class ListeningNetwork(WhisperNetwork):
             with_sound, without = scores[:, range(len(own) - prefix), own[prefix:]]
             gain = (with_sound - without)[:-1].mean()
             yield {"gain": gain.item(), "ending": with_sound[-1].item()}
-
-
-def _hear(transcriber: Transcriber, batch: Batch) -> tuple[list[dict[str, Any]], Tensor | None]:
-    """Each row, and for clips the encoder's output."""
-    if is_of_a_recording(batch.inputs):
-        return [transcriber.recording(batch)], None
-    heard = transcriber.generator.encode(batch.inputs["input_features"])
-    return transcriber.clips(batch, heard, timed=False), heard
-
-
-def _faster_and_lower(features: Tensor) -> Tensor:
-    """As another speaker might have said it."""
-    if not len(features):
-        return features
-    _, bins, frames = features.shape
-    size = (round(bins / _LOWER), round(frames / _FASTER))
-    smaller = nn.functional.interpolate(features[:, None], size, mode="bilinear")[:, 0]
-    altered = features.amin((1, 2), keepdim=True).expand_as(features).clone()
-    altered[:, : size[0], : size[1]] = smaller
-    return altered
-
-
-def _regions(piece: Piece) -> list[tuple[float, float, bool]]:
-    return [
-        ((piece.start + start) / SAMPLE_RATE, (piece.start + end) / SAMPLE_RATE, is_sure)
-        for start, end, is_sure in piece.regions
-    ]

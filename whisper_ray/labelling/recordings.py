@@ -23,7 +23,7 @@ from whisper_ray.labelling.transcript import Transcript, letters_of
 from whisper_ray.labelling.utterances import Utterance, utterances_in
 
 _KEPT_SHARE = 0.55  # of the speech that has no transcript
-_NEVER_BELOW, _ALWAYS_ABOVE = 0.3, 0.92  # scores
+_NEVER_BELOW, _ALWAYS_ABOVE = 0.6, 0.97  # the model's confidence
 _STEPS = 1000
 
 

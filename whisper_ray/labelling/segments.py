@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple
+from statistics import fmean
+from typing import Any, NamedTuple
 
-from whisper_ray.labelling.agreement import score_of
 from whisper_ray.labelling.alignment import Alignment, Match, align, similarity
 from whisper_ray.labelling.transcript import Break, Transcript
 from whisper_ray.labelling.utterances import Utterance
@@ -20,7 +20,8 @@ REASONS = {
 }
 
 _MARGIN = 0.15  # seconds kept around speech, for an onset too weak to be found
-_ENDING_PAUSE, _LONGEST_PAUSE = 1.0, 3.0  # seconds: where no punctuation says, and where some does
+# Seconds of a pause that ends a segment: after a sentence, in unpunctuated text, and anywhere.
+_SENTENCE_PAUSE, _ENDING_PAUSE, _LONGEST_PAUSE = 0.55, 1.0, 3.0
 # Natural logarithms of odds.
 _SURE_EDGE, _WORST_RUN = 3.0, 22.0
 _EVIDENCE_FOR_A_JUMP = 4.0  # at each end where speech or text is passed over
@@ -61,12 +62,14 @@ def aligned_segments(
 
 
 def transcribed_segments(utterances: Sequence[Utterance], limits: Limits) -> list[Segment]:
-    """Each is a sentence, or as much of one as fits."""
+    """Each is a sentence, or as much of one as fits. Its score is the model's confidence."""
 
     def is_an_end(at: int) -> bool:
         before, after = utterances[at - 1 : at + 1]
         if after.start - before.end >= _ENDING_PAUSE or not (before.words and after.words):
             return True
+        if after.start - before.end < _SENTENCE_PAUSE:
+            return False
         pair = Transcript.of(f"{before.words[-1]['word']} {after.words[0]['word']}", None)
         return len(pair) == 2 and pair.breaks[1] == Break.SENTENCE
 
@@ -80,7 +83,7 @@ def transcribed_segments(utterances: Sequence[Utterance], limits: Limits) -> lis
         for first, last in _split(*sentence, utterances, fits, lambda _: True):
             group = utterances[first:last]
             words, segment = [word for u in group for word in u.words], _segment(group)
-            score = score_of(words) * any(u.is_sure for u in group)
+            score = _confidence(words) * any(u.is_sure for u in group)
             reason = None if fits(first, last) else "too_long"
             found.append(replace(segment, text=segment.heard, score=score, reason=reason))
     return found
@@ -116,7 +119,9 @@ class _Cutter:
             return True
         pause = self.utterances[at].start - self.utterances[at - 1].end
         is_long = pause >= (_LONGEST_PAUSE if self.alignment.is_punctuated else _ENDING_PAUSE)
-        return self._is_sure(at) and (is_long or self._is_marked(after.first))
+        is_marked = pause >= _SENTENCE_PAUSE and self._is_marked(after.first)
+        # One sure side is enough, or a doubtful neighbour would take it along.
+        return self._is_sure(at, by=max) and (is_long or is_marked)
 
     def _jumps(self, at: int) -> bool:
         """Whether speech or text is passed over before this utterance."""
@@ -129,9 +134,9 @@ class _Cutter:
         kind = self.transcript.breaks[place]
         return bool(kind == Break.SENTENCE or kind in self.alignment.marks)
 
-    def _is_sure(self, at: int) -> bool:
+    def _is_sure(self, at: int, by: Callable[[float, float], float] = min) -> bool:
         before, after = self.alignment.matches[at - 1 : at + 1]
-        return bool(before and after and min(before.last_margin, after.first_margin) >= _SURE_EDGE)
+        return bool(before and after and by(before.last_margin, after.first_margin) >= _SURE_EDGE)
 
     def _match(self, first: int, last: int) -> Match | None:
         begins, ends = self.alignment.matches[first], self.alignment.matches[last - 1]
@@ -198,6 +203,11 @@ def _split(
             for at in cuts
         )
         waiting += [(cut, last), (first, cut)]
+
+
+def _confidence(words: Sequence[dict[str, Any]]) -> float:
+    lengths = [len(word["word"]) for word in words]
+    return fmean([word["confidence"] for word in words], lengths) if words else 0.0
 
 
 def _segment(group: Sequence[Utterance]) -> Segment:

@@ -3,15 +3,13 @@
 from dataclasses import fields, replace
 from typing import Any
 
-import numpy as np
-
 from whisper_ray.config import DataConfig
 from whisper_ray.config.data import Recordings
 from whisper_ray.data.index import Index
-from whisper_ray.data.types import Example, OnRows, Split
+from whisper_ray.data.types import OnRows, Split
 from whisper_ray.errors import UserError
 from whisper_ray.locations import Location
-from whisper_ray.tasks.base import Batch, Network, Part, Task
+from whisper_ray.tasks.base import Network, Task
 from whisper_ray.tasks.speech.indexer import ClipIndexer
 from whisper_ray.tasks.speech.task import SpeechTask
 
@@ -24,8 +22,9 @@ class LabellingTask(SpeechTask):
         if not task.reads_audio:
             raise UserError(f"model={task.model.name} cannot listen. Give a Whisper model.")
         network = replace(task.spec.network, words=times_words, timestamps=False)
-        # Recordings are cut at the pauses that the detector finds.
-        decode = task.spec.decode.model_copy(update={"vad": True})
+        # Recordings are cut at the pauses that the detector finds. A window that fails is heard
+        # again in parts, which does more good than sampling.
+        decode = task.spec.decode.model_copy(update={"vad": True, "retries": 0})
         return cls(task.model, replace(task.spec, network=network, decode=decode))
 
     def index(
@@ -42,13 +41,6 @@ class LabellingTask(SpeechTask):
     def _indexer(self, split: Split, data: DataConfig) -> ClipIndexer:
         return replace(super()._indexer(split, data), keeps_whole=True)
 
-    def encode_for_evaluation(self, examples: list[Example]) -> list[Batch]:
-        batches = super().encode_for_evaluation(examples)
-        return [_marked(batch, [examples[at] for at in batch.lines]) for batch in batches]
-
-    def encode_part(self, example: Example, part: Part) -> Batch:
-        return _marked(super().encode_part(example, part), [example])
-
     def network(self) -> Network:
         from whisper_ray.labelling.network import ListeningNetwork
 
@@ -58,8 +50,3 @@ class LabellingTask(SpeechTask):
     def join_parts(self, parts: list[dict[str, Any]]) -> dict[str, Any]:
         speech = [region for part in parts for region in part["speech"]]
         return super().join_parts(parts) | {"speech": speech}
-
-
-def _marked(batch: Batch, examples: list[Example]) -> Batch:
-    twice = np.array([bool(example.get("hears_twice")) for example in examples])
-    return replace(batch, inputs=batch.inputs | {"hears_twice": twice})

@@ -28,7 +28,7 @@ _MOST_TOKENS_A_SECOND = 60  # quick speech, in a script that takes three tokens 
 _RAN_ON = "The model wrote more than the clip can hold, until its decoder was full."
 
 
-class _Text(NamedTuple):
+class Text(NamedTuple):
     segments: list[dict[str, Any]]
     warning: str | None = None
 
@@ -49,7 +49,7 @@ class Transcriber:
         features, prefixes = batch.inputs["input_features"], batch.inputs["prefixes"]
         if (unknown := (prefixes == UNKNOWN_LANGUAGE).any(dim=1)).any():
             prefixes[unknown, 0] = self.generator.detect_language(heard[unknown])
-        texts = self._transcribe(
+        texts = self.transcribe(
             features, Windows(heard, prefixes), pieces_in(batch.inputs), timed, crossed
         )
         return [self._row(batch, row, [text]) for row, text in enumerate(texts)]
@@ -67,24 +67,24 @@ class Transcriber:
             windows = Windows(
                 self.generator.encode(features[some]), prefix.expand(len(pieces[some]), -1)
             )
-            texts += self._transcribe(features[some], windows, pieces[some], timed=True)
+            texts += self.transcribe(features[some], windows, pieces[some], timed=True)
         return self._row(batch, 0, texts)
 
-    def _row(self, batch: Batch, row: int, texts: list[_Text]) -> dict[str, Any]:
+    def _row(self, batch: Batch, row: int, texts: list[Text]) -> dict[str, Any]:
         for warning in dict.fromkeys(text.warning for text in texts if text.warning):
             batch.warn(row, warning)
         language = self.generator.vocabulary.language_in(batch.inputs["prefixes"][row].tolist())
         return transcript_of([segment for text in texts for segment in text.segments], language)
 
-    def _transcribe(
+    def transcribe(
         self,
         features: Tensor,
         windows: Windows,
         pieces: list[Piece],
         timed: bool,
         crossed: Cache | None = None,
-    ) -> list[_Text]:
-        texts = [_Text([])] * len(pieces)
+    ) -> list[Text]:
+        texts = [Text([])] * len(pieces)
         if not (spoken := [at for at, piece in enumerate(pieces) if piece.regions]):
             return texts
         firsts = (pieces[at].regions[0].start + _LATEST_START for at in spoken)
@@ -103,7 +103,7 @@ class Transcriber:
         is_doubted = answer.is_unsure or not piece.is_sure
         return self.skips_silence and answer.no_speech > NO_SPEECH and is_doubted
 
-    def _read(self, answer: Answer, features: Tensor, window: Windows, piece: Piece) -> _Text:
+    def _read(self, answer: Answer, features: Tensor, window: Windows, piece: Piece) -> Text:
         vocabulary, timed = self.generator.vocabulary, window.latest_first is not None
         vocabulary = vocabulary.with_timestamps() if timed else vocabulary
         spans = spans_in(answer.tokens, answer.log_probabilities, vocabulary, timed)
@@ -117,20 +117,20 @@ class Transcriber:
         )
         is_full = answer.warning == FULL
         if is_full and len(answer.tokens) > _MOST_TOKENS_A_SECOND * piece.samples / SAMPLE_RATE:
-            return _Text(read(spans), _RAN_ON)
+            return Text(read(spans), _RAN_ON)
         if is_full and not timed:  # with timestamps, it can go on from its last whole segment
-            (again,) = self._transcribe(features, window, [piece], timed=True)
-            return max(_Text(read(spans), FULL), again, key=lambda each: each.length)
+            (again,) = self.transcribe(features, window, [piece], timed=True)
+            return max(Text(read(spans), FULL), again, key=lambda each: each.length)
         reached = broke_off_at(spans, is_cut=is_full)
         if not _LEAST_PROGRESS <= reached < piece.samples - _LEAST_PROGRESS:
-            return _Text(read(spans), answer.warning)
+            return Text(read(spans), answer.warning)
         whole = (span for span in spans if span.end is not None)
         rest = self._after(reached, features, window, piece)
-        return _Text(read(whole) + rest.segments, rest.warning)
+        return Text(read(whole) + rest.segments, rest.warning)
 
-    def _after(self, sample: int, features: Tensor, window: Windows, piece: Piece) -> _Text:
+    def _after(self, sample: int, features: Tensor, window: Windows, piece: Piece) -> Text:
         frames = sample // HOP_SAMPLES
         rest = features.roll(-frames, -1)
         rest[..., -frames:] = features.min()  # silence
         window = window._replace(heard=self.generator.encode(rest))
-        return self._transcribe(rest, window, [piece.between(sample, piece.samples)], True)[0]
+        return self.transcribe(rest, window, [piece.between(sample, piece.samples)], True)[0]
