@@ -184,6 +184,7 @@ def training(result: dict[str, Any]) -> str:
         for name, value in result["final"].items():
             before, after = show_score(name, result["baseline"][name]), show_score(name, value)
             lines.append(f"  {name:<12}{before:>10}{after:>10}")
+        lines += _rivals(result)
     else:
         lines.append("Without data.eval, nothing shows whether the model got better.")
     if rows := skills.rows_of(result.get("skills")):
@@ -211,6 +212,7 @@ def sweep(result: dict[str, Any]) -> str:
         [
             "",
             ranking.table(result),
+            *_rivals(result),
             "",
             f"The sweep took {duration(result['seconds'])}. "
             f"It learnt from {counted(spent, 'example')}, "
@@ -247,6 +249,7 @@ def evaluation(result: dict[str, Any]) -> str:
             line = f"{line:<44} against {theirs:>7}: {change['verdict']}, a change of {by}"
             line += _span(name, change["interval"])
         lines.append(line)
+    lines += _rivals(result)
     metric = result["metric"]
     for kind, groups in result["by"].items():
         each = (
@@ -268,6 +271,15 @@ def evaluation(result: dict[str, Any]) -> str:
             *_where_the_report_is(result),
         ]
     )
+
+
+def _rivals(result: dict[str, Any]) -> Iterator[str]:
+    titles = {"bm25": "BM25, a search by words", "fused": "Both, with retrieval.fuse=true"}
+    for key, title in titles.items():
+        if scores := result.get(key):
+            yield f"{title}: " + ", ".join(f"{n} {show_score(n, v)}" for n, v in scores.items())
+    if result.get("bm25", True) is None:
+        yield "For BM25's scores beside these, set data.train to the model's documents."
 
 
 def _span(name: str, interval: list[float] | None) -> str:

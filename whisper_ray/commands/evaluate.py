@@ -89,6 +89,7 @@ def _conclude(
     result = {
         "examples": len(predictions),
         "metrics": metrics,
+        **ours.task.other_scores(ours.index, predictions),
         **analysis.summary(),
         "against": None,
         "rejected": ours.rejected,

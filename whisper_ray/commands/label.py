@@ -17,11 +17,11 @@ from whisper_ray.job.specs import task_of
 from whisper_ray.job.weights import asked_blend, plain_weights
 from whisper_ray.labelling.manifest import LabelSpec, write_labels
 from whisper_ray.labelling.task import LabellingTask
-from whisper_ray.locations import Location, locate
+from whisper_ray.locations import locate
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.runs.lock import locked
 from whisper_ray.storage import require_apart
-from whisper_ray.storage.label_folder import LABELS, LabelFolder
+from whisper_ray.storage.label_folder import LabelFolder
 
 
 def label(config: Config, terminal: Terminal) -> dict[str, Any]:
@@ -52,15 +52,11 @@ def label(config: Config, terminal: Terminal) -> dict[str, Any]:
     return result
 
 
-def keeping_labels_in(config: Config, folder: Location) -> Config:
-    return load_config(config, {"data.aligned": str(folder / LABELS)})
-
-
 def align_long_rows(config: Config, terminal: Terminal, corpora: Sequence[Unaligned]) -> None:
     with plain_weights(config.label.model or config.model, terminal) as weights:
         task = _listener(load_config(config, {"model": weights.model}))
         for rows, name in corpora:
-            folder = LabelFolder.of_run(locate(str(config.data.aligned)), name)
+            folder = LabelFolder.of_run(locate(str(config.data.prepared)), name)
             terminal.say(
                 f"{rows.path.name} has {counted(len(rows), 'recording')} over 30 s, of "
                 f"{rows.hours:.2f} hours. Each is first aligned with its transcript."

@@ -8,7 +8,7 @@ from whisper_ray.cluster.hardware import measure_hardware
 from whisper_ray.config import Config
 from whisper_ray.data.index import Unaligned
 from whisper_ray.errors import UserError
-from whisper_ray.job.inputs import JobInputs
+from whisper_ray.job.inputs import JobInputs, Preparation
 from whisper_ray.job.resolve import count_steps, plan_for, plan_without_data
 from whisper_ray.planner.hardware import named
 from whisper_ray.reporting.terminal import Terminal
@@ -21,7 +21,11 @@ def plan(config: Config, terminal: Terminal) -> dict[str, Any]:
     )
     inputs = None
     with suppress(_Unaligned):
-        inputs = JobInputs.load(config, terminal, align=_do_without) if config.data.train else None
+        inputs = (
+            JobInputs.load(config, terminal, preparation=Preparation(_do_without))
+            if config.data.train
+            else None
+        )
     terminal.begin("Planning")
     if not inputs:
         return plan_without_data(config, hardware).report(config.train.max_steps)

@@ -57,6 +57,7 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
         task = task_of(load_config(config, {"model": model}))
         index = load_input(config, task, terminal)
         _require_a_place(kind, task, len(index), has_folder=bool(output and not file))
+        task.refined(index, {})  # what it lacks is told before any work
         ids = index.table["id"].to_pylist()
         names = [file.name] * len(ids) if file else _names(ids, kind) if output else []
         ours = {*names, *progress.files.names()}
@@ -80,7 +81,7 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
             progress.write_record(identity, task.model, kind)
         done = Predictions(index, progress.files, terminal)
         done.finish(job, can_resume=bool(output))
-        predictions = done.predictions(config.data.max_rejected)
+        predictions = task.refined(index, done.predictions(config.data.max_rejected))
         _write(results, files := _render(predictions, names, kind), terminal)
         if output and not file:
             progress.files.write(REJECTED, json_lines(done.rejects()))

@@ -6,8 +6,8 @@ from typing import Any
 
 from whisper_ray.checkpoints.manifest import Checkpoint, checkpoint_to_resume, committed_folders
 from whisper_ray.cluster.hardware import measure_hardware
-from whisper_ray.commands.label import align_long_rows, keeping_labels_in
 from whisper_ray.commands.preflight import fetch, persistent_output, require_disk
+from whisper_ray.commands.preparing import PREPARATION, preparing_in
 from whisper_ray.config import Config, load_config
 from whisper_ray.config.sources import settings_of
 from whisper_ray.data.index import Index
@@ -42,8 +42,8 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
     begun = None if config.overwrite else (_worth_keeping(folder) or {}).get("identity")
     config = at_first_rate(as_begun(config, begun), begun)
     find_model(pinned(config, begun).model).require_whole()
-    config = keeping_labels_in(config, folder.path)
-    inputs = JobInputs.load(config, terminal, begun, align_long_rows)
+    config = preparing_in(config, folder.path)
+    inputs = JobInputs.load(config, terminal, begun, PREPARATION)
     require_apart(inputs.paths(), folder.outputs() + sweep.outputs() * config.overwrite)
     task, training, held_out = inputs.task, inputs.training, inputs.held_out
     config = with_task_defaults(config, inputs)
@@ -81,7 +81,7 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
         fetch(task, hardware, terminal)
         if config.overwrite:  # only now, so that a job that is refused leaves the old one
             require_store(tracking_uri(config.mlflow.uri, folder.path))
-            clear_output(folder.path, training.manifests)
+            clear_output(folder.path, training.prepared)
             open_log()
 
         with Recorder(job, inputs, terminal, check_lock) as recorder:

@@ -10,8 +10,8 @@ from whisper_ray.cluster.hardware import measure_hardware
 from whisper_ray.cluster.logs import logged_to
 from whisper_ray.cluster.nodes import connected
 from whisper_ray.cluster.reachability import require_reach
-from whisper_ray.commands.label import align_long_rows, keeping_labels_in
 from whisper_ray.commands.preflight import fetch, persistent_output, require_disk
+from whisper_ray.commands.preparing import PREPARATION, preparing_in
 from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.errors import Interrupted, UserError
 from whisper_ray.job.first_start import as_begun, commit_of
@@ -20,7 +20,7 @@ from whisper_ray.launch.signals import stop_requests
 from whisper_ray.planner.hardware import Hardware
 from whisper_ray.redaction import without_secrets
 from whisper_ray.reporting import skills
-from whisper_ray.reporting.page import of_run, write_report
+from whisper_ray.reporting.page import RIVALS, of_run, write_report
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.runs import publishing
 from whisper_ray.runs.identity import changes_in, identify, refusal
@@ -51,8 +51,8 @@ def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
         config = load_config(config, {"overwrite": True})
     sweep.require_free(config.overwrite)
     begun = None if config.overwrite else (sweep.read_record() or {}).get("identity")
-    config = keeping_labels_in(as_begun(config, begun), folder)
-    planner = TrialPlanner(config, terminal, begun, align_long_rows)
+    config = preparing_in(as_begun(config, begun), folder)
+    planner = TrialPlanner(config, terminal, begun, PREPARATION)
     for inputs in planner.all_inputs():
         require_apart(inputs.paths(), sweep.outputs() + run.outputs() * config.overwrite)
     identity = _identity(planner)
@@ -66,7 +66,7 @@ def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
         if config.overwrite:  # only now, so that a sweep that is refused leaves the old one
             require_store(uri)
             clear_output(
-                folder, [m for each in planner.all_inputs() for m in each.training.manifests]
+                folder, [m for each in planner.all_inputs() for m in each.training.prepared]
             )
         queue.save()
         parent = Tracker(
@@ -197,6 +197,7 @@ def _conclude(queue: TrialQueue, parent: Tracker, terminal: Terminal) -> dict[st
     result = results.summarise(state, planner, winner)
     won = storage.read_json(state.folder_of(winner).result)
     result["skills"] = won.get("skills")
+    result |= {key: won[key] for key in RIVALS if key in won}
     result["warnings"] += skills.losses_in(result["skills"], planner.usual.skills.keep)
     best = planner.best_config(result["best_settings"], state.folder)
     files: dict[str, str | bytes] = {

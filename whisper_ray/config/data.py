@@ -84,8 +84,8 @@ class DataConfig(Reading):
     """A list of rows to leave out of training, such as the `suspects.jsonl` that `check` writes."""
     long_form: Share = 0.5
     """The share of aligned segments that are trained with their neighbours, as they were spoken."""
-    aligned: PathOrUri | None = None
-    """Where long recordings' manifests are kept. `train` and `tune` set it to their `labels/`."""
+    prepared: PathOrUri | None = None
+    """Where alignments and generated queries are kept. A run sets it to its own `prepared/`."""
     drop_overlap: list[Literal["audio", "text", "speaker"]] | None = None
     """What a training row may not share with evaluation. Unset: its audio, or its source."""
     eval_share: Annotated[float, Field(gt=0, lt=1)] | None = None

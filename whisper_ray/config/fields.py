@@ -13,7 +13,8 @@ _NO_SECRETS = (
     "put credentials in the environment, where they are not logged, and give a path or a plain URI "
     "such as s3://BUCKET/KEY"
 )
-_MAY_HOLD_SECRETS = ("uri", "prefix", "prompt")  # MLflow needs its own; the rest is free text
+# MLflow needs its own; the rest is free text.
+_MAY_HOLD_SECRETS = ("uri", "prefix", "generator_prefix", "prompt")
 
 
 def _is_uri(path: str) -> bool:

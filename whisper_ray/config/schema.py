@@ -26,10 +26,12 @@ class TrainConfig(Section):
     """[Replay passes as CUDA graphs](gpu.md#cuda-graphs). `auto`: where Python lags the card."""
     learning_rate: PositiveFloat | Auto = "auto"
     """AdamW's peak rate. `auto` suits the model's family and width, and the run's length."""
+    relative_rates: bool | Auto = "auto"
+    """Scale each tensor's rate [by its weights' size](retrieval.md). `auto`: for retrieval."""
     warmup: Share = 0.1
     """The share of the updates over which the rate rises to its peak."""
     decay: Literal["auto", "linear", "cosine", "constant"] = "auto"
-    """How the rate falls after the warm-up. `auto` is `linear`, and `constant` for retrieval."""
+    """How the rate falls. `auto` is `linear`, but `constant` for retrieval with no made queries."""
     weight_decay: float = Field(default=0.0, ge=0)
     """AdamW's decay of matrices. Biases and norms never decay."""
     max_grad_norm: float = Field(default=1.0, ge=0)
@@ -113,6 +115,8 @@ class TextConfig(Section):
     """Longer targets are cut in training, and counted. Scores use the whole target."""
     byte_fallback: bool = True
     """Spell a rare character in bytes, where the vocabulary has them, as mT5's does."""
+    vocabulary: Annotated[int, Field(ge=100, le=10**7)] | None = None
+    """[Trim the vocabulary](text.md#a-smaller-vocabulary) to so many entries. Unset: keep all."""
     max_unknown: Share = 0.1
     """The share of tokens that the vocabulary may lack before the corpus is refused."""
 
@@ -120,6 +124,20 @@ class TextConfig(Section):
 class RetrievalConfig(Section):
     beams: int = Field(default=10, ge=10, le=10**4)
     """Documents ranked for each query. MRR counts none beyond them."""
+    queries_per_word: Annotated[float, Field(ge=0, le=100)] | Auto = "auto"
+    """Spans and keywords drawn in an epoch, for each word of a document. `auto` is up to 0.25."""
+    generator: ModelName | None = None
+    """A T5 model that writes questions about a passage, to train on as well. Unset: none."""
+    generator_prefix: str | None = None
+    """Put before each passage that it reads, such as an instruction."""
+    generated: Few = 10
+    """The queries that it writes for each passage of up to 200 words."""
+    ids: Literal["auto", "words", "given"] = "auto"
+    """What the model writes: a document's most telling `words`, or its id as it was `given`."""
+    whole_vocabulary: bool = False
+    """Score every token, and train the output head, though an id can hold only a few."""
+    fuse: bool = False
+    """For `predict`: rank by the model and BM25 together."""
 
 
 class ZeroConfig(Section):

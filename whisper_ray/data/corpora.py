@@ -32,6 +32,8 @@ class Indexer(Protocol):
 
     def learn(self, index: Index, split: Split) -> None: ...
 
+    def fit_vocabulary(self, training: Index) -> bool: ...
+
 
 def load_splits(
     task: Indexer,
@@ -50,6 +52,8 @@ def load_splits(
     whole = load_split(task, data, "train", on_corpus, by_path)
     if whole.unaligned and align:
         align(whole.unaligned)
+        whole = load_split(task, data, "train", on_corpus, by_path)
+    if task.fit_vocabulary(whole):
         whole = load_split(task, data, "train", on_corpus, by_path)
     given = held_out = load_split(task, data, "eval", on_corpus, by_path) if data.eval else None
     training = splits.filtered(whole, data)
@@ -127,7 +131,7 @@ def _join(indexes: list[Index], weights: tuple[float, ...], max_rejected: float)
         whole,
         weights=weights,
         unaligned=[rows for index in indexes for rows in index.unaligned],
-        manifests=[file for index in indexes for file in index.manifests],
+        prepared=[file for index in indexes for file in index.prepared],
     )
 
 

@@ -41,8 +41,8 @@ class Index:
     """Of each value of the `corpus` column, if they are not drawn by size."""
     unaligned: list["Unaligned"] = field(default_factory=list)
     """Recordings that are too long to train on until they have been aligned."""
-    manifests: list[Location] = field(default_factory=list)
-    """That say where those that have been aligned are cut."""
+    prepared: list[Location] = field(default_factory=list)
+    """The files of a run that some of its rows come from: alignments, or generated queries."""
 
     def __len__(self) -> int:
         return int(self.table.num_rows)

@@ -17,6 +17,10 @@ BEFORE_THEIR_KEYS = {
     "decode.retries": 0,
     "speech.pack_within": 10**6,
     "speech.align": False,
+    "train.relative_rates": False,
+    "retrieval.ids": "given",
+    "retrieval.whole_vocabulary": True,
+    "retrieval.queries_per_word": 0,
     "text.byte_fallback": False,
 }
 """How release 0.1, which did not store these, trained and scored."""

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +24,12 @@ from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.storage import RunFolder
 from whisper_ray.tasks.base import Task
 
-AlignLongRows = Callable[[Config, Terminal, Sequence[Unaligned]], None]
+
+class Preparation(NamedTuple):
+    """Steps that run a model, and so belong to the layers above."""
+
+    align: Callable[[Config, Terminal, Sequence[Unaligned]], None]
+    generate: Callable[[Config, Terminal, Index], Location] | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,8 @@ class JobInputs:
     warnings: Sequence[str] = ()
     findings: Sequence[audit.Finding] | None = None
     """Of `training`, if it has been audited."""
+    given: Index | None = None
+    """`training` as it was read, before the task added examples of its own making."""
 
     @classmethod
     def load(
@@ -45,11 +53,11 @@ class JobInputs:
         config: Config,
         terminal: Terminal,
         begun: Identity | None = None,
-        align: AlignLongRows | None = None,
+        preparation: Preparation | None = None,
     ) -> "JobInputs":
         """As the first start read them, if `begun` says that there was one."""
         task, by_path = task_of(pinned(config, begun)), is_by_path(begun)
-        aligning = align and partial(align, pinned(config, begun), terminal)
+        aligning = preparation and partial(preparation.align, pinned(config, begun), terminal)
         training, held_out = load_splits(task, config.data, announcing(terminal), by_path, aligning)
         findings = accept(training, "train", config.data, terminal)
         if held_out is not None:
@@ -59,11 +67,17 @@ class JobInputs:
         may_overlap = by_path or config.data.drop_overlap == []
         for warning in (warnings := _overlap(training, held_out) if may_overlap else []):
             terminal.warn(warning)
-        return cls(task, training, held_out, by_path, warnings, findings)
+        queries = None
+        if task.ranks_documents and config.retrieval.generator and preparation:
+            queries = preparation.generate and preparation.generate(config, terminal, training)
+        examples = task.examples_to_train_on(training, queries)
+        if len(examples) != len(training):
+            terminal.say(f"With the queries that are made of it, an epoch is {len(examples):,}.")
+        return cls(task, examples, held_out, by_path, warnings, findings, training)
 
     @property
     def corpora(self) -> dict[str, Index | None]:
-        return {"train": self.training, "eval": self.held_out}
+        return {"train": self.given or self.training, "eval": self.held_out}
 
     def paths(self) -> dict[str, list[Location]]:
         """What is read, by config key."""
@@ -72,7 +86,9 @@ class JobInputs:
 
     def trained_spans(self) -> np.ndarray:
         """With those of the run that the base model came from."""
-        return np.concatenate([read_trained_rows(run_of(self.task.model)), spans_of(self.training)])
+        return np.concatenate(
+            [read_trained_rows(run_of(self.task.model)), spans_of(self.given or self.training)]
+        )
 
 
 def load_held_out(
@@ -84,8 +100,8 @@ def load_held_out(
         training.require_usable(config.data.max_rejected)
         if training.unaligned:
             raise UserError(
-                "data.eval_share was taken of aligned recordings. Set data.aligned to the run's "
-                "labels/ folder, or give the run's config.yaml."
+                "data.eval_share was taken of aligned recordings. Set data.prepared to the run's "
+                "prepared/ folder, or give the run's config.yaml."
             )
         assert index is not None
     else:

@@ -24,6 +24,7 @@ class OptimizerSpec(NamedTuple):
     weight_decay: float
     max_grad_norm: float
     compile_adam: bool
+    relative_rates: bool = False
 
     def learning_rate(self, step: int, steps: int) -> float:
         """No update is wasted on a rate of zero, at either end."""

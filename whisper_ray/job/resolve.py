@@ -64,7 +64,8 @@ def resolve_unplanned(config: Config) -> TrainingJob:
     cost_model = _cost_model(task)
     overhead = overhead_tokens(2**36 if device == "cuda" else None, cost_model.attention_width)
     layout = replace(Layout(tokens=tokens, pads=cost_model.pads, overhead=overhead), **asked)
-    inputs = JobInputs(task, *load_splits(task, config.data))
+    training, held_out = load_splits(task, config.data)
+    inputs = JobInputs(task, task.examples_to_train_on(training, None), held_out, given=training)
     job = _training_job(*_decided(config, inputs), inputs, layout, Shape(1, 2, 2), {})
     job.folder.write_record({})
     return job
@@ -119,7 +120,8 @@ def plan_without_data(config: Config, hardware: Hardware) -> Plan:
 
 def with_task_defaults(config: Config, inputs: JobInputs) -> Config:
     task = inputs.task.with_spec(task_spec(config))
-    settings, defaults = settings_of(config), task.defaults() | {"eval.metric": task.metric}
+    settings, defaults = settings_of(config), {"train.relative_rates": False} | task.defaults()
+    defaults["eval.metric"] = task.metric
     rate, steps = defaults["train.learning_rate"], count_steps(config, inputs.training)
     defaults["train.learning_rate"] = task.rate_for(float(rate), steps)
     chosen = {key: value for key, value in defaults.items() if settings[key] in ("auto", None)}

@@ -24,6 +24,7 @@ def task_spec(config: Config) -> TaskSpec:
         TrainableSpec(train.freeze_encoder, config.lora, train.seed, config.model or ""),
         config.skills if config.skills.keep else NO_SKILLS,
         config.decode,
+        config.retrieval,
     )
 
 
@@ -50,7 +51,8 @@ def storage_spec(config: Config) -> StorageSpec:
 def optimizer_spec(config: Config) -> OptimizerSpec:
     train = config.train
     rate = (float(train.learning_rate), train.warmup, train.decay)
-    return OptimizerSpec(*rate, train.weight_decay, train.max_grad_norm, config.zero.compile_adam)
+    limits = (train.weight_decay, train.max_grad_norm)
+    return OptimizerSpec(*rate, *limits, config.zero.compile_adam, train.relative_rates is True)
 
 
 def report_spec(config: Config) -> ReportSpec:

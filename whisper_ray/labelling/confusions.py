@@ -90,9 +90,9 @@ class Confusions:
 
 def _steps(heard: str, written: str) -> Iterator[tuple[str, str]]:
     """A letter of each, or of only one."""
-    for kind, start, end, their_start, their_end in Levenshtein.opcodes(heard, written):
-        ours, theirs = heard[start:end], written[their_start:their_end]
-        if kind in ("equal", "replace"):
+    for run in Levenshtein.opcodes(heard, written):
+        ours, theirs = heard[run.src_start : run.src_end], written[run.dest_start : run.dest_end]
+        if run.tag in ("equal", "replace"):
             yield from zip(ours, theirs, strict=True)
         else:
             yield from ((letter, "") if ours else ("", letter) for letter in ours + theirs)

@@ -180,7 +180,8 @@ def _page(title: str, result: dict[str, Any], totals: _Totals, with_audio: bool)
             "sound": with_audio and as_mp3(clip),
         }
 
-    names = {None: "kept", **{reason: f"left out: {why}" for reason, why in REASONS.items()}}
+    names: dict[str | None, str] = {None: "kept"}
+    names |= {reason: f"left out: {why}" for reason, why in REASONS.items()}
     return {
         "title": title,
         "subtitle": f"{counted(result['recordings'], 'recording')} of {result['hours_in']:.2f} "

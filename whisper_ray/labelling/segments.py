@@ -156,6 +156,7 @@ class _Cutter:
         jumps = [place for place, at in zip(places, (first, last), strict=True) if self._jumps(at)]
         # What is left out in mid-sentence is more often a word that the model did not hear.
         is_torn = self.alignment.is_punctuated and not all(map(self._is_marked, jumps))
+        reason: str | None
         if not self._fits(first, last):
             reason = "too_long"
         elif self._differs(heard, *places, least=_EVIDENCE_FOR_A_JUMP * len(jumps)):

@@ -1,6 +1,7 @@
 """A job's plan: its layout, what that takes, and how long it may run."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from statistics import fmean
@@ -101,7 +102,16 @@ class Plan:
                 "This CPU only emulates bf16, which is slow. "
                 "Set train.precision=fp32, which a run that has begun can change to."
             ]
-        return []
+        return list(self._what_trimming_saves()) if self.layout.offload != "none" else []
+
+    def _what_trimming_saves(self) -> Iterator[str]:
+        profile = self.estimator.profile
+        for setting, smaller in profile.cost_model.trimmed().items():
+            plan = Plan.make(
+                replace(self.estimator, profile=ModelProfile(smaller, profile.trainable))
+            )
+            if self.fits and plan.fits and plan.layout.offload == "none":
+                yield f"With {setting} it would need no offload, and so be faster."
 
     def _seconds_an_update(self) -> float | None:
         """An estimate, and only for this machine's CPU, whose speed can be measured here."""

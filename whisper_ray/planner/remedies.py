@@ -26,6 +26,9 @@ def remedies(estimator: MemoryEstimator, nearest: Layout) -> Iterator[str]:
         yield "One worker: workers=1."
     elif nearest.workers < hardware.gpus and _fits(_with(estimator, workers=hardware.gpus)):
         yield f"Shard over every card, though some will idle: workers={hardware.gpus}."
+    for setting, smaller in profile.cost_model.trimmed().items():
+        if _fits(replace(estimator, profile=ModelProfile(smaller, profile.trainable))):
+            yield f"Keep only the part of the vocabulary that the corpus needs: {setting}."
     if not (lora := profile.trainable.lora).rank:
         trainable = replace(profile.trainable, lora=lora.model_copy(update={"rank": _LORA_RANK}))
         if _fits(replace(estimator, profile=ModelProfile(profile.cost_model, trainable))):

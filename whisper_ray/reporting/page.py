@@ -32,6 +32,8 @@ from whisper_ray.tasks.speech.windows import window_fill
 
 Page = dict[str, Any]
 
+RIVALS = {"bm25": "BM25", "fused": "fused"}
+"""What a result may have beside its own scores, and the title of each."""
 _WORST, _CONFUSIONS = 12, 8
 _LONGEST_SOUND = 30 * audio.SAMPLE_RATE
 _PHASES = {
@@ -102,6 +104,7 @@ def of_run(
             for key, name in _PHASES.items()
         ],
         "corpora": _audits(task, corpora, spec, audited),
+        "rivals": rivals_in(result),
         "skills": skills.rows_of(result.get("skills")),
     }
     if not (held_out := corpora["eval"]):
@@ -122,9 +125,14 @@ def of_evaluation(
         "title": without_secrets(spec.model),
         "subtitle": f"Scored on {ours.index.path.name}{against}.",
         "warnings": list(map(redact, result["warnings"])),
+        "rivals": rivals_in(result),
         "corpora": _audits(ours.task, {"eval": ours.index}, spec),
         **_of_predictions(spec, ours, rival, sides | {"this model": result["metrics"]}),
     }
+
+
+def rivals_in(result: dict[str, Any]) -> dict[str, dict[str, float]]:
+    return {title: result[key] for key, title in RIVALS.items() if result.get(key)}
 
 
 def _of_predictions(

@@ -39,6 +39,7 @@ _NO_EFFECT = (
     "predict.",
     "export.",
     "report.",
+    "retrieval.fuse",
     "skills.probe",
     "eval.against",
     "train.check_memory",

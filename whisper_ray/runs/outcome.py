@@ -105,6 +105,11 @@ def summarise(
         "rejected": sum(len(index.rejects) for index in inputs.corpora.values() if index),
         "baseline": baseline,
         "final": final,
+        **(
+            job.task.other_scores(inputs.held_out, scored.predictions)
+            if scored and inputs.held_out
+            else {}
+        ),
         "unblended": progress.unblended,
         "skills": progress.skills,
         "warnings": warnings,

@@ -9,7 +9,7 @@ from whisper_ray.storage.json_files import json_document, read_json
 from whisper_ray.storage.ownership import OwnedFolder
 
 LABEL_FORMAT = 1
-LABELS = "labels"  # in a run's folder
+PREPARED = "prepared"  # in a run's folder
 MANIFEST, LEFT_OUT, PAGE = "manifest.jsonl", "left-out.jsonl", "label.html"
 _HEARD, _RECORD = "heard", "label.json"
 
@@ -21,8 +21,8 @@ class LabelFolder:
     """A run's manifests share what was heard."""
 
     @classmethod
-    def of_run(cls, labels: Location, name: str) -> "LabelFolder":
-        return cls(labels / name, labels)
+    def of_run(cls, prepared: Location, name: str) -> "LabelFolder":
+        return cls(prepared / name, prepared)
 
     @property
     def manifest(self) -> Location:
@@ -58,9 +58,9 @@ class LabelFolder:
         self.heard.write(_RECORD, json_document({"format": LABEL_FORMAT, **identity}))
 
 
-def remove_labels(labels: Location, but: set[str]) -> None:
+def remove_prepared(prepared: Location, but: set[str]) -> None:
     """Of a run that starts again. What was heard stays while any manifest does."""
-    for folder in children(labels) if labels.is_dir() else ():
+    for folder in children(prepared) if prepared.is_dir() else ():
         if folder.is_dir() and folder.name not in but and not (but and folder.name == _HEARD):
             OwnedFolder(folder, "label").clear()
-    remove_if_empty(labels)
+    remove_if_empty(prepared)

@@ -27,7 +27,8 @@ _MODEL_FILES = (
     "config.json", "generation_config.json", "model.safetensors", "tokenizer.json",
     "tokenizer_config.json", "added_tokens.json", "preprocessor_config.json",
     "processor_config.json", "normalizer.json", "whisper_ray.json", "adapter_config.json",
-    "adapter_model.safetensors",
+    "adapter_model.safetensors", "bm25-data.npy", "bm25-indices.npy", "bm25-indptr.npy",
+    "bm25-vocabulary.json", "bm25-settings.json",
 )
 # fmt: on
 _STEP = re.compile(r"step-\d{9}")

@@ -8,7 +8,7 @@ from typing import Any
 from whisper_ray.errors import UserError, require_format
 from whisper_ray.locations import Location, children, remove_if_empty
 from whisper_ray.storage.json_files import json_document, read_json
-from whisper_ray.storage.label_folder import LABELS, remove_labels
+from whisper_ray.storage.label_folder import PREPARED, remove_prepared
 from whisper_ray.storage.ownership import OwnedFolder
 from whisper_ray.storage.run_folder import RunFolder
 
@@ -94,8 +94,8 @@ class SweepFolder:
             self.files.adopt(_FILES, opened=[_RECORD])
 
 
-def clear_output(path: Location, manifests: Sequence[Location] = ()) -> None:
+def clear_output(path: Location, prepared: Sequence[Location] = ()) -> None:
     """For `overwrite=true`: removes the run or the sweep that is there, but for these."""
-    remove_labels(path / LABELS, but={manifest.parent.name for manifest in manifests})
+    remove_prepared(path / PREPARED, but={file.parent.name for file in prepared})
     for folder in (SweepFolder(path), RunFolder(path)):
         folder.clear()

@@ -13,9 +13,9 @@ from whisper_ray.hub import ModelFiles
 from whisper_ray.hub.sizes import require_sizes
 from whisper_ray.locations import Location
 from whisper_ray.tasks.base import Task
+from whisper_ray.tasks.retrieval.task import RetrievalTask
 from whisper_ray.tasks.specs import TaskSpec
 from whisper_ray.tasks.speech.task import SpeechTask
-from whisper_ray.tasks.text.retrieval import RetrievalTask
 from whisper_ray.tasks.text.saved_settings import SavedSettings
 from whisper_ray.tasks.text.task import TextTask
 
@@ -89,3 +89,6 @@ class WithoutModel:
 
     def learn(self, index: Index, split: Split) -> None:
         """There is no model to save."""
+
+    def fit_vocabulary(self, training: Index) -> bool:
+        return False

@@ -27,6 +27,8 @@ def adapt(model: PreTrainedModel, spec: TrainableSpec) -> Any:
         model.get_encoder().requires_grad_(False)
     if spec.freeze_embedding:
         model.get_input_embeddings().requires_grad_(False)
+    if spec.freeze_head and (head := model.lm_head).weight is not model.shared.weight:
+        head.requires_grad_(False)
     lora = spec.lora
     if not lora.rank:
         return None

@@ -145,6 +145,14 @@ class Task(ABC):
     def learn(self, index: Index, split: Split) -> None:
         """Takes from a split what the saved model must know, such as its language."""
 
+    def fit_vocabulary(self, training: Index) -> bool:
+        """Whether that changed its tokenizer, so that the corpus must be measured again."""
+        return False
+
+    def examples_to_train_on(self, training: Index, generated: Location | None) -> Index:
+        """The corpus, with any that the task makes of it. `generated` is a file of queries."""
+        return training
+
     @abstractmethod
     def settings_to_share(self, index: Index, rival: Any) -> dict[str, Any]:
         """What another model must be told to do this task, unless it was tuned for its own."""
@@ -216,6 +224,14 @@ class Task(ABC):
         """What the user should be told about these predictions, beyond their scores."""
         return []
 
+    def other_scores(self, index: Index, rows: list[Example]) -> dict[str, Any]:
+        """What simpler means score on the rows of an evaluation, by the name of each."""
+        return {}
+
+    def refined(self, index: Index, rows: dict[int, Example]) -> dict[int, Example]:
+        """Predictions, by position, after whatever is done to them without the model."""
+        return rows
+
     def may_be_cut(self, index: Index, stored: Example) -> bool:
         """Whether a prediction that release 0.1 stored came near a limit that it kept quiet."""
         return False
@@ -264,6 +280,9 @@ class CostModel(Protocol):
     attention_width: int
     longest: Shape
     """One row, as long as the model and the config allow."""
+
+    def trimmed(self) -> Mapping[str, CostModel]:
+        """The same model with a smaller vocabulary, by the setting that gives it."""
 
     def build(self, depths: tuple[int, int]) -> torch.nn.Module:
         """The training objective over a new model of this depth, which is its `model`."""

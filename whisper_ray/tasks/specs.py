@@ -36,6 +36,7 @@ class TrainableSpec:
     freeze_embedding: bool = False
     blend: float = 1
     """How much of its change a model keeps when it is scored or saved: see `blended`."""
+    freeze_head: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,3 +65,4 @@ class TaskSpec:
     """As the config has it. `Task.trainable` adds what is the task's own."""
     skills: SkillsConfig = NO_SKILLS
     decode: DecodeConfig = field(default_factory=DecodeConfig)
+    retrieval: RetrievalConfig = field(default_factory=RetrievalConfig)

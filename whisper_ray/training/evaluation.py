@@ -25,7 +25,7 @@ from whisper_ray.training.distributed import DTYPES, DistributedContext, on_host
 T = TypeVar("T")
 _Made = tuple[int, Part, dict[str, Any]]  # an example's position, and what was made of one part
 
-_KEPT = ("line", "id", "target", "prediction", "confidence", "segments", "warning")
+_KEPT = ("line", "id", "target", "prediction", "confidence", "segments", "ranking", "warning")
 _WARNINGS_SHOWN = 5
 
 

@@ -9,7 +9,7 @@ from whisper_ray.config import Config, flatten, load_config
 from whisper_ray.data.schedule import Schedule
 from whisper_ray.errors import UserError
 from whisper_ray.job.first_start import Identity, pinned
-from whisper_ray.job.inputs import AlignLongRows, JobInputs
+from whisper_ray.job.inputs import JobInputs, Preparation
 from whisper_ray.job.jobs import TrainingJob
 from whisper_ray.job.resolve import (
     check_evaluation,
@@ -29,8 +29,9 @@ from whisper_ray.tracking import tracking_uri
 from whisper_ray.tuning.rungs import CommonUpdateEnds, examples_after, step_reaching
 from whisper_ray.tuning.space import BATCH_SIZE, Settings, Space
 
-_READING = ("model", "data.", "text.")  # settings under which a corpus reads differently
-_SCORING = (*_READING, "eval.", "decode.", "retrieval.", "train.precision")
+# Settings under which a corpus reads differently.
+_READING = ("model", "data.", "text.", "retrieval.", "speech.align")
+_SCORING = (*_READING, "eval.", "decode.", "train.precision")
 _SIZING = ("model", "lora.rank", "train.freeze_encoder")
 _CPUS_A_WORKER = 4
 _MOST_EVALUATIONS = 10_000
@@ -52,10 +53,15 @@ class TrialPlanner:
         config: Config,
         terminal: Terminal,
         begun: Identity | None = None,
-        align: AlignLongRows | None = None,
+        preparation: Preparation | None = None,
     ) -> None:
         """`begun` is the identity of the sweep that this goes on with."""
-        self.base, self._terminal, self._begun, self._align = config, terminal, begun, align
+        self.base, self._terminal, self._begun, self._preparation = (
+            config,
+            terminal,
+            begun,
+            preparation,
+        )
         self._inputs: dict[str, JobInputs] = {}
         lists = {k: v[0] for k, v in (config.tune.space or {}).items() if isinstance(v, list)}
         self._first = {key: value for key, value in lists.items() if key.startswith(_READING)}
@@ -81,7 +87,9 @@ class TrialPlanner:
         if (key := _key(settings, _READING)) not in self._inputs:
             config = load_config(self.base, settings)
             find_model(pinned(config, self._begun).model).require_whole()
-            self._inputs[key] = JobInputs.load(config, self._terminal, self._begun, self._align)
+            self._inputs[key] = JobInputs.load(
+                config, self._terminal, self._begun, self._preparation
+            )
         return self._inputs[key]
 
     def searched_inputs(self) -> dict[str, JobInputs]:
@@ -158,7 +166,7 @@ class TrialPlanner:
         uri = tracking_uri(self.base.mlflow.uri, folder)
         needs_secret = uri != without_secrets(uri)
         places = {"output": str(folder / "best"), "mlflow.uri": None if needs_secret else uri}
-        found = load_config(self.config_of(best), places, {"data.aligned": None})
+        found = load_config(self.config_of(best), places, {"data.prepared": None})
         return found.model_dump(exclude_unset=True, exclude={"tune", "hardware", "overwrite"})
 
     def disk_gib(self, hardware: Hardware, slots: int) -> tuple[float, float]:

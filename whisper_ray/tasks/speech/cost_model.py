@@ -30,6 +30,9 @@ class WhisperCostModel:
         self.attention_width = sizes.d_model
         self.longest = Shape(1, sizes.max_source_positions, sizes.max_target_positions)
 
+    def trimmed(self) -> dict[str, "WhisperCostModel"]:
+        return {}
+
     def build(self, depths: tuple[int, int]) -> nn.Module:
         sizes = copy.deepcopy(self._sizes)
         sizes.encoder_layers, sizes.decoder_layers = depths

@@ -32,11 +32,11 @@ def index_with_long_rows(
         return index
     # By the recordings and their texts, and not by where those are.
     name = fingerprint_of(long.fingerprint, long.audio_digest, long.column("line").tolist())
-    folder = LabelFolder.of_run(locate(data.aligned), name) if data.aligned else None
+    folder = LabelFolder.of_run(locate(data.prepared), name) if data.prepared else None
     if folder and folder.manifest.exists():
         segments = _Segments(long, read_json_lines(folder.manifest))
         index = indexer.index(path, data, on_rows, segments.in_place, segments.fingerprint)
-        return replace(index, manifests=[folder.manifest])
+        return replace(index, prepared=[folder.manifest])
     waiting = {(row.get("file") or "", row["line"]) for row in long.examples(range(len(long)))}
     rejects = [
         r._replace(reason="to_align", remedy=_HOW)

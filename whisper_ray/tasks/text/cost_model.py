@@ -14,6 +14,7 @@ from whisper_ray.tasks.specs import TaskSpec
 from whisper_ray.tasks.text.network import T5Objective
 
 _LONGEST_ID = 32  # tokens, where no corpus says
+_TRIMMED = 32_000  # entries, which serve a language or two
 
 
 class T5CostModel:
@@ -25,6 +26,7 @@ class T5CostModel:
         settings = dict(shape)
         family = settings.pop("model_type")
         self._sizes = sizes = transformers.AutoConfig.for_model(family, **settings)
+        sizes.vocab_size = min(sizes.vocab_size, spec.text.vocabulary or sizes.vocab_size)
         if spec.network.dropout is not None:
             sizes.dropout_rate = spec.network.dropout
         # transformers ties the head of a model that it builds from a config, and saves such a
@@ -37,6 +39,13 @@ class T5CostModel:
         self.attention_width = sizes.num_heads * sizes.d_kv
         target = min(spec.text.max_target_tokens, _LONGEST_ID if retrieves else 2**31)
         self.longest = Shape(1, spec.text.max_source_tokens or 512, target)
+
+    def trimmed(self) -> dict[str, "T5CostModel"]:
+        if self._sizes.vocab_size < 2 * _TRIMMED:
+            return {}
+        (smaller := copy.copy(self))._sizes = copy.deepcopy(self._sizes)
+        smaller._sizes.vocab_size = _TRIMMED
+        return {f"text.vocabulary={_TRIMMED}": smaller}
 
     def build(self, depths: tuple[int, int]) -> nn.Module:
         sizes = copy.deepcopy(self._sizes)

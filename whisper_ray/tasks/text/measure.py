@@ -3,7 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from whisper_ray.data.index import Index, build_index
 from whisper_ray.data.rows import Pair, Record
@@ -14,6 +17,7 @@ from whisper_ray.tasks.tokenizer import ByteTokenizer, FastTokenizer
 
 _SIDES = ("source", "target")
 _WORTH_A_NOTE = 0.01  # of tokens unknown
+_COUNTED_AT_ONCE = 2**11  # rows
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,14 @@ class PairTokenizer:
     def whole(self, examples: list[Example], side: str) -> list[list[int]]:
         """Uncut, and without the end token."""
         return self.tokenizer.encode(self.texts(examples, side))
+
+    def count_uses(self, index: Index) -> np.ndarray:
+        """Of each token, on both sides of a corpus."""
+        uses: Counter[int] = Counter()
+        for rows in index.table.select(list(_SIDES)).to_batches(_COUNTED_AT_ONCE):
+            for side in _SIDES:
+                uses.update(chain.from_iterable(self.whole(rows.to_pylist(), side)))
+        return np.bincount(list(uses), list(uses.values()))
 
     def sources(self, examples: list[Example]) -> list[list[int]]:
         room = self.limits["source"] - 1

@@ -19,8 +19,6 @@ from whisper_ray.tasks.text.generation import generate
 from whisper_ray.tasks.text.layers import streamline
 from whisper_ray.tasks.text.measure import PairTokenizer
 from whisper_ray.tasks.text.saved_settings import SavedSettings
-from whisper_ray.tasks.text.search import rank_documents
-from whisper_ray.tasks.text.trie import Trie
 from whisper_ray.tasks.tokenizer import FastTokenizer
 
 
@@ -29,7 +27,7 @@ class T5Objective(nn.Module):
         super().__init__()
         streamline(model)
         self.model = model
-        self.loss = ChunkedLoss(model.lm_head)
+        self.loss = _Loss(model.lm_head)
 
     def forward(
         self,
@@ -38,6 +36,7 @@ class T5Objective(nn.Module):
         decoder_input_ids: Tensor,
         scored: Tensor,
         labels: Tensor,
+        **among: Tensor,
     ) -> Tensor:
         # In one look-up, because each makes a gradient as large as the whole embedding.
         tokens = torch.cat([input_ids, decoder_input_ids], dim=1)
@@ -46,10 +45,20 @@ class T5Objective(nn.Module):
             attention_mask = attention_mask[:, None, None, :].bool()
         read = self.model.encoder(inputs_embeds=sources, attention_mask=attention_mask)
         hidden = _decode(self.model, targets, read.last_hidden_state, attention_mask)
-        return self.loss(hidden, scored, labels)
+        return self.loss(hidden, scored, labels, **among)
 
 
-def _read(model: PreTrainedModel, batch: Batch) -> tuple[Tensor, Tensor]:
+class _Loss(ChunkedLoss):
+    def forward(self, hidden: Tensor, scored: Tensor, labels: Tensor, **among: Tensor) -> Tensor:
+        return summed_loss(hidden, head_for(self.weight, among.get("id_tokens")), scored, labels)
+
+
+def head_for(head: Tensor, tokens: Tensor | None) -> Tensor:
+    """Where only some tokens can be written, labels are places among those."""
+    return head if tokens is None else head.index_select(0, tokens)
+
+
+def read_sources(model: PreTrainedModel, batch: Batch) -> tuple[Tensor, Tensor]:
     mask = batch.inputs["attention_mask"]
     return model.encoder(batch.inputs["input_ids"], attention_mask=mask).last_hidden_state, mask
 
@@ -61,9 +70,24 @@ def _decode(model: PreTrainedModel, embedded: Tensor, read: Tensor, mask: Tensor
         encoder_attention_mask=mask,
         use_cache=False,
     ).last_hidden_state
+    return before_the_head(model, hidden)
+
+
+def before_the_head(model: PreTrainedModel, hidden: Tensor) -> Tensor:
     # The first T5, whose head is its embedding, scales; its successors do not.
     scales = getattr(model.config, "scale_decoder_outputs", False)
     return hidden * model.config.d_model**-0.5 if scales else hidden
+
+
+def _trim(model: PreTrainedModel, kept: list[int]) -> None:
+    """Settings that name a token by its old number cannot stay."""
+    for weight in {model.shared.weight, model.lm_head.weight}:
+        weight.data = weight.data[kept]
+    model.config.vocab_size = model.shared.num_embeddings = model.lm_head.out_features = len(kept)
+    for name in ("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias"):
+        setattr(model.generation_config, name, None)
+    if (first := model.generation_config.forced_bos_token_id) is not None:
+        model.generation_config.forced_bos_token_id = kept.index(first) if first in kept else None
 
 
 @dataclass(frozen=True)
@@ -76,6 +100,8 @@ class T5Network:
     def load(self, folder: Path) -> PreTrainedModel:
         # Only this way of loading keeps a separate head: the config says "tied" whatever is true.
         model = load_pretrained(AutoModelForSeq2SeqLM, folder)
+        if (kept := self.saved.kept_tokens) and len(kept) < model.config.vocab_size:
+            _trim(model, kept)
         if (dropout := self.spec.dropout) is not None:
             for module in model.modules():
                 if isinstance(module, nn.Dropout):
@@ -95,13 +121,16 @@ class T5Network:
         return T5Objective(model)
 
     def predict(self, model: PreTrainedModel, batch: Batch) -> tuple[list[Any], float]:
-        inputs, (read, mask) = batch.inputs, _read(model, batch)
+        inputs, (read, mask) = batch.inputs, read_sources(model, batch)
         hidden = _decode(model, model.shared(inputs["decoder_input_ids"]), read, mask)
-        loss = summed_loss(hidden, model.lm_head.weight, inputs["scored"], inputs["labels"])
+        head = head_for(model.lm_head.weight, inputs.get("id_tokens"))
+        loss = summed_loss(hidden, head, inputs["scored"], inputs["labels"])
         return self._generate(model, read, batch), loss.item()
 
     def infer(self, model: PreTrainedModel, batch: Batch) -> list[dict[str, Any]]:
-        return [{"text": text} for text in self._generate(model, _read(model, batch)[0], batch)]
+        return [
+            {"text": text} for text in self._generate(model, read_sources(model, batch)[0], batch)
+        ]
 
     def _generate(self, model: PreTrainedModel, read: Tensor, batch: Batch) -> list[Any]:
         mask, saved = batch.inputs["attention_mask"], model.generation_config.max_new_tokens
@@ -109,16 +138,18 @@ class T5Network:
             Limit.of(source, self.saved.longest_target, saved, self.spec.max_tokens)
             for source in mask.sum(dim=1).tolist()
         ]
-        # Sentinels such as <extra_id_0> stay, so that they can be counted and explained.
-        silent = {self.pair_tokenizer.tokenizer.token_id(name) for name in ("<pad>", "<unk>")}
-        words = []
-        for at, (row, warning) in enumerate(
-            generate(model, read, mask, limits, self.pair_tokenizer.end)
-        ):
-            words.append([token for token in row if token not in silent])
+        answers = generate(model, read, mask, limits, self.pair_tokenizer.end)
+        for at, (_, warning) in enumerate(answers):
             if warning:
                 batch.warn(at, warning)
-        return [text.strip() for text in self.pair_tokenizer.tokenizer.decode(words)]
+        return self.texts_of([row for row, _ in answers])
+
+    def texts_of(self, rows: list[list[int]]) -> list[str]:
+        """Sentinels such as <extra_id_0> stay, so that they can be counted and explained."""
+        tokenizer = self.pair_tokenizer.tokenizer
+        silent = {tokenizer.token_id(name) for name in ("<pad>", "<unk>")}
+        words = [[token for token in row if token not in silent] for row in rows]
+        return [text.strip() for text in tokenizer.decode(words)]
 
     def save_without_weights(self, model: PreTrainedModel, folder: Path) -> None:
         # As published. Other runtimes believe this flag, and would drop a separate head.
@@ -131,7 +162,9 @@ class T5Network:
         """T5's own class would turn the byte fallback off again each time that it is loaded."""
         ours, limit = self.pair_tokenizer.tokenizer, self.saved.max_source_tokens
         stock = AutoTokenizer.from_pretrained(self.files.folder(), model_max_length=limit)
-        if not (isinstance(ours, FastTokenizer) and ours.falls_back_to_bytes):
+        if not (
+            isinstance(ours, FastTokenizer) and (ours.falls_back_to_bytes or self.saved.kept_tokens)
+        ):
             return stock
         return TokenizersBackend(
             tokenizer_object=Tokenizer.from_str(ours.definition),
@@ -139,22 +172,3 @@ class T5Network:
             model_input_names=stock.model_input_names,
             **stock.special_tokens_map,
         )
-
-
-@dataclass(frozen=True)
-class RetrievalNetwork(T5Network):
-    trie: Trie
-
-    def _generate(self, model: PreTrainedModel, read: Tensor, batch: Batch) -> list[Any]:
-        mask = batch.inputs["attention_mask"]
-        rankings = rank_documents(model, read, mask, self.trie, self.spec.documents_ranked)
-        return [[name for _, name in ranking] for ranking in rankings]
-
-    def infer(self, model: PreTrainedModel, batch: Batch) -> list[dict[str, Any]]:
-        rankings = rank_documents(
-            model, *_read(model, batch), self.trie, self.spec.documents_ranked
-        )
-        return [
-            {"text": ranking[0][1], "ranking": [{"id": name, "score": s} for s, name in ranking]}
-            for ranking in rankings
-        ]

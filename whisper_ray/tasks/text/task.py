@@ -24,6 +24,7 @@ from whisper_ray.tasks.batching import UNSCORED, pad, padded_to, standard_size, 
 from whisper_ray.tasks.specs import TaskSpec
 from whisper_ray.tasks.text.measure import PairTokenizer, measure_corpus
 from whisper_ray.tasks.text.saved_settings import SavedSettings
+from whisper_ray.tasks.text.trimming import tokens_to_keep, trimmed
 from whisper_ray.tasks.tokenizer import ByteTokenizer, FastTokenizer
 
 _SENTINEL = re.compile(r"<extra_id_\d+>")
@@ -35,7 +36,6 @@ class TextTask(Task):
     families = ("t5", "mt5", "umt5")
     metric = "chrf"
     _peak_rate = 3e-4  # for a width of 512; wider models get less
-    _decay = "linear"
     _spells: tuple[str, ...] = ("source", "target")  # the sides whose every character matters
     _read: Any = staticmethod(read_pairs)
 
@@ -60,7 +60,7 @@ class TextTask(Task):
             text.max_source_tokens or saved.max_source_tokens != SavedSettings.max_source_tokens
         )
         self._most_read = self.saved.max_source_tokens if is_chosen else _MOST_READ
-        self._width = shape["d_model"]
+        self._width, self._entries = shape["d_model"], shape["vocab_size"]
 
     @classmethod
     def require_precision(cls, precision: str) -> None:
@@ -82,7 +82,7 @@ class TextTask(Task):
             rate = lora_learning_rate(self._width)
         return {
             "train.learning_rate": float(f"{rate:.2g}"),
-            "train.decay": self._decay,
+            "train.decay": "linear",
             "text.prefix": self.saved.prefix,
             "text.max_source_tokens": self.saved.max_source_tokens,
         }
@@ -97,7 +97,11 @@ class TextTask(Task):
     def index(
         self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None
     ) -> Index:
-        data, max_unknown = data or self.spec.data, self.spec.text.max_unknown
+        self.learn(index := self._measured(path, split, on_rows, data or self.spec.data), split)
+        return index
+
+    def _measured(self, path: Location, split: Split, on_rows: OnRows, data: DataConfig) -> Index:
+        max_unknown = self.spec.text.max_unknown
         if split == "train":  # a run is scored as it is trained, and as its config.yaml says
             self._most_read = self.saved.max_source_tokens
         limits = self.pair_tokenizer.limits | {"source": self._most_read}
@@ -109,13 +113,25 @@ class TextTask(Task):
             )
 
         how = (self.name, astuple(self.pair_tokenizer), limits, max_unknown)
-        self.learn(index := cached_index(path, split, data, how, build), split)
-        return index
+        return cached_index(path, split, data, how, build)
 
     def learn(self, index: Index, split: Split) -> None:
         if split == "train":
             longest = int(index.column("target_length").max(initial=self.saved.longest_target))
             self.saved = replace(self.saved, longest_target=longest)
+
+    def fit_vocabulary(self, training: Index) -> bool:
+        size, tokenizer = self.spec.text.vocabulary, self.pair_tokenizer.tokenizer
+        if not size or size >= self._entries or not len(training):
+            return False
+        if not isinstance(tokenizer, FastTokenizer):
+            raise UserError(
+                "This model reads bytes, and has nothing to trim. Unset text.vocabulary."
+            )
+        kept = tokens_to_keep(tokenizer, self.pair_tokenizer.count_uses(training), size)
+        self.pair_tokenizer = replace(self.pair_tokenizer, tokenizer=trimmed(tokenizer, kept))
+        self.saved, self._entries = replace(self.saved, kept_tokens=kept), len(kept)
+        return True
 
     def settings_to_share(self, index: Index, rival: Any) -> dict[str, Any]:
         return {"task": self.name} | (
@@ -141,9 +157,7 @@ class TextTask(Task):
             return Batch(
                 self._inputs([[self.pair_tokenizer.end]], [[self.pair_tokenizer.end]]), 0, 0
             )
-        inputs = self._inputs(
-            self.pair_tokenizer.sources(examples), self.pair_tokenizer.targets(examples)
-        )
+        inputs = self._inputs(self._sources(examples), self._targets(examples))
         return Batch(inputs, len(inputs["labels"]), len(examples))
 
     def in_standard_sizes(self, batch: Batch) -> Batch:
@@ -160,12 +174,12 @@ class TextTask(Task):
         row, place = divmod(inputs["scored"], target)
         padded["scored"] = padded_to(row * padded["decoder_input_ids"].shape[1] + place, labels)
         padded["labels"] = padded_to(inputs["labels"], labels, UNSCORED)
-        return replace(batch, inputs=padded)
+        return replace(batch, inputs=inputs | padded)
 
     def encode_for_evaluation(self, examples: list[Example]) -> list[Batch]:
         whole, room = self.pair_tokenizer.whole(examples, "source"), self._most_read - 1
         sources = [[*tokens[:room], self.pair_tokenizer.end] for tokens in whole]
-        inputs = self._inputs(sources, self.pair_tokenizer.targets(examples))
+        inputs = self._inputs(sources, self._targets(examples))
         cut = (
             f"The source was cut at {self._most_read:,} tokens. "
             "Raise text.max_source_tokens to have the rest read."
@@ -176,6 +190,12 @@ class TextTask(Task):
 
     def encode_inputs(self, inputs: Sequence[Any]) -> list[Batch]:
         return self.encode_for_evaluation([{"source": text, "target": ""} for text in inputs])
+
+    def _sources(self, examples: list[Example]) -> list[list[int]]:
+        return self.pair_tokenizer.sources(examples)
+
+    def _targets(self, examples: list[Example]) -> list[list[int]]:
+        return self.pair_tokenizer.targets(examples)
 
     def _inputs(self, sources: list[list[int]], targets: list[list[int]]) -> dict[str, np.ndarray]:
         return {

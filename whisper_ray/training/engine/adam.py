@@ -1,10 +1,13 @@
 """AdamW: torch's fused one, or with offload DeepSpeed's CPU kernel, where that can be built."""
 
+import math
 import os
 import platform
 import zlib
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -15,21 +18,44 @@ from whisper_ray import process
 from whisper_ray.planner.layout import GROUP_ELEMENTS
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
+_SAMPLED_ROWS, _LEAST_SCALE = 1024, 1 / 32
+_SELDOM_SEEN = 32  # a word's row is in few updates, so it must move further in each
 
 
-def parameter_groups(trained: Iterable[nn.Parameter], decay: float) -> list[dict[str, Any]]:
+def parameter_groups(
+    trained: Iterable[nn.Parameter], decay: float, scales: Iterable[float]
+) -> list[dict[str, Any]]:
     """Matrices decay and vectors do not. Groups are small, because ZeRO copies each whole."""
-    groups: dict[bool, list[list[nn.Parameter]]] = {True: [], False: []}
-    for parameter in trained:
-        alike = groups[parameter.ndim > 1]
+    groups: dict[tuple[bool, float], list[list[nn.Parameter]]] = defaultdict(list)
+    for parameter, scale in zip(trained, scales, strict=True):
+        alike = groups[parameter.ndim > 1, scale]
         if not alike or sum(p.numel() for p in (*alike[-1], parameter)) > GROUP_ELEMENTS:
             alike.append([])
         alike[-1].append(parameter)
     return [
-        {"params": group, "weight_decay": decay * decays}
-        for decays, alike in groups.items()
+        {"params": group, "weight_decay": decay * decays / scale, "scale": scale}
+        for (decays, scale), alike in sorted(groups.items(), reverse=True)
         for group in alike
     ]
+
+
+def relative_scales(trained: Sequence[nn.Parameter], embedding: nn.Parameter) -> list[float]:
+    """Of each one's rate: the size of its weights beside the usual matrix's, as a power of two.
+
+    T5 was pretrained by Adafactor, which scales so, and its tensors differ by hundreds of times.
+    """
+    samples = (p.detach()[:: max(1, len(p) // _SAMPLED_ROWS)].float() for p in trained)
+    sizes = [sample.square().mean().sqrt().item() for sample in samples]
+    usual = median(size for size, p in zip(sizes, trained, strict=True) if p.ndim > 1 and size)
+    return [
+        2.0 ** round(math.log2(max(size / usual, _LEAST_SCALE) * _SELDOM_SEEN ** (p is embedding)))
+        for size, p in zip(sizes, trained, strict=True)
+    ]
+
+
+def set_rate(groups: Iterable[dict[str, Any]], rate: float) -> None:
+    for group in groups:
+        group["lr"] = rate * group["scale"]
 
 
 def create_adam(

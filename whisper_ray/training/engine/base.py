@@ -51,6 +51,10 @@ class Engine(ABC):
         self._is_scaled = spec.layout.precision == "fp16"
         self._trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
         self._shapes = {name: p.shape for name, p in self._trained.items()}
+        self._scales = [1.0] * len(self._trained)
+        if spec.optimizer.relative_rates:  # of the base model's weights, so a resume has the same
+            embedding = self.model.get_input_embeddings().weight
+            self._scales = adam.relative_scales(list(self._trained.values()), embedding)
         if spec.layout.recompute:
             self.model.activation_checkpointing_enable({"use_reentrant": False})
             if self.model.main_input_name == "input_ids":

@@ -34,7 +34,7 @@ class PlainEngine(Engine):
         self._gradients = torch.zeros(sum(sizes), device=context.device)
         for master, part in zip(masters, self._gradients.split(sizes), strict=True):
             master.grad = part.view_as(master)
-        groups = adam.parameter_groups(masters, spec.optimizer.weight_decay)
+        groups = adam.parameter_groups(masters, spec.optimizer.weight_decay, self._scales)
         self._adam = torch.optim.AdamW(groups, fused=True)
         self._scaler = torch.amp.GradScaler(context.device.type, enabled=self._is_scaled)
         self._pass = Graphed(self._accumulate) if spec.layout.graphs else self._accumulate
@@ -63,8 +63,7 @@ class PlainEngine(Engine):
         self._scaler.unscale_(self._adam)
         if limit := self._spec.optimizer.max_grad_norm:
             nn.utils.clip_grad_norm_(self._masters.values(), limit, foreach=True)
-        for group in self._adam.param_groups:
-            group["lr"] = learning_rate
+        adam.set_rate(self._adam.param_groups, learning_rate)
         self._scaler.step(self._adam)
         self._scaler.update()
         self._gradients.zero_()

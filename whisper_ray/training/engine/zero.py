@@ -42,7 +42,7 @@ class ZeroEngine(Engine):
         layout, optimizer, dtype = spec.layout, spec.optimizer, DTYPES[spec.layout.precision]
         mapped = {name: p.data for name, p in self.model.named_parameters()}
         settings = deepspeed_config(layout, optimizer.max_grad_norm)
-        groups = adam.parameter_groups(self._trained.values(), optimizer.weight_decay)
+        groups = adam.parameter_groups(self._trained.values(), optimizer.weight_decay, self._scales)
         for name, parameter in self.model.named_parameters():  # singly: the whole may not fit
             parameter.data = context.copy_in(mapped[name], dtype)
             if self.shards_weights:
@@ -72,8 +72,7 @@ class ZeroEngine(Engine):
             yield loss.detach()
 
     def _step(self, learning_rate: float) -> None:
-        for group in self._engine.optimizer.param_groups:
-            group["lr"] = learning_rate
+        adam.set_rate(self._engine.optimizer.param_groups, learning_rate)
         self._engine.step()
 
     def _get(self, parameter: nn.Parameter, moment: str | None = None) -> Any:

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from whisper_ray.tasks.text.trie import Trie
+from whisper_ray.tasks.retrieval.trie import Trie
+from whisper_ray.tasks.text.network import before_the_head, head_for
 
 
 class _Beam(NamedTuple):
@@ -23,9 +24,13 @@ class _Beam(NamedTuple):
 
 
 def rank_documents(
-    model: PreTrainedModel, read: Tensor, mask: Tensor, trie: Trie, width: int
+    model: PreTrainedModel, read: Tensor, mask: Tensor, trie: Trie, width: int, among: Tensor | None
 ) -> list[list[tuple[float, str]]]:
-    """For each encoded query, the `width` likeliest ids found, each after its log-probability."""
+    """For each encoded query, the `width` likeliest ids found, each after its log-probability.
+
+    Probabilities are shared `among` those tokens, in order, or else among all.
+    """
+    head = head_for(model.lm_head.weight, among)
     start = model.config.decoder_start_token_id
     beams = [_Beam(query, 0.0, trie, query, start) for query in range(len(read))]
     found: list[list[tuple[float, str]]] = [[] for _ in beams]
@@ -36,24 +41,29 @@ def rank_documents(
         ).T
         if cache is not None:
             cache.reorder_cache(parents)
-        output = model(
-            encoder_outputs=(read[queries],),
-            attention_mask=mask[queries],
-            decoder_input_ids=tokens[:, None],
+        output = model.decoder(
+            input_ids=tokens[:, None],
+            encoder_hidden_states=read[queries],
+            encoder_attention_mask=mask[queries],
             cache=cache,
             use_cache=True,
         )
-        cache = output.cache
-        beams = _advance(beams, output.logits[:, -1].float().log_softmax(-1), found, width)
+        cache, hidden = output.cache, before_the_head(model, output.last_hidden_state[:, -1])
+        beams = _advance(beams, (hidden @ head.T).float().log_softmax(-1), among, found, width)
     return found
 
 
 def _advance(
-    beams: list[_Beam], log_probabilities: Tensor, found: list[list[tuple[float, str]]], width: int
+    beams: list[_Beam],
+    log_probabilities: Tensor,
+    among: Tensor | None,
+    found: list[list[tuple[float, str]]],
+    width: int,
 ) -> list[_Beam]:
     """Moves finished ids to `found`, and returns the beams that could still beat them."""
     moves = [(row, token) for row, beam in enumerate(beams) for token in beam.node]
     rows, tokens = torch.tensor(moves, device=log_probabilities.device).T
+    tokens = tokens if among is None else torch.searchsorted(among, tokens.contiguous())
     candidates: dict[int, list[_Beam]] = defaultdict(list)
     for (row, token), gain in zip(moves, log_probabilities[rows, tokens].tolist(), strict=True):
         beam = beams[row]
