@@ -10,12 +10,14 @@ from whisper_ray.api import (
     evaluate,
     export,
     label,
+    load,
     plan,
     predict,
     register_reader,
     train,
     tune,
 )
+from whisper_ray.callbacks import TrainingEvent
 from whisper_ray.errors import Interrupted, RunError, UserError, WhisperRayError
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ __all__ = [
     "Config",
     "Interrupted",
     "RunError",
+    "TrainingEvent",
     "UserError",
     "WhisperRayError",
     "check",
@@ -33,6 +36,7 @@ __all__ = [
     "evaluate",
     "export",
     "label",
+    "load",
     "plan",
     "predict",
     "register_reader",

@@ -168,7 +168,13 @@ def training_without_ray(monkeypatch):
     from whisper_ray.training import bare, loop
 
     def run_here(launcher, supervisor):
-        loop.run(supervisor.next_job(None), bare.alone(), in_process, supervisor)
+        context = bare.alone()
+
+        def report(event):
+            supervisor(event)
+            context.request = int(getattr(supervisor, "wants_to_finish", False))
+
+        loop.run(supervisor.next_job(None), context, in_process, report)
 
     monkeypatch.setattr(Launcher, "start_early", lambda *_: None)
     monkeypatch.setattr(Launcher, "run", run_here)

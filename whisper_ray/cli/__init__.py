@@ -8,21 +8,13 @@ from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from whisper_ray import api, process
 from whisper_ray.errors import RunError, WhisperRayError
 from whisper_ray.redaction import redacted_stderr
 
 Result = dict[str, Any]
-Words = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[CONFIG.yaml] [key=value ...]",
-        help="Later ones win. The main keys: model, data.train, data.eval, data.language, output, "
-        "train.epochs, train.batch_size, train.learning_rate, workers.",
-    ),
-]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
@@ -32,11 +24,39 @@ class _Verbs(TyperGroup):
             return super().main(*arguments, **options)
 
 
+class _Verb(TyperCommand):
+    def format_epilog(self, context: Any, formatter: Any) -> None:
+        from whisper_ray.cli.help import VERBS, key_rows, other_keys
+
+        verb = str(self.name)
+        with formatter.section("Keys"):
+            formatter.write_dl(key_rows(verb))
+            formatter.write_text(other_keys(verb))
+        with formatter.section("Examples"):
+            for words in VERBS[verb].examples:
+                formatter.write(f"  whisper-ray {verb} {words}".rstrip() + "\n")
+
+
+def _complete(ctx: typer.Context, incomplete: str) -> list[str]:
+    from whisper_ray.cli.help import completions
+
+    return completions(str(ctx.command.name), incomplete)
+
+
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[CONFIG.yaml] [key=value ...]",
+        help="Settings, of which later ones win.",
+        autocompletion=_complete,
+    ),
+]
+
 app = typer.Typer(
     cls=_Verbs,
     help="Fine-tune Whisper and mT5 on Ray and DeepSpeed, without paying for padding.",
     no_args_is_help=True,
-    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -59,9 +79,10 @@ def _options(
     pass
 
 
-def _add(verb: Callable[..., Result]) -> None:
-    @app.command(verb.__name__, help=verb.__doc__)
+def _add(verb: Callable[..., Any]) -> None:
+    @app.command(verb.__name__, cls=_Verb, help=verb.__doc__)
     def command(words: Words = None, as_json: AsJson = False) -> None:
+        result: Result
         failure: WhisperRayError | None = None
         try:
             with redirect_stdout(sys.stderr):  # standard output is for the result alone
@@ -73,7 +94,7 @@ def _add(verb: Callable[..., Result]) -> None:
         except KeyboardInterrupt as stop:
             result, failure = {}, RunError(str(stop) or "Stopped.")
         if not failure or (result and verb in (api.check, api.doctor)):
-            from whisper_ray.cli.summaries import OF_VERBS
+            from whisper_ray.commands.summaries import OF_VERBS
 
             typer.echo(OF_VERBS[verb.__name__](result), err=as_json)
         if failure:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from whisper_ray.commands.preflight import require_persistent
-from whisper_ray.config import Config
+from whisper_ray.config import Config, SpeechConfig, load_config
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.exporting import export_format
 from whisper_ray.exporting.card import model_card
@@ -29,12 +29,18 @@ _TOLERANCE = {
 
 
 def export(config: Config, terminal: Terminal) -> dict[str, Any]:
+    config = _as_meant(config)
     settings = config.export
     target, writer = _target(config), export_format(settings.format)
+    quantization: str = settings.quantization
+    if quantization == "auto":
+        quantization = getattr(writer, "QUANTIZATION", "float32")
+    if quantization.startswith("q") and settings.format != "ggml":
+        raise UserError(f"export.quantization={quantization} needs export.format=ggml.")
     with plain_weights(config.model, terminal, asked_blend(config)) as weights:
-        task = create_task(weights.model, TaskSpec(network=NetworkSpec(beams=config.eval.beams)))
-        writer.require(task, settings.quantization)
-        if not task.reads_audio and settings.quantization in ("float16", "int8_float16"):
+        task = create_task(weights.model, _spec(config, weights))
+        writer.require(task, quantization)
+        if not task.reads_audio and quantization in ("float16", "int8_float16"):
             raise UserError(
                 "T5 models overflow in float16. Set export.quantization to another kind."
             )
@@ -43,27 +49,49 @@ def export(config: Config, terminal: Terminal) -> dict[str, Any]:
         _refuse_a_likely_slip(config, weights, task, target)
         with owned(target).replacing() as folder:
             terminal.begin("Writing the model")
-            writer.write(task, source, folder, settings.quantization)
+            writer.write(task, source, folder, quantization)
             terminal.begin("Loading it again")
             probe = Probe(task, source)
-            difference = probe.difference(writer.outputs(probe, folder))
-            if not difference <= _TOLERANCE[settings.quantization]:
+            tolerance = getattr(writer, "TOLERANCE", None) or _TOLERANCE[quantization]
+            outputs = writer.outputs(probe, folder)
+            difference = probe.difference(outputs) if outputs else None
+            if difference is not None and not difference <= tolerance:
                 raise RunError(
                     f"The export's outputs differ from the source's by {difference:.2g} of their "
-                    "spread, so it was not kept.\nTry export.quantization=float32."
+                    "spread, so it was not kept.\nTry with export.quantization unset."
                 )
             result = {
                 "format": settings.format,
-                "quantization": settings.quantization,
+                "quantization": quantization,
                 "step": weights.step,
                 "difference": difference,
             }
-            card = model_card(task, weights, writer, settings.quantization)
+            card = model_card(task, weights, writer, quantization)
             (folder / "README.md").write_text(card, encoding="utf-8")
             write_record(folder, result)
             size = sum(file.stat().st_size for file in folder.iterdir())
     url = _push(target, settings.push_to, terminal) if settings.push_to else None
-    return {"path": str(target), **result, "bytes": size, "url": url}
+    path = target / writer.FILE if hasattr(writer, "FILE") else target
+    unchecked = f"{writer.LIBRARY} is not installed here, so the export has not been run in it."
+    warnings = [unchecked] * (difference is None)
+    return {"path": str(path), **result, "bytes": size, "url": url, "warnings": warnings}
+
+
+def _as_meant(config: Config) -> Config:
+    """`output` is where the export goes, unless it holds a run, which is then what to export."""
+    if not config.output:
+        return config
+    if not RunFolder(locate(config.output)).record.is_file():
+        is_other = config.export.to or config.data.train  # a training config's is for its run
+        return config if is_other else load_config(config, {"export.to": config.output})
+    return config if config.model else load_config(config, {"model": config.output})
+
+
+def _spec(config: Config, weights: Weights) -> TaskSpec:
+    """The card says what a model that was tuned on short windows is good for."""
+    tuned = weights.run.read_config().get("speech", {}) if weights.run else {}
+    crop = tuned.get("crop", False) if tuned.get("layout") == "pack" else False
+    return TaskSpec(speech=SpeechConfig(crop=crop), network=NetworkSpec(beams=config.eval.beams))
 
 
 def _target(config: Config) -> Location:

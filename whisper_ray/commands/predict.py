@@ -21,6 +21,7 @@ from whisper_ray.inference.progress_folder import (
     ProgressFolder,
     identify_predictions,
 )
+from whisper_ray.inference.subtitles import cut_into_cues
 from whisper_ray.job.inputs import load_input
 from whisper_ray.job.specs import task_of
 from whisper_ray.job.weights import asked_blend, plain_weights
@@ -57,7 +58,10 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
         task = task_of(load_config(config, {"model": model}))
         index = load_input(config, task, terminal)
         _require_a_place(kind, task, len(index), has_folder=bool(output and not file))
-        task.refined(index, {})  # what it lacks is told before any work
+        sources = index.table["source" if index.has("source") else "id"]
+        task.refined(sources, {})  # what it lacks is told before any work
+        if config.predict.words and not task.reads_audio:
+            raise UserError("predict.words is for speech. Unset it.")
         ids = index.table["id"].to_pylist()
         names = [file.name] * len(ids) if file else _names(ids, kind) if output else []
         ours = {*names, *progress.files.names()}
@@ -81,7 +85,11 @@ def predict(config: Config, terminal: Terminal) -> dict[str, Any]:
             progress.write_record(identity, task.model, kind)
         done = Predictions(index, progress.files, terminal)
         done.finish(job, can_resume=bool(output))
-        predictions = task.refined(index, done.predictions(config.data.max_rejected))
+        predictions = task.refined(sources, done.predictions(config.data.max_rejected))
+        if config.predict.words and kind in formats.SUBTITLES:
+            limits = (config.predict.line_length, config.predict.cue_seconds)
+            for row in predictions.values():
+                row["cues"] = cut_into_cues(row["segments"], *limits)
         _write(results, files := _render(predictions, names, kind), terminal)
         if output and not file:
             progress.files.write(REJECTED, json_lines(done.rejects()))

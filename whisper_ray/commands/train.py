@@ -4,6 +4,7 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
+from whisper_ray.callbacks import Callback
 from whisper_ray.checkpoints.manifest import Checkpoint, checkpoint_to_resume, committed_folders
 from whisper_ray.cluster.hardware import measure_hardware
 from whisper_ray.commands.preflight import fetch, persistent_output, require_disk
@@ -31,7 +32,7 @@ from whisper_ray.tasks import find_model
 from whisper_ray.tracking import require_store, tracking_uri
 
 
-def train(config: Config, terminal: Terminal) -> dict[str, Any]:
+def train(config: Config, terminal: Terminal, callback: Callback | None = None) -> dict[str, Any]:
     started = time.monotonic()
     if config.output is None:
         raise UserError("Set output to a folder for the run, as in output=runs/first.")
@@ -85,7 +86,7 @@ def train(config: Config, terminal: Terminal) -> dict[str, Any]:
             open_log()
 
         with Recorder(job, inputs, terminal, check_lock) as recorder:
-            supervisor = TrainingSupervisor(job, recorder, terminal)
+            supervisor = TrainingSupervisor(job, recorder, terminal, callback)
             try:
                 launcher.run(supervisor)
             except KeyboardInterrupt:

@@ -208,11 +208,13 @@ class PredictConfig(Section):
 
 class ExportConfig(Section):
     format: str = "hf"
-    """`hf` for a Hugging Face folder, or `ctranslate2` for that runtime and faster-whisper."""
+    """`hf`, `ctranslate2` for faster-whisper, `ggml` for whisper.cpp, or `openai`."""
     to: PathOrUri | None = None
-    """The folder to write."""
-    quantization: Literal["float32", "float16", "bfloat16", "int8", "int8_float16"] = "float32"
-    """How the weights are stored. The 8-bit kinds are for `ctranslate2`."""
+    """The folder to write. Unset: `output`."""
+    quantization: Literal[
+        "auto", "float32", "float16", "bfloat16", "int8", "int8_float16", "q8_0", "q5_0"
+    ] = "auto"
+    """[How the weights are stored](exporting.md). `auto` is `float32`, or `float16` for `ggml`."""
     push_to: ModelName | None = None
     """Then upload it to this repository of the Hub, which is made private if it is new."""
 
@@ -276,7 +278,7 @@ class Config(Section):
     task: str | None = None
     """`speech`, `text` or `retrieval`. Unset: inferred from the model and the data."""
     output: PathOrUri | None = None
-    """The run's folder or URI."""
+    """The folder or URI that a verb writes. For `predict`, also a file."""
     overwrite: bool = False
     """Start again in a used `output`. Only what whisper-ray wrote there is removed."""
     workers: Few | Auto = "auto"

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +31,16 @@ class _Setting(NamedTuple):
     key: str
     value: Any
     origin: str = ""  # "file, line N: " where there is one
+
+
+class UnknownKey(UserError):
+    def __init__(self, key: str, origin: str) -> None:
+        self._key, self._origin = _shown(key), origin
+        super().__init__(self.explained(KEYS))
+
+    def explained(self, known: list[str]) -> str:
+        """With the nearest of these keys, such as those that one verb reads."""
+        return self._origin + _explain_unknown(self._key, known)
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -60,8 +71,8 @@ def settings_of(config: Config) -> dict[str, Any]:
     return flatten(config.model_dump()) | {key: given[key] for key in _CORPORA if key in given}
 
 
-_KEYS = list(flatten(Config().model_dump()))
-_SECTIONS = {key.partition(".")[0] for key in _KEYS if "." in key}
+KEYS = list(flatten(Config().model_dump()))
+_SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
 
 
 def load_config(*sources: ConfigSource) -> Config:
@@ -88,8 +99,8 @@ def load_config(*sources: ConfigSource) -> Config:
 def _validate(settings: dict[str, _Setting]) -> Config:
     nested: dict[str, Any] = {}
     for key, value, origin in settings.values():
-        if key not in _KEYS:
-            raise UserError(origin + _explain_unknown(key))
+        if key not in KEYS:
+            raise UnknownKey(key, origin)
         if value is not None:
             section, _, name = key.rpartition(".")
             (nested.setdefault(section, {}) if section else nested)[name] = value
@@ -153,7 +164,7 @@ def _add_to_space(space: dict[str, _Setting], setting: _Setting) -> None:
     name = key.removeprefix(_SPACE).removeprefix(".")
     searched, _, field = name.rpartition(".")
     is_field = field in Range.model_fields and searched
-    if (known := searched if is_field else name) not in ("", *_KEYS, *_SECTIONS):
+    if (known := searched if is_field else name) not in ("", *KEYS, *_SECTIONS):
         raise UserError(f"{origin}{_SPACE}: {_explain_unknown(known)}")
     if is_field:
         earlier = space[searched].value if searched in space else {}
@@ -181,7 +192,7 @@ def _typed(dimension: _Setting) -> list[Any] | Range:
     """Each value is checked as the key itself would check it."""
     key, values, origin = dimension
     origin = f"{origin}{_SPACE}: "
-    if key not in _KEYS:
+    if key not in KEYS:
         raise UserError(origin + _explain_unknown(key))
     if isinstance(values, dict):
         try:
@@ -268,7 +279,7 @@ def _walk(node: yaml.MappingNode, path: Path, prefix: str) -> Iterator[_Setting]
         elif isinstance(value, yaml.ScalarNode) or is_searched or key in _LISTS + _CORPORA:
             yield _Setting(key, _plain(value), origin)
         else:
-            problem = f"{key} takes one value." if key in _KEYS else _explain_unknown(key)
+            problem = f"{key} takes one value." if key in KEYS else _explain_unknown(key)
             raise UserError(origin + problem)
 
 
@@ -281,10 +292,10 @@ def _plain(node: yaml.Node) -> Any:
     return {str(_plain(name)): _plain(item) for name, item in node.value}
 
 
-def _explain_unknown(key: str) -> str:
+def _explain_unknown(key: str, keys: list[str] = KEYS) -> str:
     key = _shown(key)
     if key in _SECTIONS:
-        inside = ", ".join(known for known in _KEYS if known.startswith(f"{key}."))
+        inside = ", ".join(known for known in KEYS if known.startswith(f"{key}."))
         return f"{key} is a section. Set one of its keys: {inside}."
     name = key.rpartition(".")[2]
     if name.startswith("per_device_"):
@@ -292,8 +303,12 @@ def _explain_unknown(key: str) -> str:
             f"{key} is not a config key. Set train.batch_size, which counts the examples of one "
             "update over all workers and passes. docs/from-trainer.md has the other arguments."
         )
-    misplaced = [known for known in _KEYS if known.rpartition(".")[2] == name]
-    hint = did_you_mean(key, misplaced) or did_you_mean(key.lower(), _KEYS)
+    misplaced = [known for known in keys if known.rpartition(".")[2] == name]
+    by_name = {known.rpartition(".")[2]: known for known in reversed(keys)}
+    hint = did_you_mean(key, misplaced) or did_you_mean(key.lower(), keys) * ("." in key)
+    if not hint and (near := get_close_matches(name.lower(), by_name, n=1)):
+        hint = f" Did you mean {by_name[near[0]]}?"
+    hint = hint or did_you_mean(key.lower(), keys)
     return f"{key} is not a config key.{hint or ' docs/config.md lists them all.'}"
 
 

@@ -48,8 +48,9 @@ def model_card(task: Task, weights: Weights, kind: ExportFormat, quantization: s
         "",
         f"{_code(_name(base))}, {how} whisper-ray. Its weights are {quantization}.",
         "",
-        "```python",
-        f'FOLDER = "."  # where these files are\n{kind.usage(task)}',
+        f"```{getattr(kind, 'USAGE_IN', 'python')}",
+        'FOLDER = "."  # where these files are\n' * (not hasattr(kind, "USAGE_IN"))
+        + kind.usage(task),
         "```",
     ]
     return "\n".join(lines + (_of_run(task, weights, settings) if weights.run else [])) + "\n"

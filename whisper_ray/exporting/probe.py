@@ -1,5 +1,6 @@
 """One input, and what the source model makes of it, to compare an export with."""
 
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from whisper_ray.tasks.base import Task
 
 _SOUND = Path(__file__).parents[1] / "demo_corpus/clips/eval-001.opus"
 _TEXT = "The boat was built of oak in 1887, and it still sails."
+_MOST_FOLLOWED = 64  # tokens
 
 
 class Probe:
@@ -22,7 +24,8 @@ class Probe:
         (batch,) = task.encode_for_evaluation([example])
         self.inputs = {name: torch.from_numpy(array) for name, array in batch.inputs.items()}
         self.labels = self.inputs["labels"].tolist()
-        self.expected = self.log_probabilities(task.network().load(source))
+        self._source = task.network().load(source)
+        self.expected = self.log_probabilities(self._source)
 
     def log_probabilities(self, model: Any, features: Tensor | None = None) -> np.ndarray:
         """Of every token at each of the target's positions, by transformers' own forward pass."""
@@ -32,6 +35,21 @@ class Probe:
             inputs["input_features"] = features
         with torch.no_grad():
             return np.asarray(model.float().eval()(**inputs).logits[0].log_softmax(-1))
+
+    def follow(self, tokens: list[int], probabilities: list[float]) -> dict[Any, np.ndarray]:
+        """For a runtime that cannot be given the words: the source is given the runtime's own."""
+        before = self.inputs["decoder_input_ids"][
+            0, : self.inputs["prefixes"].shape[1] + 2
+        ].tolist()
+        end = self.labels[-1]
+        tokens = [*list(takewhile(lambda token: token < end, tokens))[:_MOST_FOLLOWED]] or [end]
+        self.inputs["decoder_input_ids"] = torch.tensor([before + tokens[:-1]])
+        scores = self.log_probabilities(self._source)[len(before) - 1 :, : end + 1]
+        self.expected = scores - np.logaddexp.reduce(
+            scores, 1, keepdims=True
+        )  # it writes only text
+        found = np.log(np.maximum([*probabilities, 1][: len(tokens)], 1e-9))
+        return {(tuple(range(len(tokens))), tuple(tokens)): found}
 
     def difference(self, found: dict[Any, np.ndarray]) -> float:
         """`found` holds what a runtime can tell, under its index into `expected`."""

@@ -16,11 +16,12 @@ def render(rows: list[dict[str, Any]], kind: str) -> str:
         cells = ((row["id"], _as_text(row))[len(rows) == 1 :] for row in rows)
         return "".join("\t".join(map(_one_line, line)) + "\n" for line in cells)
     cues = ["WEBVTT\n"] * (kind == "vtt")
-    for number, segment in enumerate((s for row in rows for s in row["segments"]), 1):
+    timed = (segment for row in rows for segment in row.get("cues", row["segments"]))
+    for number, segment in enumerate(timed, 1):
         start, end = (
             _clock(segment[key], "." if kind == "vtt" else ",") for key in ("start", "end")
         )
-        text = _one_line(segment["text"])
+        text = "\n".join(map(_one_line, segment.get("lines") or [segment["text"]]))
         # SRT has no escapes, and an arrow would start a cue.
         text = html.escape(text, quote=False) if kind == "vtt" else text.replace("-->", "->")
         cues.append(f"{number}\n{start} --> {end}\n{text}\n")

@@ -16,7 +16,7 @@ PREDICTION_FORMAT = 1
 RECORD, DONE, REJECTED, LOG = "predict.json", "done.jsonl", "rejected.jsonl", "predict.log"
 
 _TEXT_KEYS = {"prefix", "max_source_tokens", "max_target_tokens", "max_unknown"}
-_PIN = "model commit"
+_PIN, _WORDS = "model commit", "choice of predict.words"
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class ProgressFolder:
     def require_same(self, identity: dict[str, Any], task: Task, index: Index) -> None:
         """Refuses to add to rows that came of anything else."""
         stored = self.read_record() or {}
+        stored = {_WORDS: False} | stored if stored else {}
         now = identity | _as_release_1_stored(stored, task, index)
         if changed := [key for key, value in now.items() if stored.get(key, value) != value]:
             raise UserError(
@@ -84,6 +85,7 @@ def identify_predictions(task: Task, index: Index, precision: str) -> dict[str, 
         "input": [index.fingerprint, index.facts.get("languages"), index.facts.get("translated")],
         "audio": index.audio_digest,
         "settings": [network.beams, network.max_tokens, network.timestamps],
+        _WORDS: network.words,
         "text settings": [text, network.documents_ranked],
         "decode settings": task.spec.decode.model_dump(),
         "precision": precision,

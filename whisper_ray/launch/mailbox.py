@@ -52,8 +52,9 @@ def send(mailbox: Any, item: Any, group: str | None = None) -> ray.ObjectRef:
     return mailbox.put.remote(cloudpickle.dumps(item), group, joins)
 
 
-def receive(mailbox: Any, stop: bool) -> list[Any]:
-    return list(map(cloudpickle.loads, ray.get(mailbox.drain.remote(stop))))
+def receive(mailbox: Any, request: int) -> list[Any]:
+    """The workers are told of the `Request` when they next check in."""
+    return list(map(cloudpickle.loads, ray.get(mailbox.drain.remote(int(request)))))
 
 
 class _Mailbox:
@@ -63,7 +64,7 @@ class _Mailbox:
         self._job: Assignment | None = None
         self._jobs_given = 0
         self._answers: dict[int, bool] = {}
-        self._stop = False
+        self._request = 0
         self._activities: dict[int, tuple[str, float]] = {}
 
     def put(self, item: bytes, group: str | None, joins: str | None) -> None:
@@ -72,8 +73,8 @@ class _Mailbox:
         if group in (None, self._group):
             self._mail.append(item)
 
-    def drain(self, stop: bool) -> list[bytes]:
-        mail, self._mail, self._stop = self._mail, [], stop
+    def drain(self, request: int) -> list[bytes]:
+        mail, self._mail, self._request = self._mail, [], request
         return mail
 
     def assign(self, group: str, job: Assignment) -> None:
@@ -90,10 +91,10 @@ class _Mailbox:
     def goes_on(self, step: int) -> bool | None:
         return self._answers.get(step)
 
-    def check_in(self, rank: int, activity: str) -> bool:
-        """Answers whether to stop."""
+    def check_in(self, rank: int, activity: str) -> int:
+        """Answers with the driver's request."""
         self._activities[rank] = (activity, time.monotonic())
-        return self._stop
+        return self._request
 
     def activities(self) -> dict[int, tuple[str, float]]:
         """What each rank last said, and how many seconds ago."""

@@ -4,15 +4,18 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from whisper_ray.callbacks import Callback, TrainingEvent
 from whisper_ray.checkpoints.manifest import latest_checkpoint
 from whisper_ray.errors import RunError, UserError
 from whisper_ray.job.jobs import Job, TrainingJob
 from whisper_ray.launch.recovery import Crash, with_less_memory
 from whisper_ray.locations import Location, with_retries
 from whisper_ray.reporting.terminal import Terminal
-from whisper_ray.runs.events import Event, FoundDamage, ShardWritten
+from whisper_ray.runs.events import Event, FoundDamage, Scored, ShardWritten, Stepped
 from whisper_ray.runs.recorder import Recorder
 from whisper_ray.storage.run_folder import checkpoint_folder
+
+_OF_AN_UPDATE = ("loss", "learning_rate", "examples", "seconds")
 
 
 @dataclass
@@ -20,6 +23,9 @@ class TrainingSupervisor:
     job: TrainingJob
     recorder: Recorder
     terminal: Terminal
+    callback: Callback | None = None
+    wants_to_finish: bool = False
+    """The run is to end now, as it would after its last update."""
     restarts: list[str] = field(default_factory=list)
     """Each one's cause, and what was done about it."""
     _last_crash: tuple[str, int] | None = None
@@ -71,6 +77,19 @@ class TrainingSupervisor:
             case ShardWritten(step):
                 self._damaged.discard(checkpoint_folder(root, step))
         self.recorder(event)
+        if self.callback and (told := self._for_callback(event)):
+            with self.terminal.for_libraries():
+                if self.callback(told) is False:
+                    told.stop()
+
+    def _for_callback(self, event: Event) -> TrainingEvent | None:
+        stop, steps = partial(setattr, self, "wants_to_finish", True), self.job.steps
+        if isinstance(event, Stepped):
+            figures = {key: getattr(event, key) for key in _OF_AN_UPDATE}
+            return TrainingEvent("update", event.step, steps, figures, stop)
+        if isinstance(event, Scored) and event.occasion != "unblended":
+            return TrainingEvent("evaluation", event.step, steps, dict(event.metrics), stop)
+        return None
 
     @property
     def has_unsaved_work(self) -> bool:

@@ -113,7 +113,7 @@ class Worker:
     def _keep_in_touch(self, context: DistributedContext) -> None:
         with suppress(ray.exceptions.RayError):  # the job is over
             while True:
-                context.asked_to_stop = ray.get(
+                context.request = ray.get(
                     self.mailbox.check_in.remote(context.rank, context.activity)
                 )
                 time.sleep(_CHECK_IN_S)

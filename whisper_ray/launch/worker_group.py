@@ -30,7 +30,17 @@ from whisper_ray.launch.mailbox import (
 from whisper_ray.launch.ray_train import RayTrainRun
 from whisper_ray.launch.recovery import Crash
 from whisper_ray.planner import host_memory
-from whisper_ray.runs.events import Began, Entered, Event, Failed, FoundDamage, Phase, Warned, begin
+from whisper_ray.runs.events import (
+    Began,
+    Entered,
+    Event,
+    Failed,
+    FoundDamage,
+    Phase,
+    Request,
+    Warned,
+    begin,
+)
 from whisper_ray.streaming import shared_tables
 from whisper_ray.streaming.block_cache import open_block_cache
 
@@ -116,7 +126,7 @@ class WorkerGroup:
         """Only it can end `fit`. Left running when Ray has gone, that would start another Ray."""
         deadline = time.monotonic() + _CONTROLLER_WAIT_S
         while time.monotonic() < deadline:
-            for item in (*self._mail, *receive(self._mailbox, stop=True)):
+            for item in (*self._mail, *receive(self._mailbox, Request.STOP)):
                 if isinstance(item, Controller):
                     self._run.controller = item.actor
             if self._run.controller or self._run.ends_within(_POLL_S):
@@ -140,13 +150,20 @@ class WorkerGroup:
                         "The workers failed for good. Run the same command to go on.\n"
                         f"{self._run.failure}"
                     )
-                self._mail += receive(self._mailbox, self._stopping)
+                self._mail += receive(self._mailbox, self._request())
         except ray.exceptions.RayError as error:
             raise RunError(
                 f"Ray stopped under the run. Run the same command to go on.\n{error}"
             ) from None
         if self._stopping:
             raise Interrupted
+
+    def _request(self) -> Request:
+        if self._stopping:
+            return Request.STOP
+        return (
+            Request.FINISH if getattr(self._supervisor, "wants_to_finish", False) else Request.NONE
+        )
 
     def _rest(self) -> float:
         """Longer while updates are long, because each look at the mail stalls a CPU's trainer."""

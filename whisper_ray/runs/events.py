@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from typing import Any, Literal
 
 from whisper_ray.checkpoints.manifest import Shard
@@ -22,6 +22,16 @@ class Phase(StrEnum):
     TRAINING = "Training"
     EVALUATING = "Evaluating"
     SAVING = "Saving the model"
+
+
+class Request(IntEnum):
+    """What the driver asks of workers that are training. The highest that any has heard counts."""
+
+    NONE = 0
+    FINISH = 1
+    """Save the model and score it, as after the last update."""
+    STOP = 2
+    """Save a checkpoint, and no more."""
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,8 @@ class Task(ABC):
     reads_audio = False
     ranks_documents = False
     """It chooses ids from a list, and writes no text of its own."""
+    has_added_tokens = False
+    """Beyond those of the published vocabulary, on which some runtimes rely."""
 
     def __init__(self, model: ModelFiles, spec: TaskSpec) -> None:
         self.model, self.spec = model, spec
@@ -228,8 +230,8 @@ class Task(ABC):
         """What simpler means score on the rows of an evaluation, by the name of each."""
         return {}
 
-    def refined(self, index: Index, rows: dict[int, Example]) -> dict[int, Example]:
-        """Predictions, by position, after whatever is done to them without the model."""
+    def refined(self, inputs: Sequence[Any], rows: dict[int, Example]) -> dict[int, Example]:
+        """Predictions, by their inputs' positions, after what is done to them without the model."""
         return rows
 
     def may_be_cut(self, index: Index, stored: Example) -> bool:

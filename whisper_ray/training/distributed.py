@@ -34,7 +34,7 @@ class DistributedContext:
         # Counts and strings go between hosts, so that sharing them never waits for the GPU.
         self._hosts = None if alone else dist.new_group(backend="gloo", timeout=LONGEST_WAIT)
         self.activity = ""  # which the driver shows if the run stalls
-        self.asked_to_stop = False
+        self.request = 0  # the driver's latest `Request`
         self._copies = torch.cuda.Stream(device) if device.type == "cuda" else None
 
     @property
@@ -68,9 +68,9 @@ class DistributedContext:
         if self.size > 1:
             dist.barrier(group=self._hosts)
 
-    def agrees_to_stop(self) -> bool:
+    def agreed_request(self) -> int:
         """Ranks hear of a stop at different moments, and must act on it at the same step."""
-        return self.sum(self.asked_to_stop)[0] > 0
+        return int(self.most(self.request)[0])
 
     @contextmanager
     def busy_with(self, activity: str) -> Iterator[None]:

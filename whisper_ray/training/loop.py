@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 
 from whisper_ray.job.feeds import Streams
 from whisper_ray.job.jobs import CheckupJob, Job, TrainingJob
-from whisper_ray.runs.events import Phase, Report, begin
+from whisper_ray.runs.events import Phase, Report, Request, begin
 from whisper_ray.training.checkpointer import ShardWriter
 from whisper_ray.training.checkup import run_checkup
 from whisper_ray.training.distributed import DistributedContext
@@ -50,12 +50,14 @@ def run(
                 return None
             step += 1
             stepper.take(step)
-            stopping = context.agrees_to_stop()
-            if stopping or checkpoints.due(step):
+            request = context.agreed_request()
+            if (request and job.checkpoint.keep) or checkpoints.due(step):
                 checkpoints.save(engine, step)
-            if stopping:
+            if request == Request.STOP:
                 return None
             if evaluations.evaluate_if_due(engine, step):
                 begin(announce, Phase.TRAINING, job.steps)
+            if request:
+                break
         save_and_score(job, context, engine, evaluations, step, announce)
         return compare_skills(job, context, streams, announce)

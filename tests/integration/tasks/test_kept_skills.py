@@ -26,7 +26,7 @@ from tests.support import (
     write_tone,
 )
 from tests.support.reference import stock_loss
-from whisper_ray.cli import summaries
+from whisper_ray.commands import summaries
 from whisper_ray.data.corpora import load_splits
 from whisper_ray.storage import read_json, read_json_lines
 from whisper_ray.training import eval_scheduler

@@ -24,7 +24,7 @@ from whisper_ray.job.feeds import in_process
 from whisper_ray.job.resolve import resolve_unplanned
 from whisper_ray.metrics import Tally
 from whisper_ray.planner.layout import Layout
-from whisper_ray.runs.events import Began, Entered, Phase, Scored, ShardWritten, Stepped
+from whisper_ray.runs.events import Began, Entered, Phase, Request, Scored, ShardWritten, Stepped
 from whisper_ray.tasks.base import Shape, Update
 from whisper_ray.tasks.published_shapes import whisper_shape
 from whisper_ray.tasks.specs import TrainableSpec
@@ -54,7 +54,7 @@ def test_a_stop_saves_the_step_and_a_blocking_save_holds_the_same(mt5, tmp_path)
 
     def report(event):
         heard.append(event)
-        context.asked_to_stop = isinstance(event, Stepped) and event.step == 2
+        context.request = Request.STOP * (isinstance(event, Stepped) and event.step == 2)
 
     loop.run(job, context, in_process, report)
     assert len(losses(heard)) == 2

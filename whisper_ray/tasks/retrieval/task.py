@@ -211,20 +211,19 @@ class RetrievalTask(TextTask):
             for name, found in rankings.items()
         }
 
-    def refined(self, index: Index, rows: dict[int, Example]) -> dict[int, Example]:
+    def refined(self, inputs: Sequence[Any], rows: dict[int, Example]) -> dict[int, Example]:
         if not self.spec.retrieval.fuse:
             return rows
-        bm25, queries = self._bm25(), index.table["source"]
-        if not bm25:
+        if not (bm25 := self._bm25()):
             raise UserError(
                 f"model={self.model.name} was saved with no BM25 index. For retrieval.fuse, set "
                 "data.train to its documents too."
             )
-        fused = {at: bm25.fuse(queries[at].as_py(), row["ranking"]) for at, row in rows.items()}
+        fused = {at: bm25.fuse(str(inputs[at]), row["ranking"]) for at, row in rows.items()}
         return {at: rows[at] | {"text": r[0]["id"], "ranking": r} for at, r in fused.items()}
 
     def _bm25(self) -> Bm25 | None:
-        if self._documents is not None:
+        if self._documents is not None:  # it is not kept, for the task goes to every worker
             return Bm25.of(self._documents)
         if ((folder := self.model.fetch(BM25_FILES)) / BM25_FILES[0]).is_file():
             return Bm25.load(self.saved.document_ids, folder)

@@ -55,6 +55,7 @@ class SpeechTask(Task):
             frame_tokens=5 if self.vocabulary.languages else 3,
         )
         self._mel_bins, self._augmenter = shape["num_mel_bins"], Augmenter.of(spec.augment)
+        self.has_added_tokens = self.vocabulary.has_grown
         self._prompt()  # one that is too long is refused before any work
         self._models_language, translates = tuned_for(model, self.vocabulary)
         self._set_default_prompt(self._models_language, translates)
@@ -217,11 +218,21 @@ class SpeechTask(Task):
     def encode_part(self, example: Example, part: Part) -> Batch:
         return self._for_inference().for_stretch(example, *part)
 
+    def refined(self, inputs: Sequence[Any], rows: dict[int, Example]) -> dict[int, Example]:
+        if not self.spec.network.words:
+            return rows
+        return {
+            at: row | {"words": [word for segment in row["segments"] for word in segment["words"]]}
+            for at, row in rows.items()
+        }
+
     def join_parts(self, parts: list[dict[str, Any]]) -> dict[str, Any]:
         return segments.joined(parts)
 
     def encode_inputs(self, inputs: Sequence[Any]) -> list[Batch]:
-        clips = [{"target": "", "language": self.language, "translate": self.translates}]
+        stated = self.spec.data.language
+        language = language_token(stated, self.vocabulary) if stated else self.language
+        clips = [{"target": "", "language": language, "translate": self.translates}]
         sounds = list(map(audio.decode, inputs))
         return self._for_inference().for_sounds(clips * len(sounds), sounds)
 

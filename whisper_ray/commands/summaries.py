@@ -171,7 +171,9 @@ def training(result: dict[str, Any]) -> str:
             * is_starved
         )
     if result["stopped_early"]:
-        lines.append("It stopped early, because the score had stopped improving.")
+        lines.append(
+            "It stopped early: its score had stopped improving, or a callback asked it to."
+        )
     if result["model_step"] != result["steps"]:
         lines.append(f"The model is that of update {result['model_step']:,}, which scored best.")
     lines += result["restarts"]
@@ -301,12 +303,16 @@ def prediction(result: dict[str, Any]) -> str:
 
 def export(result: dict[str, Any]) -> str:
     pushed = f"\nIt is on the Hub, at {result['url']}." if result["url"] else ""
-    return (
+    lines = [
         f"{result['path']} holds the model: {result['format']}, {result['quantization']}, "
-        f"{result['bytes'] / 2**20:,.0f} MiB.\nLoaded again, its outputs differ from the "
-        f"source's by {result['difference']:.1e} of their spread. Its README.md says how to use it."
-        + pushed
-    )
+        f"{result['bytes'] / 2**20:,.0f} MiB."
+    ]
+    if (difference := result["difference"]) is not None:
+        lines.append(
+            f"Run again, its outputs differ from the source's by {difference:.1e} of their spread."
+        )
+    lines += [f"WARNING: {warning}" for warning in result["warnings"]]
+    return "\n".join([*lines, "The README.md beside its weights says how to use it."]) + pushed
 
 
 def doctor(result: dict[str, Any]) -> str:

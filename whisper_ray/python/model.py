@@ -1,0 +1,104 @@
+"""A model that stays in this process's memory, for one input after another. It needs no Ray."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, overload
+from weakref import finalize
+
+import torch
+
+from whisper_ray import audio
+from whisper_ray.config import Config
+from whisper_ray.errors import UserError
+from whisper_ray.job.specs import task_of
+from whisper_ray.job.weights import asked_blend, plain_weights
+from whisper_ray.locations import locate, with_retries
+from whisper_ray.python.results import Prediction
+from whisper_ray.python.rows import audio_file, is_an_array
+from whisper_ray.reporting.terminal import Terminal
+from whisper_ray.tasks.base import Task
+
+_BATCH = 16
+
+
+class Model:
+    """Made by `whisper_ray.load`. It decodes as `predict` does."""
+
+    def __init__(self, config: Config, terminal: Terminal) -> None:
+        finalize(self, (stack := ExitStack()).close)  # a merged checkpoint's files are mapped
+        weights = stack.enter_context(plain_weights(config.model, terminal, asked_blend(config)))
+        self.name = str(config.model)
+        self._task = task_of(config.model_copy(update={"model": weights.model}))
+        if config.device == "cuda" and not torch.cuda.is_available():
+            raise UserError("device=cuda, and torch finds no GPU. Run `whisper-ray doctor`.")
+        on_gpu = config.device != "cpu" and torch.cuda.is_available()
+        self._device = torch.device("cuda" if on_gpu else "cpu")
+        dtypes = {"bf16": torch.bfloat16, "fp16": torch.float16}
+        dtype = dtypes.get(config.train.precision, torch.float32)
+        self._network = self._task.network()
+        folder = self._task.model.folder_with_weights()
+        self._model = self._network.load(folder).to(self._device, dtype).eval()
+
+    def __repr__(self) -> str:
+        return f"<whisper_ray.Model {self.name}: {self._task.name}, on {self._device}>"
+
+    def transcribe(
+        self,
+        sound: Any,
+        sampling_rate: int = audio.SAMPLE_RATE,
+        language: str | None = None,
+        words: bool | None = None,
+    ) -> Prediction:
+        """A path, a file's bytes, or an array of samples at that rate. It may be of any length."""
+        if not self._task.reads_audio:
+            raise UserError(f"{self.name} reads text. Call it with one, as in model('...').")
+        spec = self._task.spec
+        data = spec.data.model_copy(update={"language": language or spec.data.language})
+        network = replace(spec.network, words=spec.network.words if words is None else words)
+        task = self._task.with_spec(replace(spec, data=data, network=network))
+        return self._infer(task, task.network(), [_bytes_of(sound, sampling_rate)])[0]
+
+    @overload
+    def __call__(self, inputs: list[Any]) -> list[Prediction]: ...
+
+    @overload
+    def __call__(self, inputs: Any) -> Any: ...
+
+    def __call__(self, inputs: Any) -> Any:
+        """A text or a recording; or a list of them, which are then decoded in batches."""
+        is_many = isinstance(inputs, list) and not is_an_array(inputs)
+        items = inputs if is_many else [inputs]
+        if not self._task.reads_audio and not all(isinstance(item, str) for item in items):
+            raise UserError(f"{self.name} reads text. Give a string, or a list of them.")
+        found = []
+        for first in range(0, len(items), _BATCH):
+            some = items[first : first + _BATCH]
+            some = [_bytes_of(item, None) for item in some] if self._task.reads_audio else some
+            found += self._infer(self._task, self._network, some)
+        return found if is_many else found[0]
+
+    def _infer(self, task: Task, network: Any, inputs: Sequence[Any]) -> list[Prediction]:
+        rows: dict[int, dict[str, Any]] = {}
+        try:
+            batches = task.encode_inputs(inputs)
+        except audio.UndecodableError as error:
+            raise UserError(f"The audio cannot be decoded ({error}). Check the file.") from None
+        for batch in batches:
+            tensors = {k: torch.from_numpy(a).to(self._device) for k, a in batch.inputs.items()}
+            with torch.no_grad():
+                made = network.infer(self._model, replace(batch, inputs=tensors))
+            for at, (line, row) in enumerate(zip(batch.lines, made, strict=True)):
+                warning = {"warning": batch.warnings[at]} if at in batch.warnings else {}
+                rows[line] = task.join_parts([row | warning])
+        rows = task.refined(inputs, rows)
+        return [Prediction(rows[at]) for at in range(len(inputs))]
+
+
+def _bytes_of(sound: Any, rate: int | None) -> bytes:
+    content, _ = audio_file(sound, rate)
+    if isinstance(content, bytes):
+        return content
+    if not (file := locate(content)).is_file():
+        raise UserError(f"{content} is not a file. Check the path.")
+    return with_retries(file.read_bytes, file)
