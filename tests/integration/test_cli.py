@@ -8,7 +8,10 @@ from typer.testing import CliRunner
 
 from tests.support import DEMO, demo_clips, sentence_pairs, write_rows
 from whisper_ray.cli import app
+from whisper_ray.config.verbs import VERBS
 from whisper_ray.data.readers import custom
+from whisper_ray.python.settings import configured
+from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.runs.lock import locked
 
 
@@ -122,3 +125,48 @@ def test_a_readers_own_error_names_its_row_and_its_line(tmp_path, monkeypatch):
     result = run("check", "task=speech", f"data.train={tmp_path}", "--json")
     assert result.exit_code == 2
     assert f"row 2: its reader raised KeyError('audio') in {__file__}, line" in result.stderr
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_a_verbs_help_has_its_own_keys_and_examples_that_it_takes(verb, tmp_path, monkeypatch):
+    shown = run(verb, "-h").stdout
+    assert all(key in shown and VERBS[verb].has(key) for key in VERBS[verb].main_keys)
+    assert ("train.epochs" in shown) == (verb in ("demo", "train", "tune"))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "job.yaml").write_text("model: m")
+    (tmp_path / "talks").mkdir()
+    for example in VERBS[verb].examples:
+        assert f"whisper-ray {verb} {example}".strip() in shown
+        terminal = Terminal()
+        terminal.warn = pytest.fail
+        with configured(verb, example.split(), terminal) as config:
+            assert bool(config.data.input) == (verb in ("predict", "label"))
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        (["predict", "format=srt"], "Did you mean predict.format?"),
+        (["export", "fromat=ggml"], "Did you mean export.format?"),
+        (["evaluate", "batch_size=4"], "Did you mean eval.batch_size?"),
+        (["train", "batch_size=4"], "Did you mean train.batch_size?"),
+        (["predict", "data.eval=a.tsv"], "predict does not read data.eval"),
+    ],
+)
+def test_a_wrong_key_is_answered_with_one_that_the_verb_reads(words, hint):
+    result = run(*words)
+    assert result.exit_code == 2 and hint in result.stderr
+
+
+def test_the_shell_completes_a_verbs_keys_and_their_values():
+    def offered(line):
+        variables = {
+            "_WHISPER_RAY_COMPLETE": "complete_bash",
+            "COMP_WORDS": f"whisper-ray {line}",
+            "COMP_CWORD": "2",
+        }
+        return CliRunner().invoke(app, env=variables, prog_name="whisper-ray").stdout.split()
+
+    assert offered("export export.f") == ["export.format="] and offered("train export.f") == []
+    assert offered("export export.format=g") == ["export.format=ggml"]
+    assert offered("predict predict.words=") == ["predict.words=true", "predict.words=false"]

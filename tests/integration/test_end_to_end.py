@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 import ray
+import ray.data
 import transformers
 import yaml
 from ray.data._internal.execution.streaming_executor import StreamingExecutor
@@ -198,11 +199,12 @@ def test_a_ruinous_run_is_flagged_and_stock_tools_agree_on_its_model(tmp_path, m
     extra = [{"path": str(rotting), "text": "Gone."}]
     held_out = demo_clips(2, "eval")
     on_phase(monkeypatch, "Joining Ray", lambda: rotting.write_bytes(b"not audio" * 100))
+    table = ray.data.from_items(demo_clips(3) + extra)
     result = whisper_ray.train(
         model=WHISPER,
         output=tmp_path / "run",
         data={
-            "train": write_rows(tmp_path / "train.jsonl", demo_clips(3) + extra),
+            "train": table,
             "eval": write_rows(tmp_path / "eval.jsonl", held_out + extra),
             "language": "Dutch",
             "drop_overlap": [],
@@ -236,6 +238,8 @@ def test_retrieval_is_learnt_extended_and_evaluated_from_its_folder(mt5, tmp_pat
     settings = {"model": mt5, "output": tmp_path / "run", "data": {"train": table, "eval": table}}
     settings["data"]["drop_overlap"] = []  # it is asked for what it has learnt by heart
     settings["train"] = {"batch_size": 24, "learning_rate": 0.02, "dropout": 0}
+    settings["retrieval"] = {"queries_per_word": 0}
+    settings["train"]["relative_rates"] = False
     first = whisper_ray.train(settings, "train.epochs=20")
     with monkeypatch.context() as patch:  # as the kernel would, for want of memory
         on_checkpoints(

@@ -15,7 +15,16 @@ MODULES = {
     for file in sorted(PACKAGE.rglob("*.py"))
 }
 # The package exports it, and a sweep chooses each trial's settings by config key.
-MAY_KNOW_CONFIG = ("cli/", "api.py", "serving.py", "commands/", "job/", "config/", "__init__.py")
+MAY_KNOW_CONFIG = (
+    "cli/",
+    "api.py",
+    "serving.py",
+    "python/",
+    "commands/",
+    "job/",
+    "config/",
+    "__init__.py",
+)
 MAY_KNOW_CONFIG += ("tuning/space.py", "tuning/trial_planner.py")
 TASK_CLASSES = {task.__name__ for task in TASKS.values()}
 

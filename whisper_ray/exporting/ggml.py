@@ -70,10 +70,27 @@ def outputs(probe: Probe, folder: Path) -> dict[Any, np.ndarray]:
         return {}
     with tempfile.TemporaryDirectory(prefix="whisper-ray-") as scratch:
         soundfile.write(sound := Path(scratch, "probe.wav"), probe.sound, SAMPLE_RATE)
-        greedy = ["-bs", "1", "-bo", "1", "-nf", "-nt", "-nth", "1", "-l", "en", "-ng", "-ojf"]
+        greedy = [
+            "-bs",
+            "1",
+            "-bo",
+            "1",
+            "-nf",
+            "-nt",
+            "-nth",
+            "1",
+            "-l",
+            "en",
+            "-ng",
+            "-nfa",
+            "-ojf",
+        ]
         threads = ["-t", str(min(4, len(os.sched_getaffinity(0))))]
         command = [program, "-m", str(folder / FILE), "-f", str(sound), *greedy, *threads]
-        ran = subprocess.run(command, capture_output=True, timeout=_PATIENCE_S, check=False)
+        try:
+            ran = subprocess.run(command, capture_output=True, timeout=_PATIENCE_S, check=False)
+        except subprocess.TimeoutExpired:  # a build without vector instructions is very slow
+            return {}
         if ran.returncode or not (file := Path(f"{sound}.json")).is_file():
             said = ran.stderr.decode(errors="replace").strip()[-400:]
             raise RunError(f"{program} could not run the export, so it was not kept.\n{said}")

@@ -42,7 +42,7 @@ def rows_of(table: Any) -> Iterator[Any]:
 def is_an_array(value: Any) -> bool:
     if isinstance(value, list):
         return bool(value) and isinstance(value[0], float | int | list)
-    return bool(getattr(value, "ndim", 0)) and hasattr(value, "__array__")
+    return bool(getattr(value, "ndim", 0)) and hasattr(value, "dtype")  # which no table has
 
 
 def audio_file(value: Any, rate: float | None) -> tuple[bytes | str, bool]:

@@ -4,9 +4,12 @@ import shutil
 
 import pytest
 import sentencepiece
+import torch
 import transformers as hf
 
-from tests.support import demo_clips, make_t5, save, task_for
+import whisper_ray
+from tests.support import demo_clips, make_t5, save, task_for, write_rows
+from whisper_ray.data.corpora import load_splits
 
 RARE = "The keel ꙮ holds 𓅓𓅓 fast"
 
@@ -53,3 +56,45 @@ def test_a_model_that_was_tuned_without_bytes_stays_so(mt5_with_bytes, tmp_path)
     assert tokens.count(2) == 2 and [*tokens, 1] == hf.AutoTokenizer.from_pretrained(folder).encode(
         RARE
     )
+
+
+@pytest.mark.parametrize(("kind", "size"), [("bytes", 300), ("flan", 600)])
+def test_a_trimmed_model_is_stock_and_spells_all_that_it_did(
+    mt5, mt5_with_bytes, tmp_path, kind, size
+):
+    base, text = (mt5_with_bytes if kind == "bytes" else mt5), "Steam the oak rib"
+    table = write_rows(tmp_path / "a.jsonl", [{"source": text, "target": "Caulk the seam"}])
+    whole, task = task_for(base), task_for(base, {"text.vocabulary": size, "data.train": table})
+    load_splits(task, task.spec.data)
+    folder = saved(task, tmp_path)
+    tokenizer, kept = hf.AutoTokenizer.from_pretrained(folder), task.saved.kept_tokens
+    (before,) = whole.pair_tokenizer.tokenizer.encode([text])
+    assert len(tokenizer) == size and [kept[t] for t in tokenizer.encode(text)] == [*before, 1]
+    for unseen in (RARE, "Zwölf Boxkämpfer jagen Viktor, 42% (quer)!"):
+        old = whole.pair_tokenizer.tokenizer
+        assert (
+            tokenizer.decode(tokenizer.encode(unseen)[:-1]) == old.decode(old.encode([unseen]))[0]
+        )
+
+    def logits(model, tokens):
+        tokens, start = torch.tensor([tokens]), torch.tensor([[0]])
+        return hf.AutoModelForSeq2SeqLM.from_pretrained(model)(
+            tokens, decoder_input_ids=start
+        ).logits
+
+    torch.testing.assert_close(
+        logits(folder, tokenizer.encode(text)), logits(base, [*before, 1])[..., kept]
+    )
+
+
+def test_a_vocabulary_too_small_to_spell_with_is_refused(mt5_with_bytes, tmp_path):
+    table = write_rows(tmp_path / "a.jsonl", [{"source": "a", "target": "b"}])
+    with pytest.raises(whisper_ray.UserError, match="entries are needed"):
+        whisper_ray.check(model=mt5_with_bytes, data={"train": table}, text={"vocabulary": 200})
+
+
+def test_plan_counts_a_trimmed_vocabulary_and_proposes_one():
+    settings = {"model": "google/mt5-small", "zero.offload": "none", "hardware.gpu": "5gb"}
+    whole, trimmed = whisper_ray.plan(settings), whisper_ray.plan(settings, "text.vocabulary=32000")
+    assert whole.parameters - trimmed.parameters == 2 * 512 * (250_112 - 32_000)
+    assert trimmed.fits and not whole.fits and "text.vocabulary=32000" in " ".join(whole.remedies)

@@ -134,7 +134,7 @@ def test_unusable_rows_are_found_before_training(whisper, tmp_path):
     texts = (" ", "a <|0.00|>", " ".join(["a"] * 444), " ".join(["a"] * 443))
     rows = [{"path": name, "text": "x"} for name in names] + [{"text": text} for text in texts]
     task, index = indexed(whisper, tmp_path, rows, speech={"timestamps": 1})
-    reasons = "missing empty empty undecodable audio_too_long no_text control_token text_too_long"
+    reasons = "missing empty empty undecodable to_align no_text control_token text_too_long"
     assert [reject[:2] for reject in index.rejects] == list(enumerate(reasons.split(), 1))
     assert "449 tokens" in index.rejects[-1].detail
     batch = one_pass(task, index)  # the longest label that fits does train

@@ -132,7 +132,9 @@ def test_beam_search_ranks_real_ids_by_their_probability(mt5, tmp_path, beams):
     ids = [str(n) for n in range(990, 1030)] + ["1", "10", "doc-7", "doc-7b", "007"]
     texts = [pair["source"] for pair in sentence_pairs(3)]
     rows = [{"text_id": name, "text": texts[n % 3]} for n, name in enumerate(ids)]
-    task, index = indexed(mt5, tmp_path, rows, retrieval={"beams": beams})
+    task, index = indexed(
+        mt5, tmp_path, rows, retrieval={"beams": beams, "ids": "given", "whole_vocabulary": True}
+    )
     model, tokenizer = task.network().load(mt5), hf.AutoTokenizer.from_pretrained(mt5)
     rankings = predict(task, replace(index, table=index.table.slice(0, 3)), model)
     for text, ranking in zip(texts, rankings, strict=True):
@@ -147,7 +149,9 @@ def test_beam_search_ranks_real_ids_by_their_probability(mt5, tmp_path, beams):
 def test_ids_that_the_model_cannot_tell_apart_are_refused(mt5, tmp_path):
     rows = [{"text_id": name, "text": "a"} for name in ("doc猫", "doc犬")]
     with pytest.raises(UserError, match="are the same tokens"):
-        indexed(mt5, tmp_path, rows, text={"max_unknown": 1})[1].require_usable(0)
+        indexed(mt5, tmp_path, rows, text={"max_unknown": 1}, retrieval={"ids": "given"})[
+            1
+        ].require_usable(0)
 
 
 def test_a_model_with_missing_weights_is_refused(tmp_path):

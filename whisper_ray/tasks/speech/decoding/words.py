@@ -17,7 +17,8 @@ Attend = Callable[[list[int], np.ndarray], np.ndarray]
 """From a window's tokens and some of its positions to the attention that each pays to each."""
 
 _PAUSE_POSITIONS = 8  # no word holds a silence this long
-_MOST_TOKENS_IN_A_LETTER = 4
+_LAG = SAMPLE_RATE * 8 // 100  # by which the detector ends speech late
+_MOST_TOKENS_HELD = 16  # while a letter's bytes are awaited
 
 
 def timed_words(
@@ -84,7 +85,7 @@ def _whole_letters(tokens: list[int], vocabulary: Vocabulary) -> Iterator[tuple[
     first = 0
     for last in range(1, len(tokens) + 1):
         (text,) = vocabulary.tokenizer.decode([tokens[first:last]])
-        is_cut = text.endswith("\ufffd") and last - first < 4 * _MOST_TOKENS_IN_A_LETTER
+        is_cut = text.endswith("\ufffd") and last - first < _MOST_TOKENS_HELD
         if not is_cut or last == len(tokens):
             yield text, first, last
             first = last
@@ -92,10 +93,10 @@ def _whole_letters(tokens: list[int], vocabulary: Vocabulary) -> Iterator[tuple[
 
 def _speech_positions(piece: Piece) -> np.ndarray:
     """Words are fitted to the speech alone, or each would take in the pause before it."""
-    spans = [(region.start, region.end) for region in piece.regions] or [(0, piece.samples)]
+    spans = [(a, b if b == piece.samples else max(b - _LAG, a + 1)) for a, b, _ in piece.regions]
     ranges = (
         np.arange(start // SAMPLES_PER_POSITION, math.ceil(end / SAMPLES_PER_POSITION))
-        for start, end in spans
+        for start, end in spans or [(0, piece.samples)]
     )
     return np.unique(np.concatenate(list(ranges)))
 
