@@ -1,9 +1,11 @@
 """`label`, `check.labels` and word times, with the real whisper-tiny on joined clips."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import soundfile
 
@@ -13,9 +15,12 @@ from whisper_ray import UserError, audio
 from whisper_ray.audio.edges import sound_edges
 from whisper_ray.config import load_config
 from whisper_ray.data.corpora import load_splits
+from whisper_ray.data.index import Index
+from whisper_ray.data.rows import Clip
 from whisper_ray.labelling.network import ListeningNetwork
 from whisper_ray.storage import read_json_lines
 from whisper_ray.tasks.speech.decoding import stretches
+from whisper_ray.tasks.speech.long_rows import _Segments
 
 CLIPS = demo_clips(11)
 UNWRITTEN = 4
@@ -224,3 +229,37 @@ def test_words_have_the_times_of_their_speech_and_make_short_subtitles(talk, tmp
         assert abs(own[0]["start"] - start) < 0.3 and abs(own[-1]["end"] - end) < 0.3
     lines = (tmp_path / "talk.srt").read_text().splitlines()
     assert max(len(line) for line in lines if "-->" not in line) <= 16
+
+
+def test_rows_of_one_name_keep_their_own_segments(tmp_path):
+    clip = Clip(2, "01.wav")
+    long = Index(
+        tmp_path, pa.table({"id": ["01.wav"] * 2, "line": [2, 2], "audio": ["a", "b"]}), [], ""
+    )
+    rows = [
+        {"recording_number": n, "start": 1, "end": 2, "text": text, "cue_number": 2 * n}
+        for n, text in enumerate(("of a", "of b"))
+    ]
+    clips = _Segments(long, rows).in_place(replace(clip, audio=name) for name in "abc")
+    assert [(c.audio, c.target) for c in clips] == [("a", "of a"), ("b", "of b"), ("c", "")]
+
+
+def test_a_folders_table_of_transcripts_is_read_and_its_rows_stay_apart(whisper, tmp_path):
+    clips = [
+        clip | {"path": Path(shutil.copy(clip["path"], tmp_path)).name} for clip in demo_clips(2)
+    ]
+    write_rows(tmp_path / "transcripts.jsonl", clips)
+    settings = {"model": whisper, "data.language": "en", "eval.max_tokens": 2}
+    result = whisper_ray.label(tmp_path, settings, output=tmp_path.parent / "labels-of-a-table")
+    rows = read_json_lines(Path(result.manifest))
+    assert [(r["text"], r["cue_number"]) for r in rows] == [
+        (clips[0]["text"], 0),
+        (clips[1]["text"], 2),
+    ]
+
+
+def test_one_segment_of_a_recording_is_excluded_by_its_start(labelled, tmp_path):
+    row = read_json_lines(Path(labelled.manifest))[2]
+    listed = write_rows(tmp_path / "a.jsonl", [{"id": row["audio"], "start": row["start"]}])
+    data = {"train": labelled.manifest, "long_form": 0, "exclude": listed}
+    assert whisper_ray.check(data=data).rejected == {"excluded": 1}

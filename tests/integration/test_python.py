@@ -171,3 +171,15 @@ def test_the_notebook_goes_from_a_data_set_to_a_model(tmp_path, monkeypatch):
         exec(cell, names)
     assert names["result"].steps == 1 and len(names["heard"].words) > 3
     assert Path(names["exported"].path, "model.safetensors").is_file()
+
+
+def test_text_stays_text_and_a_table_in_use_outlives_an_overwrite(tmp_path):
+    rows = [{"source": "Open song.mp3", "target": "b", "answers": {"text": ["b"], "at": [1]}}]
+    with configured("train", [{"output": tmp_path, "data.train": rows}], Terminal()) as config:
+        assert read_json_lines(Path(config.data.train)) == [rows[0] | {"answers": {"text": ["b"]}}]
+    for table, is_kept in ((config.data.train, True), (sentence_pairs(1), False)):
+        with configured(
+            "train", [{"output": tmp_path, "overwrite": True, "data.train": table}], Terminal()
+        ):
+            pass
+        assert Path(config.data.train).exists() == is_kept

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Callable
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from whisper_ray.data.deep_check import deep_check
 from whisper_ray.data.index import Index
 from whisper_ray.errors import UserError
 from whisper_ray.job.inputs import announcing
-from whisper_ray.job.specs import schedule_spec, task_of
+from whisper_ray.job.specs import schedule_spec, task_of, task_spec
 from whisper_ray.job.weights import plain_weights
 from whisper_ray.locations import locate
 from whisper_ray.reporting.terminal import Terminal
@@ -42,7 +41,11 @@ def check(config: Config, terminal: Terminal) -> dict[str, Any]:
 
 def _check(config: Config, terminal: Terminal) -> dict[str, Any]:
     data, kind = config.data, TASKS.get(config.task or "")
-    task = task_of(config) if config.model else WithoutModel(kind or task_of_corpus(data))
+    task = (
+        task_of(config)
+        if config.model
+        else WithoutModel(kind or task_of_corpus(data), task_spec(config))
+    )
     names = (*_LISTS, *(_SUSPECTS, _PAGE) * config.check.labels)
     if config.check.labels and not (isinstance(task, Task) and task.reads_audio):
         raise UserError("check.labels is for speech. Unset it.")
@@ -96,12 +99,8 @@ def _listen(
     if not len(index):
         raise UserError("check.labels ranks clips. For long recordings, run `whisper-ray label`.")
     listener = LabellingTask.like(task, times_words=False)
-    with (
-        tempfile.TemporaryDirectory(prefix="whisper-ray-") as scratch,
-        Heard.open(
-            listener, index, OwnedFolder(Path(scratch), "check"), with_targets=True
-        ) as heard,
-    ):
+    kept = OwnedFolder(folder.path / "heard", "check")
+    with Heard.open(listener, index, kept, with_targets=True) as heard:
         heard.listen(partial(listening_job, config, terminal), terminal)
         suspects = Suspects.among(index, heard)
     folder.write(_SUSPECTS, json_lines(suspects.wrong))

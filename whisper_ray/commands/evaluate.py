@@ -21,6 +21,7 @@ from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.runs.events import Scored
 from whisper_ray.runs.progress import Progress
 from whisper_ray.storage import OwnedFolder, RunFolder, json_lines, require_apart
+from whisper_ray.storage.label_folder import PREPARED
 from whisper_ray.tasks.base import Task
 
 _ROWS, _RIVALS_ROWS = "evaluation.jsonl", "evaluation-against.jsonl"
@@ -48,6 +49,7 @@ def evaluate(config: Config, terminal: Terminal) -> dict[str, Any]:
             stack.enter_context(plain_weights(name, terminal, blend))
             for name, blend in zip(names, (asked_blend(config), None), strict=False)
         ]
+        config = _as_it_was_split(config, weights[0].run)
         tasks = [task_of(load_config(config, {"model": each.model})) for each in weights]
         if len({task.reads_audio for task in tasks}) > 1:
             raise UserError(f"eval.against={names[1]} is for another task. Give a like model.")
@@ -57,7 +59,15 @@ def evaluate(config: Config, terminal: Terminal) -> dict[str, Any]:
             alike = load_config(config, ours.task.settings_to_share(ours.index, tasks[1]))
             task = task_of(load_config(alike, {"model": weights[1].model}))
             rival = _score(alike, task, runs, output, terminal)
-    return _conclude(config, ours, rival, output, terminal)
+        return _conclude(config, ours, rival, output, terminal)
+
+
+def _as_it_was_split(config: Config, run: RunFolder | None) -> Config:
+    """`data.eval_share` must meet the rows that the run met, aligned or not."""
+    if not (run and config.data.eval_share):
+        return config
+    aligns = (run.read_record() or {})["identity"].get("speech.align", False)
+    return load_config(config, {"speech.align": aligns, "data.prepared": str(run.path / PREPARED)})
 
 
 def _score(

@@ -72,7 +72,7 @@ def export(config: Config, terminal: Terminal) -> dict[str, Any]:
             size = sum(file.stat().st_size for file in folder.iterdir())
     url = _push(target, settings.push_to, terminal) if settings.push_to else None
     path = target / writer.FILE if hasattr(writer, "FILE") else target
-    unchecked = f"It was not checked: {writer.LIBRARY} is not installed here, or is too slow."
+    unchecked = f"It was not checked: {writer.LIBRARY} is not installed, or is old or slow."
     warnings = [unchecked] * (difference is None)
     return {"path": str(path), **result, "bytes": size, "url": url, "warnings": warnings}
 

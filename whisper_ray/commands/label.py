@@ -36,11 +36,12 @@ def label(config: Config, terminal: Terminal) -> dict[str, Any]:
         accept(index, "input", config.data, terminal)
         require_apart({"data.input": index.tables()}, folder.outputs())
         identity = {"model's files": task.model.digest()}
-        identity["input"] = " and ".join(corpus.path for corpus, _ in config.data.corpora("input"))
+        paths = (corpus.path for corpus, _ in config.data.corpora("input"))
+        # A table from Python is written in the output, under a name that each correction changes.
+        identity["input"] = " and ".join(p for p in paths if not p.startswith(f"{folder.path}/"))
         with locked(folder.heard.path):
-            if config.overwrite:
-                folder.heard.remove(*folder.heard.names())
-            folder.require_same(identity)
+            if not config.overwrite:
+                folder.require_same(identity)
             folder.write_record(identity)
             result = _write(config, task, index, folder, terminal)
     if not result["rows"]:

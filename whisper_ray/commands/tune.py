@@ -52,6 +52,11 @@ def tune(config: Config, terminal: Terminal) -> dict[str, Any]:
     sweep.require_free(config.overwrite)
     begun = None if config.overwrite else (sweep.read_record() or {}).get("identity")
     config = preparing_in(as_begun(config, begun), folder)
+    if (
+        isinstance(models := (config.tune.space or {}).get("model"), list)
+        and not config.label.model
+    ):
+        config = load_config(config, {"label.model": models[0]})  # all must get the same segments
     planner = TrialPlanner(config, terminal, begun, PREPARATION)
     for inputs in planner.all_inputs():
         require_apart(inputs.paths(), sweep.outputs() + run.outputs() * config.overwrite)

@@ -41,6 +41,7 @@ def load_splits(
     on_corpus: OnCorpus = lambda path: None,
     by_path: bool = False,
     align: Align | None = None,
+    aligns_anew: bool = False,
 ) -> tuple[Index, Index | None]:
     """`by_path` is for a run that began by telling clips apart so, and by leaving overlap in."""
     if data.eval and data.eval_share:
@@ -49,7 +50,8 @@ def load_splits(
         raise UserError("data.split would be both splits. Set data.train.split or data.eval.split.")
     if data.eval_share and task.ranks_documents:
         raise UserError("data.eval_share would hold out documents. Give queries as data.eval.")
-    whole = load_split(task, data, "train", on_corpus, by_path)
+    first = data.model_copy(update={"prepared": None}) if align and aligns_anew else data
+    whole = load_split(task, first, "train", on_corpus, by_path)
     if whole.unaligned and align:
         align(whole.unaligned)
         whole = load_split(task, data, "train", on_corpus, by_path)

@@ -91,6 +91,8 @@ def outputs(probe: Probe, folder: Path) -> dict[Any, np.ndarray]:
             ran = subprocess.run(command, capture_output=True, timeout=_PATIENCE_S, check=False)
         except subprocess.TimeoutExpired:  # a build without vector instructions is very slow
             return {}
+        if b"unknown argument" in ran.stderr:  # an old release
+            return {}
         if ran.returncode or not (file := Path(f"{sound}.json")).is_file():
             said = ran.stderr.decode(errors="replace").strip()[-400:]
             raise RunError(f"{program} could not run the export, so it was not kept.\n{said}")

@@ -1,5 +1,6 @@
 """Runs a job that trains nothing, in this process or on Ray."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -62,4 +63,7 @@ def run(supervisor: InferenceSupervisor, rows: int, log: Location, terminal: Ter
     except torch.OutOfMemoryError as error:
         raise RunError(_OUT_OF_MEMORY) from error
     finally:
+        if job.layout.device == "cuda":  # a run may follow, and is planned for what is free
+            gc.collect()
+            torch.cuda.empty_cache()
         release_freed_memory()

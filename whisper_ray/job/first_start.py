@@ -42,6 +42,9 @@ def as_begun(config: Config, stored: Identity | None) -> Config:
         return config
     given = flatten(config.model_dump(exclude_unset=True))
     kept = {key: stored.get(key, old) for key, old in BEFORE_THEIR_KEYS.items() if key not in given}
+    if kept.get("train.relative_rates") and "lora.rank" in (config.tune.space or {}):
+        # It was `auto`, and each trial decides it.
+        del kept["train.relative_rates"]
     if config.speech.crop == "auto":  # on a GPU, release 0.1 did not crop
         kept["speech.crop"] = stored["speech.crop"]
     if config.eval.normaliser == "auto":

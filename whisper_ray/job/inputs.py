@@ -58,7 +58,9 @@ class JobInputs:
         """As the first start read them, if `begun` says that there was one."""
         task, by_path = task_of(pinned(config, begun)), is_by_path(begun)
         aligning = preparation and partial(preparation.align, pinned(config, begun), terminal)
-        training, held_out = load_splits(task, config.data, announcing(terminal), by_path, aligning)
+        training, held_out = load_splits(
+            task, config.data, announcing(terminal), by_path, aligning, aligns_anew=not begun
+        )
         findings = accept(training, "train", config.data, terminal)
         if held_out is not None:
             earlier = [] if by_path else [run_of(task.model)]
@@ -101,7 +103,7 @@ def load_held_out(
         if training.unaligned:
             raise UserError(
                 "data.eval_share was taken of aligned recordings. Set data.prepared to the run's "
-                "prepared/ folder, or give the run's config.yaml."
+                "prepared/ folder, or set speech.align=false."
             )
         assert index is not None
     else:

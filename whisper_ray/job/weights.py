@@ -166,6 +166,7 @@ def _from_adapter(folder: Location, merged: RunFolder) -> str:
 
     with local_copy(folder) as local:
         task = create_task(origin_of(str(folder), local), TaskSpec())
+        task.follow_adapter(ModelFiles.find(str(local)).with_base())
         base = task.network().load(task.model.folder_with_weights()).float()
         model = peft.PeftModel.from_pretrained(base, str(local))
     saved_model.save_model(task, task.model, model.merge_and_unload().get_parameter, merged)

@@ -1,7 +1,7 @@
 """Has the model listen to what it has not yet heard, and keeps that on disk as it comes.
 
 What was heard is filed under the audio's own digest. So a stop loses seconds, and a corrected
-transcript, a new recording or a moved folder needs no second hearing of the rest.
+transcript or a new recording needs no second hearing of the rest.
 """
 
 import json
@@ -96,7 +96,9 @@ class Heard:
                 supervisor = running.InferenceSupervisor(what_is_left(), on_event, what_is_left)
                 running.run(supervisor, sum(self._parts), log, terminal)
         except KeyboardInterrupt:
-            raise Interrupted("Stopped. Run the same command to go on.") from None
+            raise Interrupted(
+                f"Stopped. What was heard is in {self.folder.path}, to go on from."
+            ) from None
         finally:
             self._flush()
         self.rejects = list(map(Reject.of, sorted(progress.skipped["input"])))

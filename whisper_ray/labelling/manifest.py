@@ -4,6 +4,7 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -68,8 +69,9 @@ def _write_rows(
         (folder / LEFT_OUT).open("w", encoding="utf-8") as left_out,
     ):
         left_out.write(json_lines(reject.describe() for reject in rejects))
+        numbers = count()
         for labelled in recordings:
-            for number, segment in enumerate(labelled.segments):
+            for segment, number in zip(labelled.segments, numbers, strict=False):
                 row = _row(labelled, segment)
                 if segment.reason:
                     left_out.write(
@@ -78,6 +80,7 @@ def _write_rows(
                 else:
                     kept.write(json_lines([row | {"cue_number": number}]))
             left_out.write(json_lines(_unspoken(labelled)))
+            next(numbers)  # what lies between two rows of the input is not known
             totals.add(labelled)
             terminal.count(totals.recordings)
 
@@ -86,7 +89,8 @@ def _row(labelled: Labelled, segment: Segment) -> dict[str, Any]:
     recording = labelled.recording
     offset = (recording.get("start") or 0) / SAMPLE_RATE
     about = {"speaker": recording.get("speaker"), "audio_channel": recording.get("channel")}
-    about |= {"language": labelled.language, "model_labelled": labelled.transcript is None}
+    by_a_model = labelled.transcript is None or bool(recording.get("model_labelled"))
+    about |= {"language": labelled.language, "model_labelled": by_a_model}
     return {
         "audio": recording["audio"],
         "start": round(offset + segment.start, 3),
@@ -95,7 +99,7 @@ def _row(labelled: Labelled, segment: Segment) -> dict[str, Any]:
         "score": round(segment.score, 2),
         **{key: value for key, value in about.items() if value is not None},
         "recording": recording["id"],
-        "recording_line": recording["line"],
+        "recording_number": labelled.number,
     }
 
 

@@ -29,6 +29,7 @@ _STEPS = 1000
 
 @dataclass(frozen=True)
 class Labelled:
+    number: int
     recording: Example
     language: str | None
     segments: list[Segment]
@@ -89,7 +90,7 @@ class Labeller:
         else:
             segments = aligned_segments(utterances, transcript, language, self._limits)
         segments = with_margins(segments, seconds)
-        return Labelled(recording, language, segments, transcript, heard.get("warning"))
+        return Labelled(position, recording, language, segments, transcript, heard.get("warning"))
 
     @property
     def _limits(self) -> Limits:

@@ -28,6 +28,7 @@ def configured(verb: str, sources: list[Any], terminal: Terminal) -> Iterator[Co
         return
     from whisper_ray.locations import locate
     from whisper_ray.python.tables import INPUTS, TableWriter, with_tables_replaced
+    from whisper_ray.storage import to_json
 
     # All else is checked first, for a large table takes a while to write.
     config = _checked(
@@ -41,9 +42,9 @@ def configured(verb: str, sources: list[Any], terminal: Terminal) -> Iterator[Co
         writer = TableWriter(
             stack, kept_in, data.audio_column, bool(data.audio_root), terminal.warn
         )
-        yield configs.load_config(*(with_tables_replaced(source, writer) for source in sources))
+        yield (config := configs.load_config(*(with_tables_replaced(s, writer) for s in sources)))
         if config.overwrite:
-            writer.remove_others()
+            writer.remove_others(but=to_json(config.data.model_dump()))
 
 
 def _checked(verb: str, sources: list[Any], terminal: Terminal) -> Config:

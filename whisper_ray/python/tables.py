@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -17,12 +17,13 @@ from whisper_ray import audio
 from whisper_ray.config.data import Corpus
 from whisper_ray.data.readers.speech.manifest import AUDIO
 from whisper_ray.errors import UserError
-from whisper_ray.locations import Location, children, remove_if_empty
+from whisper_ray.locations import Location, RemotePath, children, remove_if_empty
 from whisper_ray.python.rows import RATE_KEYS, audio_file, is_an_array, rows_of
 from whisper_ray.storage import OwnedFolder, json_lines
 
 INPUTS = "inputs"  # in an output folder
 _TABLE = "rows.jsonl"
+_PATH_KEYS = {*AUDIO.names} - {"id"}
 _SPLITS = {"train": ("train",), "eval": ("validation", "valid", "dev", "test"), "input": ("test",)}
 
 Replace = Callable[[str, Any], Any]
@@ -85,7 +86,6 @@ class TableWriter:
     audio_column: str | None
     has_root: bool
     warn: Callable[[str], None]
-    _names: set[str] = field(default_factory=set)
 
     def __call__(self, split: str, table: Any) -> str:
         scratch = Path(self.stack.enter_context(tempfile.TemporaryDirectory(prefix="whisper-ray-")))
@@ -96,7 +96,7 @@ class TableWriter:
                 file.write(line)
         if self.kept_in is None:
             return str(scratch / _TABLE)
-        self._names.add(name := digest.hexdigest())
+        name = digest.hexdigest()
         if not ((folder := OwnedFolder(self.kept_in / name, "inputs")).path / _TABLE).exists():
             with folder.replacing() as staged:
                 for each in scratch.iterdir():
@@ -104,11 +104,11 @@ class TableWriter:
         folder.finish_replacing()
         return str(folder.path / _TABLE)
 
-    def remove_others(self) -> None:
-        """Those of the run that this one has replaced."""
+    def remove_others(self, but: str) -> None:
+        """Those of the run that was replaced. `but` is text that names any still in use."""
         if self.kept_in and self.kept_in.is_dir():
             for folder in children(self.kept_in):
-                if folder.name not in self._names and folder.is_dir():
+                if folder.name not in but and folder.is_dir():
                     OwnedFolder(folder, "inputs").clear()
             remove_if_empty(self.kept_in)
 
@@ -121,8 +121,10 @@ class TableWriter:
                 raise UserError(
                     f"data.{split}, row {number} is not a dict. Give a dict for each row."
                 )
-            cells = {str(key): _plain(value) for key, value in row.items() if not _is_binary(value)}
-            if (key := self._audio_key(row)) and _plain_or_none(row[key]) is not None:
+            cells = _plain(row)
+            if (key := self._audio_key(row)) and (
+                _is_binary(row[key]) or _plain(row[key]) is not None
+            ):
                 try:
                     content, is_assumed = audio_file(
                         row[key], next(filter(None, map(cells.get, RATE_KEYS)), None)
@@ -145,7 +147,7 @@ class TableWriter:
         if self.audio_column in row:
             return self.audio_column
         held = (key for key, value in row.items() if _holds_sound(key, value))
-        named = (key for key in row if _is_an_audio_path(row[key]))
+        named = (k for k in row if str(k).lower() in _PATH_KEYS and _is_an_audio_path(row[k]))
         return next(held, None) or next(named, None)
 
     def _naming_audio(self, cells: dict[str, Any], key: Any, path: str) -> dict[str, Any]:
@@ -154,10 +156,22 @@ class TableWriter:
         return {self.audio_column or "audio": path, **others}
 
     def _path(self, content: bytes | str, cell: Any, number: int, folder: Path, digest: Any) -> str:
-        if isinstance(content, str):
-            is_settled = self.has_root or "://" in content
-            return content if is_settled else str(Path(content).expanduser().absolute())
         given = PurePath(str(cell.get("path") or "") if isinstance(cell, Mapping) else "")
+        if isinstance(content, str):
+            if (
+                self.has_root
+                or "://" in content
+                or not (file := Path(content).expanduser()).is_file()
+            ):
+                return content
+            if not isinstance(self.kept_in, RemotePath):
+                return str(file.absolute())
+            given, content = file, file.read_bytes()  # a table on a bucket cannot name a local file
+        elif self.has_root:
+            raise UserError(
+                "data.audio_root is for paths, and this table holds the sound itself. "
+                "Unset it, or set it among the keys of the corpus that needs it."
+            )
         stem = re.sub(r"[^\w-]", "", given.stem)[:60]
         suffix = given.suffix if _is_an_audio_path(given) and content[:4] != b"RIFF" else ".wav"
         (folder / (name := f"{number:06}{'-' * bool(stem)}{stem}{suffix}")).write_bytes(content)
@@ -176,21 +190,15 @@ _SOUND_KEYS = ("audio", "array", "waveform", "speech", "samples", "wav", "bytes"
 
 
 def _is_binary(value: Any) -> bool:
-    if isinstance(value, Mapping):
-        return any(map(_is_binary, value.values()))
     is_pair = isinstance(value, tuple) and any(map(is_an_array, value))
     is_numbers = is_an_array(value) and getattr(value, "dtype", None) != object  # noqa: E721
     return is_pair or is_numbers or isinstance(value, bytes | bytearray | memoryview)
 
 
-def _plain_or_none(value: Any) -> Any:
-    return value if _is_binary(value) else _plain(value)
-
-
 def _plain(value: Any) -> Any:
     """As JSON holds it. pandas has several ways to say that a cell is empty."""
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): _plain(item) for key, item in value.items() if not _is_binary(item)}
     if isinstance(value, list | tuple | np.ndarray):
         return list(map(_plain, value))
     value = value.item() if isinstance(value, np.generic) else value

@@ -1,6 +1,6 @@
 """All that differs between models. A new task is one module, and one entry in `TASKS`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from whisper_ray.config import DataConfig
@@ -77,13 +77,14 @@ class WithoutModel:
     """For `check`: it reads a corpus as a task does, but for what needs a tokenizer."""
 
     task: type[Task]
+    spec: TaskSpec
 
     @property
     def ranks_documents(self) -> bool:
         return self.task.ranks_documents
 
     def index(self, path: Location, split: Split, on_rows: OnRows, data: DataConfig) -> Index:
-        index = self.task.index_without_model(path, split, data, on_rows)
+        index = self.task.index_without_model(path, split, replace(self.spec, data=data), on_rows)
         index.notes.append("Set model to check the text against its vocabulary and its limits too.")
         return index
 

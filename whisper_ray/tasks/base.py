@@ -133,7 +133,7 @@ class Task(ABC):
     @classmethod
     @abstractmethod
     def index_without_model(
-        cls, path: Location, split: Split, data: DataConfig, on_rows: OnRows
+        cls, path: Location, split: Split, spec: TaskSpec, on_rows: OnRows
     ) -> Index:
         """For `check`: as `index`, but for what needs a tokenizer."""
 
@@ -150,6 +150,10 @@ class Task(ABC):
     def fit_vocabulary(self, training: Index) -> bool:
         """Whether that changed its tokenizer, so that the corpus must be measured again."""
         return False
+
+    def follow_adapter(self, adapter: ModelFiles) -> None:
+        """Makes its base model what that was when the adapter was trained."""
+        return
 
     def examples_to_train_on(self, training: Index, generated: Location | None) -> Index:
         """The corpus, with any that the task makes of it. `generated` is a file of queries."""

@@ -32,6 +32,14 @@ from whisper_ray.tuning.space import BATCH_SIZE, Settings, Space
 # Settings under which a corpus reads differently.
 _READING = ("model", "data.", "text.", "retrieval.", "speech.align")
 _SCORING = (*_READING, "eval.", "decode.", "train.precision")
+_OTHER_TOKENS = (
+    "model",
+    "data.language",
+    "text.max_target_tokens",
+    "text.vocabulary",
+    "retrieval.ids",
+    "retrieval.whole_vocabulary",
+)
 _SIZING = ("model", "lora.rank", "train.freeze_encoder")
 _CPUS_A_WORKER = 4
 _MOST_EVALUATIONS = 10_000
@@ -71,9 +79,7 @@ class TrialPlanner:
         self.space = Space.of(config, self.usual, len(self.inputs.training))
         self.metric = str(self.usual.eval.metric)
         # Losses compare only over the same tokens.
-        by_loss = config.tune.rank_on == "loss" and not self.space.varies(
-            "model", "data.language", "text.max_target_tokens"
-        )
+        by_loss = config.tune.rank_on == "loss" and not self.space.varies(*_OTHER_TOKENS)
         self.rung_metric = "loss" if by_loss else self.metric
         sizes = self.space.learning.get(BATCH_SIZE, [config.train.batch_size])
         assert isinstance(sizes, list)

@@ -8,8 +8,19 @@ import torch
 import transformers as hf
 
 import whisper_ray
-from tests.support import demo_clips, make_t5, save, task_for, write_rows
+from tests.support import (
+    demo_clips,
+    largest_gap,
+    make_t5,
+    save,
+    saved_weights,
+    task_for,
+    write_rows,
+)
 from whisper_ray.data.corpora import load_splits
+from whisper_ray.job.weights import plain_weights
+from whisper_ray.reporting.terminal import Terminal
+from whisper_ray.tasks.adapters import adapt
 
 RARE = "The keel ꙮ holds 𓅓𓅓 fast"
 
@@ -98,3 +109,15 @@ def test_plan_counts_a_trimmed_vocabulary_and_proposes_one():
     whole, trimmed = whisper_ray.plan(settings), whisper_ray.plan(settings, "text.vocabulary=32000")
     assert whole.parameters - trimmed.parameters == 2 * 512 * (250_112 - 32_000)
     assert trimmed.fits and not whole.fits and "text.vocabulary=32000" in " ".join(whole.remedies)
+
+
+def test_an_adapter_of_a_trimmed_model_is_whole_outside_its_run(mt5_with_bytes, tmp_path):
+    table = write_rows(tmp_path / "a.jsonl", [{"source": "Steam the oak rib", "target": "Caulk"}])
+    task = task_for(mt5_with_bytes, {"text.vocabulary": 300, "data.train": table, "lora.rank": 2})
+    load_splits(task, task.spec.data)
+    adapt(model := task.network().load(mt5_with_bytes), task.trainable(task.spec))
+    folder = save(model, task, tmp_path)
+    with plain_weights(str(tmp_path / "adapter"), Terminal()) as merged:
+        ours, theirs = (hf.AutoTokenizer.from_pretrained(each) for each in (merged.model, folder))
+        assert ours.get_vocab() == theirs.get_vocab()
+        assert largest_gap(saved_weights(merged.model), saved_weights(folder)) == 0

@@ -11,7 +11,8 @@ import transformers as hf
 
 import whisper_ray
 from tests.support import demo_clips, task_for, tensors, training_without_ray, write_rows
-from whisper_ray.data.schedule import Schedule
+from whisper_ray.data.corpora import load_splits
+from whisper_ray.data.schedule import Schedule, ScheduleSpec
 from whisper_ray.storage import read_json, read_json_lines
 from whisper_ray.tasks.retrieval.documents import terms_of
 from whisper_ray.tasks.retrieval.ids import spell_by_words
@@ -126,3 +127,17 @@ def test_documents_alone_become_an_index_that_stands_beside_bm25(mt5, tmp_path, 
     head = hf.AutoModelForSeq2SeqLM.from_pretrained(exported).lm_head.weight
     assert torch.equal(head, torch.load(mt5 / "pytorch_model.bin")["lm_head.weight"])
     assert json.loads(json.dumps(whisper_ray.train(settings))) == result
+
+
+def test_corpora_keep_their_weights_among_the_made_queries(mt5, tmp_path):
+    parts = {"a": [*DOCUMENTS[:2], QUERIES[0]], "b": DOCUMENTS[2:]}
+    corpora = [
+        {"path": write_rows(tmp_path / f"{n}.json", rows), "weight": 1} for n, rows in parts.items()
+    ]
+    task = task_for(mt5, {"data.train": corpora})
+    index = task.examples_to_train_on(load_splits(task, task.spec.data)[0], None)
+    groups = Schedule.of(index, ScheduleSpec(len(index), 0)).share(1, task.group_size).groups
+    drawn = [row.examples[0] for row in task.arrange_groups(index, groups)]
+    assert np.mean([row["target"] in ("d0", "d1") for row in drawn]) == pytest.approx(0.5, abs=0.02)
+    texts = {row["text_id"]: row["text"] for row in DOCUMENTS}
+    assert all(row["source"].split()[0] in texts[row["target"]] for row in drawn)

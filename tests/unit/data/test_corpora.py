@@ -22,6 +22,7 @@ from whisper_ray.data.index_cache import cached_index
 from whisper_ray.data.schedule import Schedule, ScheduleSpec
 from whisper_ray.data.splits import first_alike, shared, split_off
 from whisper_ray.errors import UserError
+from whisper_ray.job.specs import task_spec
 from whisper_ray.storage import read_json_lines
 from whisper_ray.tasks import WithoutModel, task_of_corpus
 
@@ -33,7 +34,7 @@ CLIPS = [
 
 def splits(*sources):
     config = load_config(*sources)
-    return load_splits(WithoutModel(task_of_corpus(config.data)), config.data)
+    return load_splits(WithoutModel(task_of_corpus(config.data), task_spec(config)), config.data)
 
 
 def epoch(schedule, number):

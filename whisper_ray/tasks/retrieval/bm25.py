@@ -23,7 +23,7 @@ _NAMES = dict(
         strict=True,
     )
 )
-_MODELS_WEIGHT = 0.3  # of its log-probability, beside BM25's score
+_MODELS_WEIGHT = 0.2  # of its log-probability, beside BM25's score
 _UNRANKED = 1.0  # below the model's last, for a document that it did not rank
 
 

@@ -65,6 +65,9 @@ def with_queries(index: Index, density: float | None, generated: pa.Table | None
     A row with a `document` stands for a query that is drawn from the row at that position.
     """
     table, documents = index.table, is_document(index)
+    if generated is not None and index.has("corpus"):
+        owners = pc.index_in(generated["target"], table["target"].combine_chunks())
+        generated = generated.append_column("corpus", table["corpus"].take(owners))
     extra = [] if generated is None else [generated]
     if density != 0:
         positions = np.flatnonzero(documents)
@@ -83,4 +86,16 @@ def with_queries(index: Index, density: float | None, generated: pa.Table | None
     if not extra:
         return index
     fingerprint = fingerprint_of(index.fingerprint, density, list(map(len, extra)))
-    return replace(index, table=joined([table, *extra]), fingerprint=fingerprint)
+    table = joined([table, *extra])
+    return replace(
+        index, table=_by_corpus(table) if index.weights else table, fingerprint=fingerprint
+    )
+
+
+def _by_corpus(table: pa.Table) -> pa.Table:
+    """A corpus that has a weight must lie in one piece."""
+    table = table.take(order := np.argsort(table["corpus"], kind="stable"))
+    if "document" not in table.column_names:
+        return table
+    moved = pa.array(np.argsort(order)).take(table["document"])
+    return table.set_column(table.column_names.index("document"), "document", moved)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -197,7 +198,7 @@ class RetrievalTask(TextTask):
         return inputs | {"labels": labels, "id_tokens": self._id_tokens}
 
     def other_scores(self, index: Index, rows: list[Example]) -> dict[str, Any]:
-        if not (bm25 := self._bm25()):
+        if not (bm25 := self._bm25):
             return {"bm25": None, "fused": None}
         queries = index.table["source"].to_pylist()  # no text is ever skipped
         pairs, count = list(zip(queries, rows, strict=True)), self.spec.network.documents_ranked
@@ -214,7 +215,7 @@ class RetrievalTask(TextTask):
     def refined(self, inputs: Sequence[Any], rows: dict[int, Example]) -> dict[int, Example]:
         if not self.spec.retrieval.fuse:
             return rows
-        if not (bm25 := self._bm25()):
+        if not (bm25 := self._bm25):
             raise UserError(
                 f"model={self.model.name} was saved with no BM25 index. For retrieval.fuse, set "
                 "data.train to its documents too."
@@ -222,8 +223,13 @@ class RetrievalTask(TextTask):
         fused = {at: bm25.fuse(str(inputs[at]), row["ranking"]) for at, row in rows.items()}
         return {at: rows[at] | {"text": r[0]["id"], "ranking": r} for at, r in fused.items()}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """No worker needs BM25."""
+        return {name: value for name, value in vars(self).items() if name != "_bm25"}
+
+    @cached_property
     def _bm25(self) -> Bm25 | None:
-        if self._documents is not None:  # it is not kept, for the task goes to every worker
+        if self._documents is not None:
             return Bm25.of(self._documents)
         if ((folder := self.model.fetch(BM25_FILES)) / BM25_FILES[0]).is_file():
             return Bm25.load(self.saved.document_ids, folder)

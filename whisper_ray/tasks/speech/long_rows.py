@@ -1,8 +1,8 @@
 """Puts a long recording's aligned segments in its place, in a corpus that is trained on."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from whisper_ray.storage import read_json_lines
 from whisper_ray.storage.label_folder import LabelFolder
 from whisper_ray.tasks.speech.indexer import ClipIndexer
 
+_KEY = ("id", "line", "audio")
 _HOW = "`train` and `tune` align such rows first. To do it now, run `whisper-ray label`."
 
 
@@ -60,17 +61,16 @@ def _long_rows(indexer: ClipIndexer, path: Location, data: DataConfig, on_rows: 
 
 class _Segments:
     def __init__(self, long: Index, rows: list[dict[str, Any]]) -> None:
-        self._long = set(
-            zip(*(long.table[name].to_pylist() for name in ("id", "line")), strict=True)
-        )
-        self._rows = defaultdict(list)
+        """A manifest knows a recording by its place among the long rows, which outlasts a move."""
+        keys = list(zip(*(long.table[name].to_pylist() for name in _KEY), strict=True))
+        self._rows: dict[tuple[Any, ...], list[dict[str, Any]]] = {key: [] for key in keys}
         for row in rows:
-            self._rows[row["recording"], row["recording_line"]].append(row)
-        self.fingerprint = fingerprint_of(rows, sorted(self._long))
+            self._rows[keys[row["recording_number"]]].append(row)
+        self.fingerprint = fingerprint_of(rows, keys)
 
     def in_place(self, records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
-            if not isinstance(record, Clip) or (key := (record.id, record.line)) not in self._long:
+            if not isinstance(record, Clip) or (key := attrgetter(*_KEY)(record)) not in self._rows:
                 yield record
                 continue
             if not self._rows[key]:

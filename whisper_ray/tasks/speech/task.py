@@ -134,10 +134,10 @@ class SpeechTask(Task):
 
     @classmethod
     def index_without_model(
-        cls, path: Location, split: Split, data: DataConfig, on_rows: OnRows
+        cls, path: Location, split: Split, spec: TaskSpec, on_rows: OnRows
     ) -> Index:
-        indexer = ClipIndexer(split, Capacity(), None, data.no_speech, data.long_form)
-        return _index(indexer, path, data, on_rows, aligns=True)
+        indexer = ClipIndexer(split, Capacity(), None, spec.data.no_speech, spec.data.long_form)
+        return _index(indexer, path, spec.data, on_rows, spec.speech.align)
 
     def index(
         self, path: Location, split: Split, on_rows: OnRows = None, data: DataConfig | None = None

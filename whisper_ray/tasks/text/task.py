@@ -89,9 +89,9 @@ class TextTask(Task):
 
     @classmethod
     def index_without_model(
-        cls, path: Location, split: Split, data: DataConfig, on_rows: OnRows
+        cls, path: Location, split: Split, spec: TaskSpec, on_rows: OnRows
     ) -> Index:
-        table, records = cls._read(path, split, data)
+        table, records = cls._read(path, split, spec.data)
         return build_index(table, records, list, on_rows)
 
     def index(
@@ -128,10 +128,18 @@ class TextTask(Task):
             raise UserError(
                 "This model reads bytes, and has nothing to trim. Unset text.vocabulary."
             )
-        kept = tokens_to_keep(tokenizer, self.pair_tokenizer.count_uses(training), size)
+        self._trim(tokens_to_keep(tokenizer, self.pair_tokenizer.count_uses(training), size))
+        return True
+
+    def follow_adapter(self, adapter: ModelFiles) -> None:
+        if 0 < len(kept := SavedSettings.read(adapter).kept_tokens) < self._entries:
+            self._trim(kept)
+
+    def _trim(self, kept: list[int]) -> None:
+        tokenizer = self.pair_tokenizer.tokenizer
+        assert isinstance(tokenizer, FastTokenizer)
         self.pair_tokenizer = replace(self.pair_tokenizer, tokenizer=trimmed(tokenizer, kept))
         self.saved, self._entries = replace(self.saved, kept_tokens=kept), len(kept)
-        return True
 
     def settings_to_share(self, index: Index, rival: Any) -> dict[str, Any]:
         return {"task": self.name} | (

@@ -20,6 +20,7 @@ from whisper_ray.locations import Location, RemotePath
 SUBTITLES = (".srt", ".vtt")
 _TIMED = (*SUBTITLES, ".textgrid")
 _KINDS = (*SUBTITLES, ".txt", ".lab", ".textgrid")  # the first that a recording has is read
+_LISTS = (".tsv", ".csv", ".jsonl", ".stm")
 _TIMIT_SPAN = re.compile(r"^0 \d{4,} ")  # in samples
 _TAG = re.compile(r"\.([a-z]{2,3}(-\w+)?|original)$", re.IGNORECASE)  # talk.en.srt, a.wav.txt
 ByFolder = dict[Location, dict[str, list[str]]]  # each recording's sidecars, by its stem
@@ -34,6 +35,9 @@ class Sidecars(Reader):
     def search(self, folder: Folder) -> Found | None:
         """TextGrids do not count here: one may be only the alignment of a table's rows."""
         if self.split == "input" and recordings_among(folder.on_top):
+            lists = [name for name in folder.on_top if suffix_of(name) in _LISTS]
+            if self.data.reads_targets and lists and not _by_stem(folder.names):
+                return None  # their transcripts are in that
             return _every_recording(folder)
         return _with_words(folder, [n for n in folder.names if suffix_of(n) != ".textgrid"])
 

@@ -22,7 +22,7 @@ class Stm(Reader):
     is_preferred = False
 
     def search(self, folder: Folder) -> Found | None:
-        return None if self.split == "input" else super().search(folder)
+        return super().search(folder) if self.data.reads_targets else None
 
     def read_together(self, root: Location, files: list[Location]) -> Iterator[Record]:
         folders = list(dict.fromkeys(file.parent for file in files))
