@@ -9,7 +9,6 @@ import pytest
 import soundfile
 import torch
 import transformers as hf
-import whisper as openai_whisper
 
 import whisper_ray
 from tests.support import WHISPER, demo_clips, make_whisper
@@ -59,7 +58,7 @@ def test_openai_whisper_writes_our_words_and_has_our_heads(tmp_path, monkeypatch
     )
     for clip in demo_clips(2):
         options = {"language": "en", "temperature": 0, "without_timestamps": True, "fp16": False}
-        theirs = openai_whisper.transcribe(names["model"], audio.load(clip["path"]), **options)
+        theirs = names["model"].transcribe(audio.load(clip["path"]), **options)
         assert theirs["text"].strip() == ours.transcribe(clip["path"], language="en").text
 
 

@@ -305,6 +305,7 @@ def _explain_unknown(key: str, keys: list[str] = KEYS) -> str:
         )
     misplaced = [known for known in keys if known.rpartition(".")[2] == name]
     by_name = {known.rpartition(".")[2]: known for known in reversed(keys)}
+    misplaced = misplaced if "." in key else misplaced[:1]  # the likeliest come first
     hint = did_you_mean(key, misplaced) or did_you_mean(key.lower(), keys) * ("." in key)
     if not hint and (near := get_close_matches(name.lower(), by_name, n=1)):
         hint = f" Did you mean {by_name[near[0]]}?"

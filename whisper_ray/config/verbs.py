@@ -85,7 +85,7 @@ VERBS = {
         _TRAINING,
     ),
     "tune": Verb(
-        (*_CORPUS, "output", "tune.space", "tune.trials", "tune.minutes"),
+        (*_CORPUS, "output", "train.epochs", "tune.space", "tune.trials", "tune.minutes"),
         (
             "job.yaml output=runs/sweep",
             "job.yaml tune.space.train.batch_size=8,16,32 tune.trials=6",

@@ -51,7 +51,8 @@ def _checked(verb: str, sources: list[Any], terminal: Terminal) -> Config:
     try:
         config = configs.load_config(*sources)
     except UnknownKey as error:
-        raise UserError(error.explained([key for key in KEYS if VERBS[verb].has(key)])) from None
+        read = [*VERBS[verb].main_keys, *filter(VERBS[verb].has, KEYS)]
+        raise UserError(error.explained(read)) from None
     learn_secrets(config.mlflow.uri or "")
     check_config(config, verb)
     # A file may serve several verbs, but a word is typed for this one.
@@ -88,4 +89,5 @@ def _is_an_input(source: Any) -> bool:
         ".txt",
         ".parquet",
     )  # a config may be JSON, or have no suffix
-    return os.path.isdir(name) or PurePath(name).suffix.lower() in (*SUFFIXES, *tables)  # noqa: PTH112
+    is_a_folder = name.endswith("/") or os.path.isdir(name)  # noqa: PTH112
+    return is_a_folder or PurePath(name).suffix.lower() in (*SUFFIXES, *tables)
