@@ -97,14 +97,14 @@ def test_the_last_of_two_verbs_at_once_puts_the_settings_back(monkeypatch):
         if config.model == "first":
             os.environ["SET_BY_A_VERB"] = "1"
             began.set()
-            return may_end.wait(60)
+            return {"ended": may_end.wait(60)}
         may_end.set()
         first.join()
-        return os.environ.get("SET_BY_A_VERB")
+        return {"seen": os.environ.get("SET_BY_A_VERB")}
 
     monkeypatch.setattr(check, "check", work)
     before = settings()
     (first := threading.Thread(target=whisper_ray.check, args=["model=first"])).start()
     assert began.wait(60)
-    assert whisper_ray.check(model="second") == "1"
+    assert whisper_ray.check(model="second").seen == "1"
     assert settings() == before
