@@ -72,12 +72,16 @@ def _describe_reject(reject: dict[str, Any]) -> str:
 def _figures(corpus: dict[str, Any]) -> Iterator[str]:
     for part in corpus.get("corpora", ()):
         yield f"{part['path']}: {part['kept']:,} usable rows of {part['rows']:,}"
+    if joined := corpus.get("joined"):
+        yield "{windows:,} of those join {segments:,} segments, by data.long_form".format(**joined)
+    if "documents" in corpus:
+        yield f"{counted(corpus['documents'], 'document')}; any other rows are taken for queries"
     for unit in ("seconds", "source_tokens"):
         if spread := corpus.get(unit):
             yield f"{unit.replace('_', ' ')}: " + ", ".join(f"{k} {v:g}" for k, v in spread.items())
     if "speakers" in corpus:
         share = corpus["largest_speaker_share"]
-        yield f"{corpus['speakers']:,} speakers, of whom the first has {share:.0%} of the time"
+        yield f"{corpus['speakers']:,} speakers, of whom one has {share:.0%} of the time"
     if languages := corpus.get("languages"):
         yield "languages: " + ", ".join(f"{code} {count:,}" for code, count in languages.items())
     if "distinct_texts" in corpus:
@@ -88,9 +92,9 @@ def _figures(corpus: dict[str, Any]) -> Iterator[str]:
 
 def labelling(result: dict[str, Any]) -> str:
     lines = [
-        f"{counted(result['recordings'], 'recording')} of {result['hours_in']:.2f} hours, with "
-        f"{result['hours_of_speech']:.2f} of speech, gave {counted(result['rows'], 'row')} of "
-        f"{result['hours_kept']:.2f} hours."
+        f"{counted(result['recordings'], 'recording')} of {_hours(result['hours_in'])}, with "
+        f"{_hours(result['hours_of_speech'])} of speech, gave {counted(result['rows'], 'row')} of "
+        f"{_hours(result['hours_kept'])}."
     ]
     if result["words_in"]:
         lines.append(
@@ -114,9 +118,13 @@ def labelling(result: dict[str, Any]) -> str:
             *(f"WARNING: {warning}" for warning in result["warnings"]),
             f"Listen to samples in {result['report']}. All that was left out is in "
             f"{result['left_out_file']}. Next:",
-            f"  whisper-ray train model=MODEL {manifest} output=runs/first",
+            f"  whisper-ray train model=openai/whisper-small {manifest} output=runs/first",
         ]
     )
+
+
+def _hours(hours: float) -> str:
+    return f"{hours:.2f} hours" if hours >= 2 else f"{60 * hours:.1f} minutes"
 
 
 def plan(report: dict[str, Any]) -> str:
@@ -309,7 +317,7 @@ def export(result: dict[str, Any]) -> str:
     ]
     if (difference := result["difference"]) is not None:
         lines.append(
-            f"Run again, its outputs differ from the source's by {difference:.1e} of their spread."
+            f"It passed its check: in its own runtime, it is within {difference:.2%} of the source."
         )
     lines += [f"WARNING: {warning}" for warning in result["warnings"]]
     return "\n".join([*lines, "The README.md beside its weights says how to use it."]) + pushed

@@ -71,7 +71,7 @@ class DataConfig(Reading):
     eval: Corpora | None = None
     """The same, for evaluation."""
     input: Corpora | None = None
-    """What `predict` and `label` read: the same with no need of targets, or any audio."""
+    """What `predict` and `label` read: an audio file, a folder of them, or any corpus."""
     max_rejected: Share = 0.1
     """The share of a corpus's rows that may be unusable before the run is refused."""
     min_votes: int | None = None
@@ -167,6 +167,6 @@ class CheckConfig(Section):
 
 class LabelConfig(Section):
     min_score: Share | Auto = "auto"
-    """The score that a model-labelled row needs. `auto` [keeps the surer half](labelling.md)."""
+    """The score that a model-labelled row needs. `auto` [keeps the surest 55%](labelling.md)."""
     model: ModelName | None = None
     """The Whisper model with which `train` and `tune` align long recordings. Unset: `model`."""

@@ -282,7 +282,7 @@ class Config(Section):
     overwrite: bool = False
     """Start again in a used `output`. Only what whisper-ray wrote there is removed."""
     workers: Few | Auto = "auto"
-    """Training processes. `auto`: one for each GPU or trainer node that an update can keep busy."""
+    """Processes that run the model. `auto`: one for each GPU or trainer node that has work."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` is `cuda` if the cluster has a GPU."""
     data: DataConfig = DataConfig()

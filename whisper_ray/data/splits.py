@@ -159,6 +159,11 @@ def split_off(index: Index, share: float, seed: int) -> tuple[Index, Index]:
     held = held_out_rows(index, share, seed)
     if held.all() or not held.any():
         _, sizes = np.unique(_digests(index, _groups), return_counts=True)
+        if len(sizes) == 1:
+            raise UserError(
+                f"data.eval_share holds out whole speakers or recordings, and {index.path} has "
+                "only one. Add another, or set data.eval in its place."
+            )
         raise UserError(
             f"data.eval_share={share}: {index.path} has {len(sizes):,} speakers or recordings, "
             f"of {sizes.min():,} rows or more, and none of them make that share. Change "

@@ -20,6 +20,7 @@ from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.tasks.base import Task
 
 _BATCH = 16
+_NO_RATE = "The array was taken to be at 16,000 Hz. If it is not, pass sampling_rate."
 
 
 class Model:
@@ -46,18 +47,21 @@ class Model:
     def transcribe(
         self,
         sound: Any,
-        sampling_rate: int = audio.SAMPLE_RATE,
+        sampling_rate: int | None = None,
         language: str | None = None,
         words: bool | None = None,
     ) -> Prediction:
-        """A path, a file's bytes, or an array of samples at that rate. It may be of any length."""
+        """A path, a file's bytes, or an array of samples at that rate, or else at 16,000 Hz."""
         if not self._task.reads_audio:
             raise UserError(f"{self.name} reads text. Call it with one, as in model('...').")
         spec = self._task.spec
         data = spec.data.model_copy(update={"language": language or spec.data.language})
         network = replace(spec.network, words=spec.network.words if words is None else words)
         task = self._task.with_spec(replace(spec, data=data, network=network))
-        return self._infer(task, task.network(), [_bytes_of(sound, sampling_rate)])[0]
+        (heard,) = self._infer(task, task.network(), [_bytes_of(sound, sampling_rate)])
+        if not heard.text and is_an_array(sound) and not sampling_rate:
+            heard["warning"] = f"{_NO_RATE} {heard.get('warning', '')}".strip()
+        return heard
 
     @overload
     def __call__(self, inputs: list[Any]) -> list[Prediction]: ...

@@ -6,6 +6,7 @@ from dataclasses import astuple, dataclass
 from functools import lru_cache, partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from whisper_ray import audio
 from whisper_ray.audio import SAMPLE_RATE
@@ -58,6 +59,9 @@ class ClipIndexer:
             name, records = read_speech(path, self.split, data)
             measure = partial(self._measure, files, data.score_model_labels)
             index = build_index(name, change(records), measure, on_rows)
+            if index.has("cue_number") and index.has("cues"):
+                counts = pc.list_value_length(index.table["cues"]).drop_null()
+                index.facts["joined"] = {"windows": len(counts), "segments": pc.sum(counts).as_py()}
             if data.translate and len(index):
                 index.table = index.table.append_column("translate", pa.repeat(True, len(index)))
             return index
