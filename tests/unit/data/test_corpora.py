@@ -70,7 +70,7 @@ def test_a_held_out_share_has_its_own_speakers_and_follows_the_seed(tmp_path):
         assert held[-1].isdisjoint(training.table["speaker"].to_pylist())
     assert held[0] == held[1] != held[2]
     write_rows(tmp_path / "a.jsonl", [clip | {"speaker": "one"} for clip in CLIPS])
-    with pytest.raises(UserError, match="has 1 speakers"):
+    with pytest.raises(UserError, match="has only one"):
         splits(*words)
 
 
