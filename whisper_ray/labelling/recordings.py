@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from whisper_ray.audio import SAMPLE_RATE
+from whisper_ray.data.readers.speech.sidecars import SUBTITLES
 from whisper_ray.data.types import Example
 from whisper_ray.labelling.alignment import similarity
 from whisper_ray.labelling.listening import Heard
@@ -103,7 +104,7 @@ class Labeller:
 
 
 def _is_subtitles(recording: Example) -> bool:
-    return str(recording.get("file")).lower().endswith((".srt", ".vtt"))
+    return str(recording.get("file")).lower().endswith(SUBTITLES)
 
 
 def _whole(

@@ -102,7 +102,9 @@ class Plan:
                 "This CPU only emulates bf16, which is slow. "
                 "Set train.precision=fp32, which a run that has begun can change to."
             ]
-        return list(self._what_trimming_saves()) if self.layout.offload != "none" else []
+        if self.fits and self.layout.offload != "none":
+            return list(self._what_trimming_saves())
+        return []
 
     def _what_trimming_saves(self) -> Iterator[str]:
         profile = self.estimator.profile
@@ -110,7 +112,7 @@ class Plan:
             plan = Plan.make(
                 replace(self.estimator, profile=ModelProfile(smaller, profile.trainable))
             )
-            if self.fits and plan.fits and plan.layout.offload == "none":
+            if plan.fits and plan.layout.offload == "none":
                 yield f"With {setting} it would need no offload, and so be faster."
 
     def _seconds_an_update(self) -> float | None:
