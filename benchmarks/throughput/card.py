@@ -35,6 +35,8 @@ from whisper_ray.planner.plan import Plan
 from whisper_ray.planner.workload import Workload
 from whisper_ray.tasks.base import Batch, Shape, Update
 from whisper_ray.tasks.published_shapes import PUBLISHED, whisper_shape
+from whisper_ray.tasks.specs import TrainableSpec
+from whisper_ray.tasks.speech.skills.projection import measuring_directions, project_gradients
 from whisper_ray.tasks.speech.task import SpeechTask
 from whisper_ray.tasks.speech.varlen.inputs import in_standard_sizes
 from whisper_ray.training import bare
@@ -63,6 +65,10 @@ def free_memory() -> None:
     if DEVICE == "cuda":
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
+
+
+def on_device(batch: Batch) -> dict[str, torch.Tensor]:
+    return {name: tensor.to(DEVICE) for name, tensor in on_host(batch).inputs.items()}
 
 
 def peak_operations(dtype: torch.dtype) -> float:
@@ -110,7 +116,12 @@ class Comparison:
             Update(step, list(map(self._pass, deal(windows, 1, layout.pass_limits)[0])))
             for step, windows in enumerate(self.windows, 1)
         ]
-        objective = random_objective(self.cost_model, self.trainable, DEVICE).cpu()
+        objective = random_objective(self.cost_model, self.trainable, DEVICE)
+        if self.trainable.projects:
+            with measuring_directions(objective.model) as directions, torch.no_grad():
+                objective.read(**on_device(random_pass(self.windows[0][-7:], self.noise)))
+            project_gradients(objective.model, directions)
+        objective = objective.cpu()
         free_memory()
         alone = partial(DistributedContext, torch.device(DEVICE), alone=True)
         context = bare.alone(DEVICE) if layout.stage else alone()
@@ -136,7 +147,7 @@ class Comparison:
     def peers(self) -> list[float]:
         """Clips a second for the recipe, and for it on windows that were packed beforehand."""
         torch.backends.cuda.enable_cudnn_sdp(True)  # their one shape repays its planning
-        trainable = replace(self.trainable, freeze_embedding=False)
+        trainable = TrainableSpec(lora=self.trainable.lora)
         step = StockStep(random_objective(self.cost_model, trainable, DEVICE).model, self.dtype)
         clips = [clip for some in self.clips for clip in some]
         packed = packed_offline(clips)
@@ -165,7 +176,7 @@ class Comparison:
 
         def gradient(module: Any, loss: Callable[..., torch.Tensor], passes: list[Batch]) -> Any:
             for batch in passes:
-                loss({k: x.to(DEVICE) for k, x in on_host(batch).inputs.items()}).backward()
+                loss(on_device(batch)).backward()
             flat = torch.cat([p.grad.flatten() for p in module.parameters() if p.requires_grad])
             module.zero_grad()
             return flat

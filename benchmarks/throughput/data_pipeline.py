@@ -28,6 +28,7 @@ from whisper_ray.data.schedule import Schedule, ScheduleSpec
 from whisper_ray.job.feeds import TrainingFeed
 from whisper_ray.job.specs import task_of
 from whisper_ray.planner.layout import Layout
+from whisper_ray.private import ray_internals
 from whisper_ray.storage import write_json_lines
 from whisper_ray.streaming.stream import RayStreams
 
@@ -78,7 +79,9 @@ def measure(args: argparse.Namespace, scratch: Path) -> None:
     making = timed(make_epoch)
     plain = [get_context("fork").Process(target=make_epoch) for _ in range(cores)]
     side_by_side = timed(lambda: [*map(BaseProcess.start, plain), *map(BaseProcess.join, plain)])
-    with connected():
+    with connected() as cluster:
+        if cluster.is_private:  # as a trainer's process does
+            ray_internals.never_scale_ray_data()
         streams = RayStreams(lambda: ({"num_cpus": 1}, cores), print)
         updates = streams(feed, range(1, (1 + args.epochs) * epoch + 1), 0, 1)
         for _ in range(epoch):  # while the processes start

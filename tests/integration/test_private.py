@@ -18,6 +18,7 @@ from ray.dashboard.modules.reporter import reporter_consts
 from ray.data._internal import stats
 from ray.data._internal.execution import streaming_executor, streaming_executor_state
 from ray.train.v2._internal import constants
+from ray.train.v2._internal.execution.scaling_policy import ScalingPolicy
 
 from whisper_ray import private
 from whisper_ray.private import ray_internals
@@ -101,6 +102,17 @@ def test_ray_trains_needless_helpers_are_left_out(tmp_path):
     assert usual - callbacks(ray_internals.lean_trainer(False)) == {"DatasetsCallback"}
     assert "PlacementGroupCleanerCallback" in usual - callbacks(ray_internals.lean_trainer(True))
     assert constants.ENABLE_PREEMPTION_WATCHER_ENV_VAR in ray_internals.UNWATCHED
+
+
+def test_ray_reaches_its_autoscaler_only_through_what_we_replace():
+    policy = inspect.getsource(ScalingPolicy)
+    senders = ("_maybe_send_resource_request", "_send_resource_request", "_cancel_resource_request")
+    assert all(f"def {name}(" in policy for name in senders)
+    assert policy.count("self._coordinator_client.") == len(senders) + 1  # and one unused property
+    trainer = ray_internals.lean_trainer(True).__base__
+    assert "_initialize_and_run_controller(" in inspect.getsource(trainer.fit)
+    assert "scaling_policy=" in inspect.getsource(trainer.fit)
+    assert "= create_cluster_autoscaler(" in inspect.getsource(streaming_executor.StreamingExecutor)
 
 
 def test_ray_reads_each_switch_and_the_users_own_stands(monkeypatch):

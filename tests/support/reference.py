@@ -1,6 +1,7 @@
 """One small job, through the loop and in plain PyTorch: the stock model, with no DeepSpeed."""
 
 import math
+import re
 from dataclasses import replace
 
 import pytest
@@ -25,7 +26,8 @@ from whisper_ray.runs.events import Stepped
 from whisper_ray.training import bare
 from whisper_ray.training.distributed import on_host
 
-RATE, DECAY, CLIP = 1e-3, 0.1, 0.5
+RATE, DECAY, CLIP, BLEND = 1e-3, 0.1, 0.5, 0.55
+TRAINED = re.compile(r"layers.*(_proj|fc\d)\.weight")  # of a Whisper with too few layers to freeze
 LANGUAGES, NO_SPEECH = slice(50259, 50358), 50362
 
 
@@ -79,13 +81,20 @@ def train_plainly(settings, folder):
     feed, is_speech = job.training, job.task.name == "speech"
     model_class = hf.WhisperForConditionalGeneration if is_speech else hf.AutoModelForSeq2SeqLM
     model = model_class.from_pretrained(settings["model"]).eval()  # eval mode: no dropout
-    ceiling, start = None, {name: p.clone() for name, p in model.state_dict().items()}
+    ceiling, directions, start = (
+        None,
+        {},
+        {name: p.clone() for name, p in model.state_dict().items()},
+    )
     if is_speech:
-        model.model.encoder.embed_positions.requires_grad_(False)
-        model.model.decoder.embed_tokens.requires_grad_(False)
+        for name, weight in model.named_parameters():
+            weight.requires_grad_(bool(TRAINED.search(name)))
         calibration = job.task.calibration(feed.index)
-        windows = list(map(on_host, calibration.make(0, 0, 1)))
-        ceiling = calibration.measure(model, windows)["language_ceiling"]
+        with torch.no_grad():
+            counters, directions = calibration.measure(
+                model, list(map(on_host, calibration.make(0, 0, 1)))
+            )
+        ceiling = counters["language_ceiling"]
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(
         [{"params": [p], "weight_decay": DECAY if p.ndim > 1 else 0} for p in trained]
@@ -98,6 +107,8 @@ def train_plainly(settings, folder):
         loss = sum(stock_loss(model, tensors(batch), ceiling) for batch in batches)
         loss /= sum(batch.tokens for batch in batches)
         loss.backward()
+        for name, basis in directions.items():
+            model.get_submodule(name).weight.grad @= torch.eye(len(basis)) - basis @ basis.T
         torch.nn.utils.clip_grad_norm_(trained, CLIP)
         for group in optimizer.param_groups:
             group["lr"] = RATE * share
@@ -107,8 +118,7 @@ def train_plainly(settings, folder):
     assert all(map(math.isfinite, curve))
     weights = model.state_dict()
     for name in weights if is_speech else ():
-        share = 0.45 if ".encoder." in name else 0.725
-        weights[name] = start[name] + share * (weights[name] - start[name])
+        weights[name] = start[name] + BLEND * (weights[name] - start[name])
     return weights, curve
 
 

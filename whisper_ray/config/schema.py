@@ -79,7 +79,7 @@ class SpeechConfig(Section):
 class SkillsConfig(Section):
     keep: bool = True
     """Train Whisper so that it [forgets nothing](skills.md). `false` turns off all but `probe`."""
-    no_speech: Share = 0.25
+    no_speech: Share = 0.15
     """Windows of made sounds that are trained as no speech, for each window of speech."""
     prompts: Share = 0.3
     """The share of windows that follow other text, as a prompt."""
@@ -91,8 +91,12 @@ class SkillsConfig(Section):
     """Whether detection stays as it was. `auto` learns several languages, or a new one."""
     freeze_embedding: bool | Auto = "auto"
     """Leave the token embedding as it is. `auto`: unless tokens were added to the model."""
-    blend: Annotated[float, Field(gt=0, le=1)] = 0.45
-    """The share of its change that a saved encoder keeps. The decoder gives up half as much."""
+    freeze_layers: Annotated[float, Field(ge=0, lt=1)] = 0.25
+    """The share of the encoder's layers, from its input, that stay as they are. Not for LoRA."""
+    project: bool = True
+    """[Keep gradients out of](skills.md#projection) what all languages share. Not for LoRA."""
+    blend: Annotated[float, Field(gt=0, le=1)] = 0.55
+    """The share of its change that a saved model keeps."""
     probe: bool = True
     """After training, measure the skills of the base model and of the tuned one."""
 
@@ -102,6 +106,8 @@ class DecodeConfig(Section):
     """Skip what is not speech, as a voice activity detector and the model judge it."""
     retries: int = Field(default=3, ge=0, le=10)
     """How often a window that loops is decoded again, by sampling. An unsure one gets one try."""
+    beams: Few = 5
+    """The fewest beams for a recording that is longer than a window, unless `eval.beams` is set."""
     prompt: Annotated[str, Field(max_length=10**4)] | None = None
     """Text that Whisper reads before every window, such as names to spell or a style to follow."""
 

@@ -15,6 +15,7 @@ BEFORE_THEIR_KEYS = {
     "skills.keep": False,
     "decode.vad": False,
     "decode.retries": 0,
+    "decode.beams": 1,
     "speech.pack_within": 10**6,
     "speech.align": False,
     "train.relative_rates": False,

@@ -28,14 +28,12 @@ class RayTrainRun:
         self._patience = _ABORT_WAIT_S if cluster.stays_connected else 2
         self._scratch = tempfile.TemporaryDirectory(prefix="whisper-ray-")
         rendezvous = self._scratch.name if cluster.is_local else None
-        if cluster.is_private:
-            ray_internals.start_autoscaling_coordinator()
         callbacks = ray_internals.train_callbacks(
             on_start=lambda actor: ray.get(send(mailbox, Controller(actor))),
             on_failure=lambda error: ray.get(send(mailbox, Lost(error))),
         )
         trainer = ray_internals.lean_trainer(cluster.is_private)(
-            Worker(placement, mailbox, rendezvous).run,
+            Worker(placement, mailbox, rendezvous, cluster.is_private).run,
             backend_config=SelfJoining(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers,

@@ -25,6 +25,7 @@ from whisper_ray.cluster.nodes import Cluster
 from whisper_ray.cluster.placement import Placement
 from whisper_ray.errors import Diverged, WhisperRayError
 from whisper_ray.launch.mailbox import Done, Joined, Paused, Raised, send
+from whisper_ray.private import ray_internals
 from whisper_ray.runs.events import Failed, FoundDamage, Phase, Warned, begin
 from whisper_ray.streaming import shared_tables
 from whisper_ray.streaming.stream import RayStreams, warm_up
@@ -41,6 +42,7 @@ class Worker:
     mailbox: Any
     rendezvous: str | None
     """On one machine, a folder in which the ranks can meet."""
+    on_private_ray: bool
 
     def run(self) -> None:
         """Ray Train calls this again, in new processes, after it has lost any worker."""
@@ -88,6 +90,8 @@ class Worker:
         """One job after another, until the driver ends this process."""
         if self.rendezvous:  # elsewhere, data tasks may run on any node
             warm_up("whisper_ray.tasks")
+        if self.on_private_ray:
+            ray_internals.never_scale_ray_data()
         loop = _import_loop()
 
         def goes_on(step: int) -> bool:

@@ -122,6 +122,7 @@ class MemoryEstimator:
         optimizer = 12 * shard if stage else (12 if size == 2 else 8) * profile.trained
         overlapped = 2 if stage >= 2 and self.hardware.card else 1
         buffers = size * overlapped * min(BUCKET_ELEMENTS, profile.trained) * (stage >= 2)
+        buffers += size * profile.projected
         if stage == 3:
             buffers += size * min(LIVE_ELEMENTS + profile.largest, profile.parameters)
         offloaded = 0.0

@@ -1,12 +1,13 @@
 """Counts a model's parameters and activations by running its real code on tensors with no storage.
 
 Layers of one stack are alike, so two of each are built, and the second stands for all the rest.
+Frozen layers have one more to stand for them.
 """
 
 from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from whisper_ray import private
 from whisper_ray.tasks.adapters import adapt
 from whisper_ray.tasks.base import CostModel, Shape
 from whisper_ray.tasks.loss import CHUNK_LOGITS
-from whisper_ray.tasks.specs import TrainableSpec
+from whisper_ray.tasks.specs import PROJECTED_DIRECTIONS, TrainableSpec
 
 _DEPTH = 2
 _BACKWARD_TEMPORARIES = 2  # an operation's two gradients, each as large as what it saved
@@ -48,21 +49,22 @@ def _traces_of(*definition: object) -> dict[tuple[Shape, Arithmetic], _Trace]:
 class ModelProfile:
     def __init__(self, cost_model: CostModel, trainable: TrainableSpec) -> None:
         self.cost_model, self.trainable = cost_model, trainable
+        encoders, decoders = cost_model.depths
+        frozen = trainable.frozen_layers(encoders)
+        shallow = (min(_DEPTH + bool(frozen), encoders), min(_DEPTH, decoders))
         with torch.device("meta"):
-            shallow = (min(_DEPTH, cost_model.depths[0]), min(_DEPTH, cost_model.depths[1]))
             self._objective: Any = cost_model.build(shallow)
-            adapt(self._objective.model, trainable)
+            adapt(self._objective.model, replace(trainable, frozen_share=bool(frozen) / shallow[0]))
         model: Any = self._objective.model
         self._objective.loss = _NoLoss()  # `logit_bytes` counts the real one
         learning = tuple(p.requires_grad for p in model.parameters())
         self._traces = _traces_of(repr(model), model.config.to_json_string(), learning)
         self._copies: dict[nn.Module, int] = {}
         stacks = (model.get_encoder(), model.get_decoder())
-        for stack, depth in zip(stacks, cost_model.depths, strict=True):
-            *others, last = (
-                m for m in stack.modules() if isinstance(m, GradientCheckpointingLayer)
-            )
-            self._copies |= dict.fromkeys(others, 1) | {last: depth - len(others)}
+        for stack, depth, first in zip(stacks, cost_model.depths, (frozen or 1, 1), strict=True):
+            layers = [m for m in stack.modules() if isinstance(m, GradientCheckpointingLayer)]
+            counts = [first, 1][: len(layers) - 1]
+            self._copies |= dict(zip(layers, [*counts, depth - sum(counts)], strict=True))
 
         head = model.get_output_embeddings().weight
         self.parameters = self._count(model, lambda _: True)
@@ -72,7 +74,15 @@ class ModelProfile:
         self._vocabulary, self._width = head.shape
         self._trains_head = head.requires_grad
         self._stack_sizes = [self._count(s, lambda p: len(p) != len(head)) for s in stacks]
-        self._encoder_learns = any(p.requires_grad for p in stacks[0].parameters())
+        learns = any(p.requires_grad for p in stacks[0].parameters())
+        self._encoder_learns = learns * (1 - frozen / encoders)
+        self.projected = trainable.projects * sum(
+            copies * PROJECTED_DIRECTIONS * weight.shape[-1]
+            for layer, copies in self._copies.items()
+            for weight in layer.parameters()
+            if weight.requires_grad
+        )
+        """The most numbers in the bases by which gradients are projected."""
 
     def _count(self, module: nn.Module, wanted: Callable[[Tensor], bool]) -> int:
         copies = {p: n for layer, n in self._copies.items() for p in layer.parameters()}

@@ -21,6 +21,7 @@ _REPORTS_TO_STATS_ACTOR = (
 
 UNWATCHED = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process, and no one drains this node
+    "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_event_stats": "0",
@@ -130,6 +131,30 @@ def silence_ray_data() -> None:
             setattr(_StatsManager, name, lambda *_, **__: None)
 
 
+@cache
+def never_scale_ray_data() -> None:
+    """Each dataset would wait for a process to grant it CPUs, and keep asking that for more."""
+    import ray
+    from ray.data import ExecutionResources
+    from ray.data._internal.cluster_autoscaler import ClusterAutoscaler
+    from ray.data._internal.execution import streaming_executor
+
+    class Fixed(ClusterAutoscaler):
+        def __init__(self, *_: Any, **__: Any) -> None:
+            self._total = ExecutionResources.from_resource_dict(ray.cluster_resources())
+
+        def get_total_resources(self) -> ExecutionResources:
+            return self._total
+
+        def try_trigger_scaling(self) -> None:
+            """No node can be added."""
+
+        def on_executor_shutdown(self) -> None:
+            """It holds nothing."""
+
+    streaming_executor.create_cluster_autoscaler = Fixed
+
+
 def ray_in_its_own_sessions() -> AbstractContextManager[Any]:
     """`timeout` and batch schedulers signal a whole process group, and would end Ray in mid-save.
 
@@ -171,28 +196,33 @@ def lean_trainer(on_private_ray: bool) -> Any:
     """Ray Train's trainer, without helpers that each cost a process and two seconds to start.
 
     One hands out dataset shards, and we make our own streams. On a Ray that ends with this command
-    there is also nothing to clean up after it.
+    there is also nothing to clean up after it, and no autoscaler to tell of the workers.
     """
     from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
     from ray.train.v2._internal.callbacks.placement_group_callback import (
         PlacementGroupCleanerCallback,
     )
+    from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
     needless = (DatasetsCallback, *[PlacementGroupCleanerCallback] * on_private_ray)
 
+    class Unannounced(FixedScalingPolicy):
+        def _send_resource_request(self) -> None:
+            """It would start the process that speaks to the autoscaler."""
+
+        _maybe_send_resource_request = _cancel_resource_request = _send_resource_request
+
     class Trainer(DataParallelTrainer):
+        def _initialize_and_run_controller(self, **arguments: Any) -> Any:
+            if on_private_ray:
+                arguments["scaling_policy"] = Unannounced(self.scaling_config)
+            return super()._initialize_and_run_controller(**arguments)
+
         def _create_default_callbacks(self) -> list[Any]:
             return [c for c in super()._create_default_callbacks() if not isinstance(c, needless)]
 
     return Trainer
-
-
-def start_autoscaling_coordinator() -> None:
-    """The controller would start this actor once it had started itself, and then wait for it."""
-    from ray.data._internal.cluster_autoscaler import default_autoscaling_coordinator
-
-    default_autoscaling_coordinator.get_or_create_autoscaling_coordinator()
 
 
 def abort_training(controller: Any) -> None:

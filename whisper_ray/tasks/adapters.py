@@ -1,4 +1,4 @@
-"""Decides which weights train: all of them, the decoder's, or LoRA adapters, and how far."""
+"""Decides which weights train: all of them, some, or LoRA adapters, and how far."""
 
 from __future__ import annotations
 
@@ -29,6 +29,14 @@ def adapt(model: PreTrainedModel, spec: TrainableSpec) -> Any:
         model.get_input_embeddings().requires_grad_(False)
     if spec.freeze_head and (head := model.lm_head).weight is not model.shared.weight:
         head.requires_grad_(False)
+    if spec.frozen_share:
+        encoder = model.get_encoder()
+        if count := spec.frozen_layers(len(encoder.layers)):
+            for module in (encoder.conv1, encoder.conv2, *encoder.layers[:count]):
+                module.requires_grad_(False)
+    for name, weight in model.named_parameters() if spec.projects else ():
+        if weight.ndim != 2 or "embed_positions" in name:  # these move every input alike
+            weight.requires_grad_(False)
     lora = spec.lora
     if not lora.rank:
         return None
@@ -59,10 +67,8 @@ def unblended(name: str, start: Tensor, saved: Tensor, blend: float) -> Tensor:
 
 
 def _share_kept(name: str, blend: float) -> float:
-    """Other languages are lost mostly in the encoder, so the decoder gives up half as much."""
-    if "lora_A" in name or "embed_tokens" in name:  # `lora_B` scales the pair; a token may be new
-        return 1
-    return blend if ".encoder." in name else (1 + blend) / 2
+    is_whole = "lora_A" in name or "embed_tokens" in name  # B scales the pair; a token may be new
+    return 1 if is_whole else blend
 
 
 def _between(start: Tensor, end: Tensor, share: float) -> Tensor:

@@ -71,6 +71,15 @@ class Update:
     """That a data task took to make it."""
 
 
+class Measured(NamedTuple):
+    """Of the base model, before training."""
+
+    counters: Mapping[str, float]
+    """Checkpoints keep these, so every later start has what the first one found."""
+    tensors: Mapping[str, Any]
+    """These are measured again at each start, on the same rows."""
+
+
 class Task(ABC):
     """The data side of a task. It travels to data workers, so it imports no torch.
 
@@ -258,10 +267,10 @@ class Calibration(Protocol):
     def make(self, number: int, rank: int, ranks: int) -> list[Batch]:
         """In a data task."""
 
-    def measure(self, base: PreTrainedModel, batches: list[Batch]) -> dict[str, float]:
-        """Once for a run. Its checkpoints keep the result among their counters."""
+    def measure(self, base: PreTrainedModel, batches: list[Batch]) -> Measured:
+        """`base` shows which of its weights train."""
 
-    def network_with(self, measured: Mapping[str, float]) -> Network:
+    def network_with(self, measured: Measured) -> Network:
         """The one to train with."""
 
 

@@ -15,7 +15,6 @@ Choose = Callable[[Tensor, list[int], list[list[int]]], Tensor]
 """From the next token's logits, the rows' numbers and what each has written, to those tokens."""
 
 _NEUTRAL = {
-    "num_beams": 1,
     "repetition_penalty": 1.0,
     "no_repeat_ngram_size": 0,
     "min_length": 0,
@@ -25,14 +24,28 @@ _NEUTRAL = {
     "forced_bos_token_id": None,
     "exponential_decay_length_penalty": None,
 }
+_NEUTRAL_FOR_BEAMS = {"length_penalty": 1.0, "early_stopping": False}
 
 
 def likeliest(logits: Tensor, *_: Any) -> Tensor:
     return logits.argmax(1, keepdim=True)
 
 
+def needs_generate(generation: GenerationConfig, beams: int) -> bool:
+    """Whether a model's folder asks for more than plain greedy decoding, or plain beams."""
+    neutral = _NEUTRAL | (_NEUTRAL_FOR_BEAMS if beams > 1 else {})
+    return any(getattr(generation, name, None) not in (None, x) for name, x in neutral.items())
+
+
 def is_greedy(generation: GenerationConfig) -> bool:
-    return all(getattr(generation, name, None) in (None, value) for name, value in _NEUTRAL.items())
+    return (generation.num_beams or 1) == 1 and not needs_generate(generation, beams=1)
+
+
+def suppress(logits: Tensor, generation: GenerationConfig, is_first: bool) -> None:
+    """In place, the tokens that a model's folder rules out."""
+    not_first = generation.begin_suppress_tokens if is_first else None
+    tokens = [*(generation.suppress_tokens or ()), *(not_first or ())]
+    logits.index_fill_(1, logits.new_tensor(tokens, dtype=torch.long), -torch.inf)
 
 
 def decode_greedily(
@@ -48,9 +61,6 @@ def decode_greedily(
 
     A `cache` holds what the decoder has read before `prompts`.
     """
-    generation = model.generation_config
-    never = prompts.new_tensor(generation.suppress_tokens or [])
-    not_first = prompts.new_tensor(generation.begin_suppress_tokens or [])
     written: list[list[int]] = [[] for _ in prompts]
     rows, tokens = list(range(len(prompts))), prompts
     while True:
@@ -61,9 +71,7 @@ def decode_greedily(
             cache=cache,
             use_cache=True,
         )
-        logits = output.logits[:, -1].index_fill_(1, never, -torch.inf)
-        if tokens is prompts:
-            logits.index_fill_(1, not_first, -torch.inf)
+        suppress(logits := output.logits[:, -1], model.generation_config, tokens is prompts)
         tokens, cache = choose(logits, rows, [written[row] for row in rows]), output.cache
         for row, (token,) in zip(rows, tokens.tolist(), strict=True):
             written[row].append(token)
@@ -71,13 +79,13 @@ def decode_greedily(
         if not going:
             return written
         if len(going) < len(rows):
-            order = _drop_rows(cache, going)
+            order = drop_rows(cache, going)
             rows, tokens = [rows[at] for at in order], tokens[order]
             mask = None if mask is None else mask[order]
             encoded = encoded[: len(order)]  # only its shape is read, now that the cache has it
 
 
-def _drop_rows(cache: Any, going: list[int]) -> list[int]:
+def drop_rows(cache: Any, going: list[int]) -> list[int]:
     """The last rows fill the holes, since a copy of all takes several steps' time.
 
     Gives each remaining row's former place.

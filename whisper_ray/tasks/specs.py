@@ -11,6 +11,9 @@ from whisper_ray.config.schema import (
     TextConfig,
 )
 
+PROJECTED_DIRECTIONS = 64
+"""Of each layer's input, with `skills.project`."""
+
 NO_SKILLS = SkillsConfig(
     keep=False,
     no_speech=0,
@@ -19,6 +22,8 @@ NO_SKILLS = SkillsConfig(
     noise=0,
     language="learn",
     freeze_embedding=False,
+    freeze_layers=0,
+    project=False,
     blend=1,
 )
 """What `skills.keep=false` stands for."""
@@ -37,6 +42,13 @@ class TrainableSpec:
     blend: float = 1
     """How much of its change a model keeps when it is scored or saved: see `blended`."""
     freeze_head: bool = False
+    frozen_share: float = 0
+    """Of the encoder's layers, from its input."""
+    projects: bool = False
+    """Gradients are projected, so only the layers' matrices train."""
+
+    def frozen_layers(self, depth: int) -> int:
+        return int(self.frozen_share * depth + 1e-9)
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,13 @@ class DistributedContext:
             dist.all_gather_object(values, value, group=self._hosts)
         return values
 
+    def of_leader(self, value: T) -> T:
+        """The leader's value, on every rank."""
+        values = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(values, 0, group=self._hosts)
+        return values[0]
+
     def barrier(self) -> None:
         if self.size > 1:
             dist.barrier(group=self._hosts)

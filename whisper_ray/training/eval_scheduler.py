@@ -98,7 +98,7 @@ class EvalScheduler:
                 del model
             model = place(job.network.load(folder))
             is_scored = step in self._scored and self._digests[step] == _digest(model)
-            if not self._context.gather(is_scored)[0]:
+            if not self._context.of_leader(is_scored):
                 evaluator.evaluate(model, step, "final", "Evaluating the saved model")
             elif is_scored:  # what was loaded again is, bit for bit, what has these scores
                 self._report(replace(self._scored[step], occasion="final", seconds=0))

@@ -96,7 +96,7 @@ class Evaluator:
             kept = [{key: row.get(key) for key in keys} for row in rows]
             seconds, whole = time.perf_counter() - started, len(feed.index) == len(self.feed.index)
             self.report(Scored(step, occasion, whole, metrics, kept, remarks, seconds))
-        return self.context.gather(metrics)[0]
+        return self.context.of_leader(metrics)
 
     def infer(self, model: PreTrainedModel) -> None:
         """Sends each batch's predictions to the driver as it goes."""

@@ -41,7 +41,7 @@ def _export(
     job: TrainingJob, context: DistributedContext, engine: Engine, step: int, last: int
 ) -> int:
     """Returns the step whose weights are now in `model/`."""
-    if step != last and context.gather(context.is_leader and _save_earlier(job, step))[0]:
+    if step != last and context.of_leader(context.is_leader and _save_earlier(job, step)):
         return step
     gathered = engine.weights()
     if context.is_leader:

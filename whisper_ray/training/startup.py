@@ -14,7 +14,7 @@ from whisper_ray.job.jobs import TrainingJob
 from whisper_ray.locations import with_retries
 from whisper_ray.runs.events import Began, Entered, Phase, Report, Warned, begin
 from whisper_ray.tasks.adapters import adapt
-from whisper_ray.tasks.base import Calibration
+from whisper_ray.tasks.base import Calibration, Measured
 from whisper_ray.training.distributed import DistributedContext
 from whisper_ray.training.engine import Engine, EngineSpec, create_engine
 from whisper_ray.training.evaluation import Placement
@@ -43,13 +43,13 @@ def start_engine(
         announce(Warned(message))
 
     announce(Entered(Phase.LOADING))
-    network, measured = job.network, {}
+    network, measured = job.network, Measured({}, {})
     if calibration := job.task.calibration(job.training.index):
         measured = _measure(calibration, job, context, streams)
         network = calibration.network_with(measured)
     with context.busy_with("loading weights and building the optimizer"):
         seed, idle = job.training.schedule.seed, job.task.encode([])
-        spec = EngineSpec(job.layout, job.optimizer, seed, idle, measured)
+        spec = EngineSpec(job.layout, job.optimizer, seed, idle, measured.counters)
         engine = create_engine(network.objective(base_model(job)), spec, context, warn)
     heaviest = None
     if not job.has_room_to_spare:
@@ -62,18 +62,16 @@ def start_engine(
 
 def _measure(
     calibration: Calibration, job: TrainingJob, context: DistributedContext, streams: Streams
-) -> dict[str, float]:
-    """Every rank, and every later start, gets what the first start's leader found."""
-    if job.resume_from:
-        return job.resume_from.counters
-    placement, measured = Placement(job.layout, context), {}
+) -> Measured:
+    """Every rank gets what the leader finds."""
+    placement, measured = Placement(job.layout, context), Measured({}, {})
     with context.busy_with("measuring the base model"), torch.no_grad():
         if context.is_leader:
             with closing(streams(calibration, range(1), context.rank, context.size)) as stream:
-                batches = list(placement.batches(next(stream)))
-            base = placement.model(job.network.load(job.task.model.folder_with_weights()))
-            measured = calibration.measure(base.eval(), batches)
-        return context.gather(measured)[0]
+                base = placement.model(base_model(job))  # while the batches are made
+                measured = calibration.measure(base.eval(), list(placement.batches(next(stream))))
+        measured = context.of_leader(measured)
+    return measured._replace(counters=job.resume_from.counters) if job.resume_from else measured
 
 
 def restore(

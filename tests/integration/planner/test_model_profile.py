@@ -9,24 +9,30 @@ from whisper_ray.config import load_config
 from whisper_ray.hub import ModelFiles
 from whisper_ray.job.specs import task_spec
 from whisper_ray.planner.model_profile import Arithmetic, ModelProfile
+from whisper_ray.tasks import tasks_for
 from whisper_ray.tasks.adapters import adapt
 from whisper_ray.tasks.base import Shape
 from whisper_ray.tasks.published_shapes import PUBLISHED
 from whisper_ray.tasks.specs import TrainableSpec
 
+FROZEN = "train.freeze_encoder=true"
 SHAPES = {
     "whisper": PUBLISHED[WHISPER] | {"d_model": 48, "encoder_layers": 9, "decoder_layers": 5},
     "mt5": hf.MT5Config(d_model=32, d_kv=8, vocab_size=99, num_decoder_layers=12).to_dict(),
 }
 
 
-@pytest.mark.parametrize("words", [[], ["lora.rank=4"], ["train.freeze_encoder=true"]], ids=str)
+@pytest.mark.parametrize(
+    "setting",
+    ["skills.keep=true", "skills.keep=false", "skills.freeze_layers=0.9", "lora.rank=4", FROZEN],
+)
 @pytest.mark.parametrize("family", SHAPES)
-def test_parameters_and_activations_are_those_of_the_whole_model(family, words):
-    config, shape = load_config(*words), Shape(3, 40, 24)
+def test_parameters_and_activations_are_those_of_the_whole_model(family, setting):
+    config, shape = load_config(setting), Shape(3, 40, 24)
     cost_model = cost_model_for(SHAPES[family], config)
     objective = cost_model.build(cost_model.depths).train()
-    adapt(objective.model, trainable := task_spec(config).trainable)
+    (task, *_) = tasks_for(SHAPES[family], None, None)
+    adapt(objective.model, trainable := task.trainable(task_spec(config)))
     objective.loss.forward = lambda hidden, *_, **__: hidden.sum()
     weights = {p.untyped_storage().data_ptr() for p in objective.parameters()}
     saved = {}

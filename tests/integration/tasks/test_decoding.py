@@ -21,7 +21,7 @@ from whisper_ray import audio
 from whisper_ray.job.feeds import EvaluationFeed
 from whisper_ray.storage import read_json_lines
 from whisper_ray.tasks.base import Part
-from whisper_ray.tasks.speech.decoding import stretches
+from whisper_ray.tasks.speech.decoding import generation, stretches
 from whisper_ray.tasks.speech.decoding.generation import Generator, Windows
 from whisper_ray.tasks.speech.decoding.timestamps import TimestampRules
 from whisper_ray.tasks.speech.skills.sounds import made_sound
@@ -138,13 +138,18 @@ def tiny():
 
 
 @pytest.mark.parametrize(
-    ("timed", "beams", "prompt"), [(True, 1, ""), (False, 2, ""), (True, 2, "Gunwale, futtock.")]
+    ("timed", "beams", "prompt", "penalty"),
+    [(True, 1, "", 1), (False, 5, "", 1), (True, 3, "Gunwale, futtock.", 1), (False, 2, "", 3.0)],
 )
 @torch.no_grad()
-def test_tokens_and_their_scores_are_those_of_generate(tiny, monkeypatch, timed, beams, prompt):
+def test_tokens_and_their_scores_are_those_of_generate(
+    tiny, monkeypatch, timed, beams, prompt, penalty
+):
     model, vocabulary = tiny.generator.model, tiny.generator.vocabulary
     monkeypatch.setattr(model.generation_config, "num_beams", beams)
-    generator = replace(tiny.generator, prompt=vocabulary.encode([prompt])[0] if prompt else ())
+    monkeypatch.setattr(model.generation_config, "repetition_penalty", penalty)
+    before = vocabulary.encode([prompt])[0] if prompt else ()
+    generator = replace(tiny.generator, prompt=before, beams=beams)
     windows = tiny.windows._replace(latest_first=[ZERO + 50] * 2 if timed else None)
     for row, answer in enumerate(generator.write(windows)):
         stock = model.generate(
@@ -160,6 +165,32 @@ def test_tokens_and_their_scores_are_those_of_generate(tiny, monkeypatch, timed,
         if beams == 1:
             scores = torch.cat(stock.scores).log_softmax(1).amax(1)
             assert answer.log_probabilities == pytest.approx(scores.tolist(), abs=0.01)
+
+
+@torch.no_grad()
+def test_a_beams_scores_are_those_of_its_tokens_read_again(tiny):
+    windows = tiny.windows._replace(latest_first=[ZERO + 50] * 2)
+    answers = replace(tiny.generator, beams=5).write(windows)
+    again = tiny.generator._decode(windows, generation._as_in([a.tokens for a in answers]))
+    for answer, expected in zip(answers, again, strict=True):
+        assert answer.log_probabilities == pytest.approx(expected.log_probabilities, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [("decode.vad=true", [1, 5]), ("decode.beams=2", [1, 2]), ("eval.beams=3", [3, 3])],
+)
+def test_a_long_recording_gets_beams_and_a_clip_is_decoded_as_stock(
+    whisper, talk, monkeypatch, setting, expected
+):
+    task, used = task_for(whisper, setting, "data.language=en", "eval.max_tokens=2"), []
+    model, write = task.network().load(whisper).eval(), Generator.write
+    monkeypatch.setattr(Generator, "write", lambda g, *a: used.append(g.beams) or write(g, *a))
+    for file in (Path(demo_clips(1)[0]["path"]), talk.file):
+        (batch,), _ = task.encode_inputs([file.read_bytes()]), used.clear()
+        with torch.no_grad():
+            task.network().infer(model, replace(batch, inputs=tensors(batch)))
+        assert set(used) == {expected.pop(0)}
 
 
 @settings(max_examples=15)
@@ -218,9 +249,9 @@ def test_a_prompt_is_read_by_predict_and_a_bad_one_is_refused(whisper):
 
 def test_an_english_model_writes_timed_segments(whisper, talk, tmp_path):
     model = shutil.copytree(whisper, tmp_path / "en")
-    generation = json.loads((model / "generation_config.json").read_text())
-    generation |= {"is_multilingual": False, "forced_decoder_ids": [[1, 50363]]}
-    (model / "generation_config.json").write_text(json.dumps(generation))
+    saved = json.loads((model / "generation_config.json").read_text())
+    saved |= {"is_multilingual": False, "forced_decoder_ids": [[1, 50363]]}
+    (model / "generation_config.json").write_text(json.dumps(saved))
     settings = {"model": model, "data.input": talk.file, "eval": {"max_tokens": 4, "beams": 2}}
     (row,) = whisper_ray.predict(settings)["predictions"]
     assert row["language"] == "en" and row["segments"][0]["start"] > 8

@@ -25,7 +25,7 @@ from tests.support import (
     write_rows,
     write_tone,
 )
-from tests.support.reference import stock_loss
+from tests.support.reference import TRAINED, stock_loss
 from whisper_ray.commands import summaries
 from whisper_ray.data.corpora import load_splits
 from whisper_ray.storage import read_json, read_json_lines
@@ -117,11 +117,13 @@ def test_a_known_language_is_held_and_a_new_one_or_several_are_learnt(tmp_path):
         rows = [c | {"language": name} for c, name in zip(demo_clips(2), languages, strict=True)]
         task = task_for(WHISPER, {"skills": ONLY})
         calibration = task.calibration(task.index(write_rows(tmp_path / "a.jsonl", rows), "train"))
-        if not calibration:
-            return None
         model = task.network().load(task.model.folder_with_weights()).float()
-        (batch,) = calibration.make(0, 0, 1)
-        found = calibration.measure(model, [on_host(batch)]).get("language_ceiling")
+        (windows,) = calibration.make(0, 0, 1)
+        with torch.no_grad():
+            found = calibration.measure(model, [on_host(windows)]).counters.get("language_ceiling")
+        if not calibration.holds_language:
+            return found
+        batch = task.encode(task.arrange(calibration.clips, np.random.RandomState(0))[:1])
         inputs, network = tensors(batch), task.network()
         # With no ceiling, the first token's loss is the usual one.
         place, language = inputs["languages"]
@@ -169,11 +171,8 @@ def test_every_score_and_copy_of_a_run_is_of_the_blended_model(whisper, run, tmp
         folder / "config.yaml", "skills.blend=1", model=folder, export={"to": tmp_path}
     )
     for name, weight in saved_weights(tmp_path).items():
-        share = blend if ".encoder." in name else (1 + blend) / 2
-        assert torch.allclose(saved[name] - base[name], share * (weight - base[name]), atol=1e-6)
-        assert torch.equal(weight, base[name]) == name.endswith(
-            ("embed_tokens.weight", "proj_out.weight", "encoder.embed_positions.weight")
-        )
+        assert torch.allclose(saved[name] - base[name], blend * (weight - base[name]), atol=1e-6)
+        assert torch.equal(weight, base[name]) != bool(TRAINED.search(name))
     assert "were not scored" in (tmp_path / "README.md").read_text()
     scoring = {"data.eval": settings["data"]["eval"], "eval.max_tokens": 2, "skills.blend": 1}
     unblended = whisper_ray.evaluate(scoring, model=folder, output=tmp_path / "scores")["metrics"]
@@ -216,7 +215,7 @@ def test_the_probes_leave_out_the_tuned_language_and_cross_a_window(whisper, tmp
 
 def test_the_default_rate_is_lower_for_a_very_short_run_and_for_a_long_one(whisper):
     rates = [task_for(whisper).rate_for(1e-4, steps) for steps in (2, 32, 64, 256, 10**6)]
-    assert rates == [2.5e-5, 1e-4, 1e-4, 5e-5, 4e-5]
+    assert rates == [2.5e-5, 1e-4, 7.1e-5, 3.5e-5, 2.5e-5]
     assert task_for(whisper, "skills.keep=false").rate_for(1e-4, 2) == 1e-4
 
 
@@ -240,7 +239,7 @@ def test_added_tokens_are_learnt_and_a_run_keeps_its_first_rate_and_ceiling(
         assert whisper_ray.train(settings, f"train.max_steps={steps}")["skills"] is None
         record = json.loads((tmp_path / "run/run.json").read_text())
         assert record["identity"]["train.learning_rate"] == 2.5e-5
-        monkeypatch.setattr("whisper_ray.tasks.speech.skills.detection._LEEWAY", 9)
+        monkeypatch.setattr("whisper_ray.tasks.speech.skills.calibration._LEEWAY", 9)
     first, second = (
         read_json(f)["counters"] for f in sorted(tmp_path.glob("run/*/*/manifest.json"))
     )

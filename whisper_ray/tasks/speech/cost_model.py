@@ -25,7 +25,7 @@ class WhisperCostModel:
         if spec.network.dropout is not None:
             sizes.dropout = spec.network.dropout
         self.allows_graphs = not sizes.attention_dropout
-        self._beams = spec.network.beams or 1
+        self._beams = spec.network.beams or spec.decode.beams
         self.depths = (sizes.encoder_layers, sizes.decoder_layers)
         self.attention_width = sizes.d_model
         self.longest = Shape(1, sizes.max_source_positions, sizes.max_target_positions)
@@ -48,7 +48,7 @@ class WhisperCostModel:
 
     def generation_bytes(self, shape: Shape, itemsize: int, on_cpu: bool) -> int:
         sizes, (_, heard, written) = self._sizes, self.longest  # evaluation always pads
-        keys_and_values = 2 * sizes.decoder_layers * (heard + written) * sizes.d_model
-        kept = shape.rows * self._beams * (keys_and_values + 3 * heard * sizes.d_model)
+        keys_and_values = 2 * sizes.decoder_layers * (heard + self._beams * written) * sizes.d_model
+        kept = shape.rows * (keys_and_values + 3 * heard * sizes.d_model)
         encoding = heard * (2 * sizes.encoder_ffn_dim + 4 * sizes.d_model)
         return int(itemsize * (kept + encoding * (1 if on_cpu else shape.rows)))

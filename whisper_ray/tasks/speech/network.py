@@ -1,12 +1,12 @@
 """The torch side of Whisper: loading it, using it and saving it."""
 
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from transformers import (
     AutoTokenizer,
     DynamicCache,
@@ -25,6 +25,7 @@ from whisper_ray.tasks.speech.decoding.generation import Generator, lift_limit
 from whisper_ray.tasks.speech.decoding.inputs import is_of_a_recording
 from whisper_ray.tasks.speech.decoding.transcriber import Transcriber
 from whisper_ray.tasks.speech.objective import WhisperObjective, read_labels
+from whisper_ray.tasks.speech.skills.projection import project_gradients
 from whisper_ray.tasks.speech.vocabulary import SPELLINGS, Vocabulary
 
 
@@ -47,6 +48,8 @@ class WhisperNetwork:
     translates: bool
     prompt: Sequence[int]
     language_ceiling: float | None = None
+    directions: Mapping[str, Tensor] = field(default_factory=dict)
+    """Those that gradients are kept out of, by layer."""
 
     @property
     def _task(self) -> str:
@@ -68,6 +71,7 @@ class WhisperNetwork:
         return model
 
     def objective(self, model: Whisper) -> nn.Module:
+        project_gradients(model, self.directions)
         return WhisperObjective(model, self.language_ceiling)
 
     def predict(self, model: Whisper, batch: Batch) -> tuple[list[Any], float]:
@@ -78,19 +82,20 @@ class WhisperNetwork:
     def infer(self, model: Whisper, batch: Batch) -> list[dict[str, Any]]:
         return self._transcribe(model, batch, self.spec.network.timestamps)[0]
 
-    def transcriber(self, model: Whisper) -> Transcriber:
+    def transcriber(self, model: Whisper, least_beams: int = 1) -> Transcriber:
         decode, limit = self.spec.decode, self.spec.network.max_tokens
+        beams = self.spec.network.beams or max(model.generation_config.num_beams or 1, least_beams)
         generator = Generator(
-            model, self.vocabulary, limit, decode.retries, self.prompt, decode.vad
+            model, self.vocabulary, limit, decode.retries, self.prompt, decode.vad, beams
         )
         return Transcriber(generator, decode.vad, self.spec.network.words)
 
     def _transcribe(
         self, model: Whisper, batch: Batch, timed: bool
     ) -> tuple[list[dict[str, Any]], float]:
-        inputs, transcriber = batch.inputs, self.transcriber(model)
-        if is_of_a_recording(inputs):
-            return [transcriber.recording(batch)], 0.0
+        if is_of_a_recording(inputs := batch.inputs):
+            return [self.transcriber(model, self.spec.decode.beams).recording(batch)], 0.0
+        transcriber = self.transcriber(model)
         heard, loss, crossed = transcriber.generator.encode(inputs["input_features"]), 0.0, None
         if batch.tokens:
             cache = EncoderDecoderCache(DynamicCache(), crossed := DynamicCache())

@@ -33,28 +33,23 @@ class WhisperObjective(nn.Module):
         self.model = model
         self.loss = _Loss(model.proj_out, language_ceiling)
 
-    def forward(
+    def forward(self, scored: Tensor, labels: Tensor, **inputs: Tensor) -> Tensor:
+        first = {name: inputs[name] for name in ("languages", "first_tokens") if name in inputs}
+        return self.loss(self.read(**inputs), scored, labels, **first)
+
+    def read(
         self,
         input_features: Tensor,
         source_bounds: Tensor,
         decoder_input_ids: Tensor,
         target_bounds: Tensor,
-        **labels: Tensor,
+        **_: Tensor,
     ) -> Tensor:
-        hidden = self._read(input_features, source_bounds, decoder_input_ids, target_bounds)
-        return self.loss(hidden, **labels)
-
-    def first_token(self, **inputs: Tensor) -> FirstToken:
-        names = ("input_features", "source_bounds", "decoder_input_ids", "target_bounds")
-        hidden = self._read(*(inputs[name] for name in names))
-        return self.loss.first_token(hidden, inputs["languages"], inputs["first_tokens"])
-
-    def _read(
-        self, features: Tensor, source_bounds: Tensor, tokens: Tensor, target_bounds: Tensor
-    ) -> Tensor:
+        """The decoder's last states."""
+        features, tokens = input_features, decoder_input_ids
         sources = Spans(source_bounds, self.model.config.max_source_positions)
         targets = Spans(target_bounds, self.model.config.max_target_positions)
-        heard, (_, places) = _encode(self.model, features, sources), targets.places(tokens.shape[1])
+        heard, places = _encode(self.model, features, sources), targets.places(tokens.shape[1])[1]
         masks = (Within(targets, targets), Within(targets, sources))
         return read_labels(self.model, tokens, heard, places, *masks)
 

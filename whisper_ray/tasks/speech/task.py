@@ -28,7 +28,7 @@ from whisper_ray.tasks.speech.indexer import ClipIndexer
 from whisper_ray.tasks.speech.languages import assign_languages, language_token, tuned_for
 from whisper_ray.tasks.speech.long_rows import index_with_long_rows
 from whisper_ray.tasks.speech.skills.additions import with_skills
-from whisper_ray.tasks.speech.skills.detection import LanguageCalibration
+from whisper_ray.tasks.speech.skills.calibration import SpeechCalibration
 from whisper_ray.tasks.speech.skills.probes import SpeechProbes
 from whisper_ray.tasks.speech.varlen.inputs import in_standard_sizes
 from whisper_ray.tasks.speech.vocabulary import SAMPLES_PER_POSITION, SPELLINGS, Vocabulary
@@ -36,8 +36,9 @@ from whisper_ray.tasks.speech.windows import Capacity, Window, arrange_windows
 
 _SIZES = ("num_mel_bins", "max_source_positions", "max_target_positions")
 _CROP_SECONDS = 10
-_WHOLE_RATE = (32, 64)  # runs of so many updates get all of the default rate
-_LOWEST_SHARE = 0.4  # of it, for a long run
+_PROJECTED_RATE = 5  # times the usual, since a projected step changes a layer's output far less
+_WHOLE_RATE = 32  # a run of so many updates gets all of the default rate
+_LOWEST_SHARE = 0.25  # of it, for a long run
 
 
 class SpeechTask(Task):
@@ -85,18 +86,28 @@ class SpeechTask(Task):
 
     @classmethod
     def trainable(cls, spec: TaskSpec) -> TrainableSpec:
-        is_frozen = spec.skills.freeze_embedding is not False
-        return replace(spec.trainable, freeze_embedding=is_frozen, blend=spec.skills.blend)
+        skills, is_whole = spec.skills, not spec.trainable.lora.rank
+        return replace(
+            spec.trainable,
+            freeze_embedding=skills.freeze_embedding is not False,
+            blend=skills.blend,
+            frozen_share=skills.freeze_layers * is_whole,
+            projects=skills.project and is_whole,
+        )
 
     def defaults(self) -> dict[str, Any]:
         rate = 1e-4 * (384 / max(self._width, 384)) ** 2  # 1e-4 for tiny, down to 9e-6 for large
+        asked = self.spec.skills.freeze_embedding
+        is_frozen = not self.vocabulary.has_grown if asked == "auto" else asked
+        if self.spec.skills.project and is_frozen:  # the embedding's gradient is not projected
+            rate *= _PROJECTED_RATE
         if self.spec.trainable.lora.rank:
             rate = lora_learning_rate(self._width)
         return {
             "train.learning_rate": float(f"{rate:.2g}"),
             "train.decay": "linear",
             "speech.layout": "pack",
-            "skills.freeze_embedding": not self.vocabulary.has_grown,
+            "skills.freeze_embedding": is_frozen,
             "speech.crop": _CROP_SECONDS,
         }
 
@@ -107,8 +118,7 @@ class SpeechTask(Task):
         """
         if not self.spec.skills.keep:
             return usual
-        short, long = _WHOLE_RATE
-        share = min(1, (steps / short) ** 0.5, max((long / steps) ** 0.5, _LOWEST_SHARE))
+        share = min((steps / _WHOLE_RATE) ** 0.5, max((_WHOLE_RATE / steps) ** 0.5, _LOWEST_SHARE))
         return float(f"{usual * share:.2g}")
 
     def identity(self) -> dict[str, Any]:
@@ -281,13 +291,11 @@ class SpeechTask(Task):
     def calibration(self, training: Index) -> Calibration | None:
         """A model that is saved with no language has to detect those that it was tuned on."""
         mode = self.spec.skills.language
-        if (
-            not self.vocabulary.languages
-            or mode == "learn"
-            or (mode == "auto" and not self.language)
-        ):
+        may_hold = mode == "hold" or (mode == "auto" and self.language)
+        holds = bool(self.vocabulary.languages and may_hold)
+        if not (holds or self.trainable(self.spec).projects):
             return None
-        return LanguageCalibration.of(self, training, may_be_new=mode == "auto")
+        return SpeechCalibration.of(self, training, holds)
 
     def probes(self, training: Index, held_out: Index | None) -> Probes:
         return SpeechProbes.of(self._for_inference(), training, held_out)

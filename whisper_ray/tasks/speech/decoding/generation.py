@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -19,8 +19,9 @@ from transformers import (
 from transformers import WhisperForConditionalGeneration as Whisper
 from transformers.modeling_outputs import BaseModelOutput
 
-from whisper_ray.tasks.greedy import Choose, decode_greedily, is_greedy, likeliest
+from whisper_ray.tasks.greedy import Choose, decode_greedily, likeliest, needs_generate
 from whisper_ray.tasks.limits import LOOPED, cut_at_a_limit, ends_in_a_loop
+from whisper_ray.tasks.speech.decoding.beams import search_beams
 from whisper_ray.tasks.speech.decoding.timestamps import TimestampRules
 from whisper_ray.tasks.speech.vocabulary import Vocabulary
 
@@ -76,6 +77,7 @@ class Generator:
     prompt: Sequence[int] = ()
     must_write: bool = False
     """Where speech was found, silence is judged from more than the model's first token."""
+    beams: int = 1
 
     def encode(self, features: Tensor) -> Tensor:
         # One window at a time is faster on a CPU, whose cache then holds the activations.
@@ -92,9 +94,12 @@ class Generator:
         """
         if windows.latest_first and (timed := self.vocabulary.with_timestamps()) != self.vocabulary:
             return replace(self, vocabulary=timed).write(windows, crossed)
-        is_searched = not is_greedy(self.model.generation_config)
-        choose = _as_in(self._search(windows)) if is_searched else likeliest
-        answers = self._decode(windows, choose, crossed)
+        if needs_generate(self.model.generation_config, self.beams):
+            answers = self._decode(windows, _as_in(self._generate(windows)), crossed)
+        elif self.beams > 1:
+            answers = self._search(windows, crossed)
+        else:
+            answers = self._decode(windows, likeliest, crossed)
         for attempt in range(1, self.retries + 1):
             again = [at for at, answer in enumerate(answers) if _needs_retry(answer, attempt)]
             if not again:
@@ -115,13 +120,17 @@ class Generator:
         )
         return self.model.proj_out(read.last_hidden_state[:, -1]).float().softmax(1), read.cache
 
+    def _open(self, windows: Windows, crossed: Cache | None) -> tuple[list[float], Tensor, Any]:
+        """Each row's probability of no speech, what is still to be read, and the cache."""
+        prefixes, (first, cache) = self._prefixes(windows), self.listen(windows.heard, crossed)
+        if not prefixes.shape[1]:  # nothing follows the start token of an English model
+            prefixes, cache = prefixes.new_tensor([self._before] * len(prefixes)), None
+        return first[:, self.vocabulary.no_speech].tolist(), prefixes, cache
+
     def _decode(
         self, windows: Windows, choose: Choose, crossed: Cache | None = None
     ) -> list[Answer]:
-        prefixes, end = self._prefixes(windows), self.vocabulary.end
-        first, cache = self.listen(windows.heard, crossed)
-        if not prefixes.shape[1]:  # nothing follows the start token of an English model
-            prefixes, cache = prefixes.new_tensor([self._before] * len(prefixes)), None
+        no_speech, prefixes, cache = self._open(windows, crossed)
         room, most = self._limits(windows)
         scores: list[list[float]] = [[] for _ in prefixes]
 
@@ -134,18 +143,35 @@ class Generator:
             return tokens
 
         def is_over(_: int, row: list[int]) -> bool:
-            return row[-1] == end or len(row) >= most or self._has_looped_enough(row)
+            return self._is_over(row, most)
 
         rows = decode_greedily(self.model, windows.heard, None, prefixes, is_over, pick, cache)
-        no_speech = first[:, self.vocabulary.no_speech].tolist()
         return [
-            Answer(row, own, silent, None if row[-1] == end else self._why_cut(row, room))
+            Answer(row, own, silent, self._why_cut(row, room))
             for row, own, silent in zip(rows, scores, no_speech, strict=True)
         ]
 
-    def _search(self, windows: Windows) -> list[list[int]]:
-        """With beams, or whatever else the model's folder asks of `generate`."""
-        prefixes, beams = self._prefixes(windows), self.model.generation_config.num_beams or 1
+    def _search(self, windows: Windows, crossed: Cache | None) -> list[Answer]:
+        """A loop is very likely, token for token, so it wins only where every beam loops."""
+        no_speech, prefixes, cache = self._open(windows, crossed)
+        room, most = self._limits(windows)
+
+        def restrict(scores: Tensor, rows: list[int], written: list[list[int]]) -> None:
+            self._restrict(scores, windows, rows, written)
+
+        is_over = partial(self._is_over, most=most)
+        found = search_beams(
+            self.model, windows.heard, prefixes, self.beams, restrict, is_over, cache
+        )
+        answers = (
+            [Answer(row, own, silent, self._why_cut(row, room)) for row, own, *_ in beams]
+            for beams, silent in zip(found, no_speech, strict=True)
+        )
+        return [min(own, key=lambda answer: answer.warning == LOOPED) for own in answers]
+
+    def _generate(self, windows: Windows) -> list[list[int]]:
+        """With whatever else the model's folder asks of `generate`, such as a penalty."""
+        prefixes, beams = self._prefixes(windows), self.beams
         given = torch.cat([prefixes.new_tensor([self._before] * len(prefixes)), prefixes], 1)
 
         def restrict(rows: Tensor, logits: Tensor) -> Tensor:
@@ -164,6 +190,7 @@ class Generator:
             logits_processor=LogitsProcessorList([restrict]),
             stopping_criteria=StoppingCriteriaList([stops]),
             max_length=given.shape[1] + self._limits(windows)[1],
+            num_beams=beams,
             do_sample=False,
             num_return_sequences=1,
             return_dict_in_generate=False,
@@ -197,6 +224,10 @@ class Generator:
         room = self.model.config.max_target_positions - given
         return room, min(self.max_tokens or room, room)
 
+    def _is_over(self, tokens: list[int], most: int) -> bool:
+        has_ended = tokens[-1] == self.vocabulary.end
+        return has_ended or len(tokens) >= most or self._has_looped_enough(tokens)
+
     def _has_looped_enough(self, tokens: list[int]) -> bool:
         saved = getattr(self.model.generation_config, "max_loop_length", None)
         length = min(saved or _SHORTEST_LOOP, _SHORTEST_LOOP) if self.retries else saved
@@ -204,7 +235,9 @@ class Generator:
             return False
         return ends_in_a_loop(self._text(tokens), min(length, _SHORTEST_LOOP))
 
-    def _why_cut(self, tokens: list[int], room: int) -> str:
+    def _why_cut(self, tokens: list[int], room: int) -> str | None:
+        if tokens[-1] == self.vocabulary.end:
+            return None
         if self._has_looped_enough(tokens) or ends_in_a_loop(self._text(tokens), _SHORTEST_LOOP):
             return LOOPED
         return FULL if len(tokens) == room else cut_at_a_limit(is_set=True)

@@ -1,0 +1,63 @@
+"""What a run learns of the base model, from one pass over a few of its own windows.
+
+Tuned on one language, Whisper soon names it whatever it hears, even if its token is never scored.
+So its lead over other languages is measured here, and becomes a ceiling. The same pass gives the
+directions of `projection.py`.
+"""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from whisper_ray.data.index import Index
+from whisper_ray.data.types import Example
+from whisper_ray.tasks.base import Batch, Measured, Task
+
+_CEILING = "language_ceiling"
+_CLIPS, _WINDOWS = 32, 7
+_NEW = 0.05  # a language to which the base model gives less, on average, is one that it must learn
+_LEEWAY = 1.0  # over the median, since a ceiling presses the whole spread of windows under it
+
+
+@dataclass(frozen=True)
+class SpeechCalibration:
+    task: Task
+    clips: list[Example]
+    holds_language: bool
+    may_be_new: bool
+
+    @classmethod
+    def of(cls, task: Task, training: Index, holds_language: bool) -> "SpeechCalibration":
+        return cls(task, training.some(_CLIPS), holds_language, task.spec.skills.language == "auto")
+
+    def make(self, number: int, rank: int, ranks: int) -> list[Batch]:
+        """Windows as training makes them, and the same for every rank."""
+        windows: list[Any] = self.task.arrange(self.clips, np.random.RandomState(0))
+        spoken = [replace(window, prompt=()) for window in windows if window.has_speech]
+        return [self.task.encode(spoken[-_WINDOWS:])]
+
+    def measure(self, base: Any, batches: list[Batch]) -> Measured:
+        from whisper_ray.tasks.speech.skills.projection import measuring_directions
+
+        (batch,), projects = batches, self.task.trainable(self.task.spec).projects
+        if not batch.tokens:
+            return Measured({}, {})
+        objective: Any = self.task.network().objective(base)
+        with measuring_directions(base) if projects else nullcontext({}) as directions:
+            hidden = objective.read(**batch.inputs)
+        if not self.holds_language:
+            return Measured({}, directions)
+        inputs = (batch.inputs[name] for name in ("languages", "first_tokens"))
+        first = objective.loss.first_token(hidden, *inputs)
+        if self.may_be_new and first.language.exp().mean() < _NEW:
+            return Measured({}, directions)
+        # Rounded, so that the same run on other hardware most likely gets the same.
+        usual = round(2 * first.lead.quantile(0.5).item()) / 2
+        return Measured({_CEILING: usual + _LEEWAY}, directions)
+
+    def network_with(self, measured: Measured) -> Any:
+        network: Any = self.task.network()
+        ceiling = measured.counters.get(_CEILING)
+        return replace(network, language_ceiling=ceiling, directions=measured.tensors)
