@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,7 @@ def run_updates(
 ) -> list[dict[str, Any]]:
     """The lines of a module's journal. It is stopped once it has made that many updates."""
     words, environment = (
-        [sys.executable, "-m", *map(str, command)],
+        [sys.executable, *["-P"] * ("PYTHONPATH" in (variables or {})), "-m", *map(str, command)],
         {**os.environ, **(variables or {})},
     )
     with subprocess.Popen(words, stdout=sys.stderr, env=environment) as process:
@@ -86,5 +86,5 @@ def disk_bytes(folder: Path, leaving_out: Iterable[str] = ()) -> int:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
+    for row in chain([header, ["---"] * len(header)], rows):
         print(f"| {' | '.join(row)} |", flush=True)

@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import soundfile
 import torch
 from faster_whisper import WhisperModel
 from rapidfuzz.distance import Levenshtein
@@ -17,6 +19,7 @@ import whisper_ray
 from benchmarks.harness.corpora import clips_of
 from benchmarks.harness.measure import print_table
 from benchmarks.harness.recordings import join_with_gaps
+from benchmarks.quality.skills import QUIET_CLIPS, QUIET_GAIN, pieces_of
 from tests.support import write_rows
 from whisper_ray import audio
 from whisper_ray.metrics.normalisers import as_spoken
@@ -44,6 +47,14 @@ def scores(clips: list[dict[str, Any]], cues: list[tuple[float, float, str]]) ->
     return [cer_of(clips, texts), str(len(cues)), str(strays), f"{timely / len(cues):.0%}"]
 
 
+def given_words(settings: dict[str, str], sounds: list[np.ndarray], scratch: Path) -> str:
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    for number, sound in enumerate(sounds):
+        soundfile.write(folder / f"{number}.wav", sound, audio.SAMPLE_RATE, "FLOAT")
+    rows = whisper_ray.predict(settings, {"data.input": folder})["predictions"]
+    return f"{sum(bool(row['text']) for row in rows)} of {len(rows)}"
+
+
 def main(table: str, sounds: str, model: str, minutes: str = "10") -> None:
     reuse_freed_memory()
     with tempfile.TemporaryDirectory() as scratch:
@@ -68,7 +79,17 @@ def main(table: str, sounds: str, model: str, minutes: str = "10") -> None:
         heard, _ = runtime.transcribe(audio.load(str(file)), language, vad_filter=True)
         cues = [(cue.start, cue.end, cue.text) for cue in heard]
         rows.append(["faster-whisper", *scores(clips, cues), f"{time.monotonic() - started:.0f}"])
+
+        quiet = [QUIET_GAIN * audio.load(c["audio"]) for c in clips[:QUIET_CLIPS]]
+        of_sounds, of_quiet = (
+            given_words(settings, each, Path(scratch)) for each in (pieces_of(Path(sounds)), quiet)
+        )
     print_table(COLUMNS, rows)
+    of_lone = f"{sum(bool(row['text']) for row in found)} of {len(found)}"
+    print(
+        f"\n`predict` writes words for {of_sounds} sounds, for {of_lone} lone clips, "
+        f"and for {of_quiet} at a fiftieth of their level."
+    )
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 import transformers as hf
-from rapidfuzz.distance import Levenshtein
 from transformers.modeling_outputs import BaseModelOutput
 
 from benchmarks.harness.corpora import clips_of
@@ -19,6 +18,7 @@ from whisper_ray import audio
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.metrics.normalisers import as_spoken, words_of
 from whisper_ray.reporting.words import fault_of
+from whisper_ray.tasks.speech.skills.measures import capped_cer
 from whisper_ray.training.allocator import reuse_freed_memory
 
 BATCH, MOST_TOKENS, QUIET_CLIPS, QUIET_GAIN = 10, 128, 20, 0.02
@@ -65,9 +65,8 @@ class Stock:
 def errors_of(clips: list[dict[str, Any]], texts: list[str]) -> tuple[float, int]:
     """The CER, with each clip's errors held to its length, and the clips that loop."""
     pairs = [as_spoken(c["target"], t, c["language"]) for c, t in zip(clips, texts, strict=True)]
-    errors = sum(min(Levenshtein.distance(*pair), len(pair[0])) for pair in pairs)
     loops = sum(fault_of(*map(words_of, pair), is_literal=True) == "looping" for pair in pairs)
-    return 100 * errors / sum(len(target) for target, _ in pairs), loops
+    return 100 * capped_cer(pairs), loops
 
 
 def pieces_of(folder: Path) -> list[np.ndarray]:
@@ -91,6 +90,7 @@ def own_language(stock: Stock, clips: list[dict[str, Any]], is_brief: bool) -> d
     quiet = stock.hear([QUIET_GAIN * sound for sound in sounds[:: len(sounds) // QUIET_CLIPS]])
     silent = np.concatenate([stock.first(heard)[0], stock.first(quiet)[0]]) > 0.6
     return scores | {
+        "its language detected": f"{np.mean(np.array(stock.first(heard)[1]) == languages):.0%}",
         "with a prompt": f"{errors_of(clips, prompted)[0]:.1f}",
         "clips taken for silence": f"{silent.sum()} of {len(silent)}",
     }

@@ -1,4 +1,4 @@
-"""whisper-ray beside the usual recipe: the same clips, updates, learning rate and cores.
+"""whisper-ray beside the usual recipe: the same clips, updates and cores.
 
 python -m benchmarks.quality.speech TRAIN EVAL --language fa
 """
@@ -56,7 +56,8 @@ def measure(
 
 
 def compare(args: argparse.Namespace, scratch: Path) -> None:
-    task = task_of(load_config({"model": args.model, "data.language": args.language}))
+    usual = {"model": args.model, "data.language": args.language, "skills.keep": False}
+    task = task_of(load_config(usual))  # whose rate suits the recipe. Ours keeps its own default
     index, rate = task.index(args.train.absolute(), "train"), task.defaults()["train.learning_rate"]
     sample = index.examples(np.random.RandomState(0).permutation(len(index))[: args.clips])
     clips = [{"path": clip["audio"], "text": clip["target"]} for clip in sample]

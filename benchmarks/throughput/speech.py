@@ -22,6 +22,7 @@ import torch
 from benchmarks.baselines.stock_step import packed_offline
 from benchmarks.harness.measure import print_table, run_updates
 from benchmarks.harness.models import random_model
+from benchmarks.harness.releases import checked_out
 from whisper_ray import audio
 from whisper_ray.config import load_config
 from whisper_ray.data.schedule import Schedule
@@ -36,8 +37,10 @@ SIDES = {
     "ours": "whisper-ray",
     "limit": "our updates in a bare loop",
     "shared": "whisper-ray, beside one busy process",
+    "release": "release 0.1",
 }
-_OURS = ("ours", "limit", "shared")
+_OURS = ("ours", "limit", "shared", "release")
+_RELEASE = "f8f1545"
 
 
 def joined(clips: list[dict], seconds: float, folder: Path) -> list[dict]:
@@ -131,6 +134,8 @@ def measure(side: str, clips: list[dict], args: argparse.Namespace, scratch: Pat
     journal, variables = output / "metrics.jsonl", worker_environment()
     if side not in _OURS:  # alone on the machine, threads that spin are a little faster
         variables = {} if side == "recipe" else {"GLIBC_TUNABLES": variables["GLIBC_TUNABLES"]}
+    if side == "release":
+        variables = {"PYTHONPATH": str(checked_out(_RELEASE, scratch / "code"))}
     with (
         watching_gpu(journal, range(args.warm_up, steps)) as samples,
         busy_process(journal) if side == "shared" else nullcontext(),

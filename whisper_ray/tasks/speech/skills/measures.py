@@ -87,11 +87,15 @@ def _limited(generator: Generator, rows: Sequence[dict[str, Any]]) -> Generator:
 def _cer(
     vocabulary: Vocabulary, rows: Sequence[dict[str, Any]], written: Iterable[list[int]]
 ) -> float:
-    """Each row's errors are held to its length."""
     texts = vocabulary.tokenizer.decode([[*filter(vocabulary.is_text, row)] for row in written])
     pairs = [
         as_spoken(r["target"], text, r["language"]) for r, text in zip(rows, texts, strict=True)
     ]
+    return capped_cer(pairs)
+
+
+def capped_cer(pairs: Sequence[tuple[str, str]]) -> float:
+    """Of targets and predictions. Each row's errors are held to its length."""
     errors = sum(min(Levenshtein.distance(*pair), len(pair[0])) for pair in pairs)
     return errors / max(sum(len(target) for target, _ in pairs), 1)
 

@@ -20,8 +20,8 @@ from whisper_ray.tasks.speech.decoding.inputs import InferenceBatcher
 from whisper_ray.tasks.speech.windows import prefix_of
 
 _CORPUS = Path(__file__).parent / "probe_corpus"
-_MOST_CLIPS, _MOST_SAMPLES, _ROWS_TRIED = 5, 40 * SAMPLE_RATE, 200
-_PAUSES = (3, 0.5, 8, 1.5, 5)  # in seconds, before each clip of the long recording
+_MOST_CLIPS, _MOST_SAMPLES, _ROWS_TRIED = 4, 40 * SAMPLE_RATE, 200
+_PAUSES = (3, 0.5, 8, 1.5)  # in seconds, before each clip of the long recording
 _ACROSS = 28 * SAMPLE_RATE  # its last clip begins no sooner, so that a second window is needed
 
 Spoken = list[tuple[Example, Waveform]]
@@ -71,7 +71,7 @@ class SpeechProbes:
         batches = {"sounds": self._batch(sounds), "clips": self._batch(own)}
         batches["clips"].details[0]["prompt"] = prompt or "Good morning, and welcome back."
         if others := [pair for pair in shipped if pair[0]["language"] in set(known) - self.tuned]:
-            batches["others"] = self._batch(others)
+            batches["others"] = self._batch(_by_language(others))
         return batches | {"long": self._long(own, batches["clips"])}
 
     def measure(self, model: Any, batches: dict[str, Batch]) -> dict[str, float]:
@@ -99,6 +99,17 @@ class SpeechProbes:
         about = clips.details[0] | {"target": text, "starts": starts, "samples": len(sound)}
         inputs = {"input_features": features, "prefixes": clips.inputs["prefixes"][:1]}
         return Batch(inputs, tokens=0, examples=1, details={0: about})
+
+
+def _by_language(spoken: Spoken) -> Spoken:
+    """A language's sentences share a window, since a window costs the same however full it is."""
+    joined: dict[str, tuple[Example, Waveform]] = {}
+    for clip, sound in spoken:
+        if earlier := joined.get(clip["language"]):
+            clip = clip | {"target": f"{earlier[0]['target']} {clip['target']}"}
+            sound = np.concatenate([earlier[1], sound])
+        joined[clip["language"]] = clip, sound
+    return list(joined.values())
 
 
 def _shipped() -> list[Example]:
