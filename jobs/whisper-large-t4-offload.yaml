@@ -1,4 +1,4 @@
-# Every weight of whisper-large on one 16 GB T4. AdamW's state goes to the host, which needs
+# A full fine-tune of whisper-large on one 16 GB T4. AdamW's state goes to the host, which needs
 # 64 GiB, or 36 if saves may pause training. With less, see whisper-large-t4-lora.yaml.
 #   whisper-ray plan jobs/whisper-large-t4-offload.yaml data.train=null data.eval=null \
 #       hardware.gpu=t4 hardware.host_gib=64

@@ -27,6 +27,7 @@ from whisper_ray.training import bare
 from whisper_ray.training.distributed import on_host
 
 RATE, DECAY, CLIP, BLEND = 1e-3, 0.1, 0.5, 0.55
+PROJECTED = 5  # times a projected weight's rate. Its decay goes by the run's own
 TRAINED = re.compile(r"layers.*(_proj|fc\d)\.weight")  # of a Whisper with too few layers to freeze
 LANGUAGES, NO_SPEECH = slice(50259, 50358), 50362
 
@@ -42,8 +43,8 @@ def parity_settings(model, folder):
         "train.batch_size": 24,
         "train.max_steps": 4,
         "train.dropout": 0,
-        "train.learning_rate": RATE,
-        "train.weight_decay": DECAY,
+        "train.learning_rate": RATE / PROJECTED if is_speech else RATE,
+        "train.weight_decay": DECAY * PROJECTED if is_speech else DECAY,
         "train.max_grad_norm": CLIP,
         "train.warmup": 0.5,
         "train.seed": 5,  # its third update is one window
@@ -91,7 +92,7 @@ def train_plainly(settings, folder):
             weight.requires_grad_(bool(TRAINED.search(name)))
         calibration = job.task.calibration(feed.index)
         with torch.no_grad():
-            counters, directions = calibration.measure(
+            counters, directions, _ = calibration.measure(
                 model, list(map(on_host, calibration.make(0, 0, 1)))
             )
         ceiling = counters["language_ceiling"]

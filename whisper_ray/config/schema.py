@@ -25,7 +25,7 @@ class TrainConfig(Section):
     cuda_graphs: bool | Auto = False
     """[Replay passes as CUDA graphs](gpu.md#cuda-graphs). `auto`: where Python lags the card."""
     learning_rate: PositiveFloat | Auto = "auto"
-    """AdamW's peak rate. `auto` suits the model's family and width, and the run's length."""
+    """[AdamW's peak rate](speech.md#the-learning-rate). `auto` suits the model and the run."""
     relative_rates: bool | Auto = "auto"
     """Scale each tensor's rate [by its weights' size](retrieval.md). `auto`: for retrieval."""
     warmup: Share = 0.1

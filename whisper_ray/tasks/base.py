@@ -74,10 +74,12 @@ class Update:
 class Measured(NamedTuple):
     """Of the base model, before training."""
 
-    counters: Mapping[str, float]
+    counters: Mapping[str, float] = {}
     """Checkpoints keep these, so every later start has what the first one found."""
-    tensors: Mapping[str, Any]
+    tensors: Mapping[str, Any] = {}
     """These are measured again at each start, on the same rows."""
+    rates: Mapping[str, float] = {}
+    """By a weight's name, what its learning rate is multiplied by."""
 
 
 class Task(ABC):

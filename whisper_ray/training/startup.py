@@ -43,13 +43,13 @@ def start_engine(
         announce(Warned(message))
 
     announce(Entered(Phase.LOADING))
-    network, measured = job.network, Measured({}, {})
+    network, measured = job.network, Measured()
     if calibration := job.task.calibration(job.training.index):
         measured = _measure(calibration, job, context, streams)
         network = calibration.network_with(measured)
     with context.busy_with("loading weights and building the optimizer"):
         seed, idle = job.training.schedule.seed, job.task.encode([])
-        spec = EngineSpec(job.layout, job.optimizer, seed, idle, measured.counters)
+        spec = EngineSpec(job.layout, job.optimizer, seed, idle, measured)
         engine = create_engine(network.objective(base_model(job)), spec, context, warn)
     heaviest = None
     if not job.has_room_to_spare:
@@ -64,7 +64,7 @@ def _measure(
     calibration: Calibration, job: TrainingJob, context: DistributedContext, streams: Streams
 ) -> Measured:
     """Every rank gets what the leader finds."""
-    placement, measured = Placement(job.layout, context), Measured({}, {})
+    placement, measured = Placement(job.layout, context), Measured()
     with context.busy_with("measuring the base model"), torch.no_grad():
         if context.is_leader:
             with closing(streams(calibration, range(1), context.rank, context.size)) as stream:

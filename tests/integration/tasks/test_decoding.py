@@ -176,6 +176,13 @@ def test_a_beams_scores_are_those_of_its_tokens_read_again(tiny):
         assert answer.log_probabilities == pytest.approx(expected.log_probabilities, abs=1e-3)
 
 
+@torch.no_grad()
+def test_beams_end_on_a_model_that_has_diverged(tiny):
+    broken = tiny.windows._replace(heard=tiny.windows.heard * torch.nan)
+    answers = replace(tiny.generator, beams=2, max_tokens=3).write(broken)
+    assert [0 < len(answer.tokens) <= 3 for answer in answers] == [True, True]
+
+
 @pytest.mark.parametrize(
     ("setting", "expected"),
     [("decode.vad=true", [1, 5]), ("decode.beams=2", [1, 2]), ("eval.beams=3", [3, 3])],

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.support import WHISPER, cost_model_for, task_for
+from tests.support import WHISPER, cost_model_for, demo_clips, task_for, write_rows
 from whisper_ray.config import load_config
 from whisper_ray.tasks.adapters import adapt
 from whisper_ray.tasks.published_shapes import PUBLISHED
@@ -78,7 +78,9 @@ def test_the_encoders_lowest_layers_and_the_vectors_stay(whisper, setting, layer
     assert any(p.ndim == 1 for p in trained.values()) == trains_vectors
 
 
-def test_the_default_rate_is_higher_only_where_every_gradient_is_projected(whisper):
-    settings = ("skills.keep=true", "skills.project=false", "skills.freeze_embedding=false")
-    rates = [task_for(whisper, each).defaults()["train.learning_rate"] for each in settings]
-    assert rates == [5e-4, 1e-4, 1e-4]
+def test_directions_are_measured_on_speech_however_little_a_corpus_has(whisper, tmp_path):
+    rows = [clip | {"text": ""} for clip in demo_clips(120)]
+    rows[7]["text"] = "A word."
+    task = task_for(whisper, "data.language=en", "data.no_speech=true")
+    calibration = task.calibration(task.index(write_rows(tmp_path / "a.jsonl", rows), "train"))
+    assert [clip["target"] for clip in calibration.clips] == ["A word."]

@@ -25,7 +25,8 @@ class WhisperCostModel:
         if spec.network.dropout is not None:
             sizes.dropout = spec.network.dropout
         self.allows_graphs = not sizes.attention_dropout
-        self._beams = spec.network.beams or spec.decode.beams
+        self._copies = spec.network.beams or 1  # as `generate` makes, if a folder needs that
+        self._beams = max(self._copies, spec.decode.beams)
         self.depths = (sizes.encoder_layers, sizes.decoder_layers)
         self.attention_width = sizes.d_model
         self.longest = Shape(1, sizes.max_source_positions, sizes.max_target_positions)
@@ -48,7 +49,11 @@ class WhisperCostModel:
 
     def generation_bytes(self, shape: Shape, itemsize: int, on_cpu: bool) -> int:
         sizes, (_, heard, written) = self._sizes, self.longest  # evaluation always pads
-        keys_and_values = 2 * sizes.decoder_layers * (heard + self._beams * written) * sizes.d_model
-        kept = shape.rows * (keys_and_values + 3 * heard * sizes.d_model)
+        read = self._copies * heard + self._beams * written
+        kept = (
+            shape.rows
+            * sizes.d_model
+            * (2 * sizes.decoder_layers * read + 3 * self._copies * heard)
+        )
         encoding = heard * (2 * sizes.encoder_ffn_dim + 4 * sizes.d_model)
         return int(itemsize * (kept + encoding * (1 if on_cpu else shape.rows)))

@@ -18,6 +18,7 @@ from transformers import WhisperForConditionalGeneration as Whisper
 
 from whisper_ray.hub import ModelFiles
 from whisper_ray.tasks.base import Batch
+from whisper_ray.tasks.greedy import needs_generate
 from whisper_ray.tasks.loss import summed_loss
 from whisper_ray.tasks.pretrained import load_pretrained, save_without_weights
 from whisper_ray.tasks.specs import TaskSpec
@@ -84,7 +85,10 @@ class WhisperNetwork:
 
     def transcriber(self, model: Whisper, least_beams: int = 1) -> Transcriber:
         decode, limit = self.spec.decode, self.spec.network.max_tokens
-        beams = self.spec.network.beams or max(model.generation_config.num_beams or 1, least_beams)
+        beams = model.generation_config.num_beams or 1
+        # Through `generate`, more beams would take as many times the memory.
+        if not (self.spec.network.beams or needs_generate(model.generation_config, least_beams)):
+            beams = max(beams, least_beams)
         generator = Generator(
             model, self.vocabulary, limit, decode.retries, self.prompt, decode.vad, beams
         )

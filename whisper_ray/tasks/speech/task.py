@@ -36,7 +36,6 @@ from whisper_ray.tasks.speech.windows import Capacity, Window, arrange_windows
 
 _SIZES = ("num_mel_bins", "max_source_positions", "max_target_positions")
 _CROP_SECONDS = 10
-_PROJECTED_RATE = 5  # times the usual, since a projected step changes a layer's output far less
 _WHOLE_RATE = 32  # a run of so many updates gets all of the default rate
 _LOWEST_SHARE = 0.25  # of it, for a long run
 
@@ -97,17 +96,13 @@ class SpeechTask(Task):
 
     def defaults(self) -> dict[str, Any]:
         rate = 1e-4 * (384 / max(self._width, 384)) ** 2  # 1e-4 for tiny, down to 9e-6 for large
-        asked = self.spec.skills.freeze_embedding
-        is_frozen = not self.vocabulary.has_grown if asked == "auto" else asked
-        if self.spec.skills.project and is_frozen:  # the embedding's gradient is not projected
-            rate *= _PROJECTED_RATE
         if self.spec.trainable.lora.rank:
             rate = lora_learning_rate(self._width)
         return {
             "train.learning_rate": float(f"{rate:.2g}"),
             "train.decay": "linear",
             "speech.layout": "pack",
-            "skills.freeze_embedding": is_frozen,
+            "skills.freeze_embedding": not self.vocabulary.has_grown,
             "speech.crop": _CROP_SECONDS,
         }
 

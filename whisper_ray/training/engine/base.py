@@ -2,7 +2,7 @@
 
 import gc
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from whisper_ray.checkpoints.tensor_file import Read
 from whisper_ray.job.jobs import OptimizerSpec
 from whisper_ray.planner.layout import Layout
-from whisper_ray.tasks.base import Batch, Update
+from whisper_ray.tasks.base import Batch, Measured, Update
 from whisper_ray.training.allocator import release_freed_memory
 from whisper_ray.training.distributed import DistributedContext
 from whisper_ray.training.engine import adam
@@ -26,8 +26,7 @@ class EngineSpec(NamedTuple):
     seed: int
     idle: Batch
     """A tiny pass of no weight."""
-    measured: Mapping[str, float] = {}
-    """Of the base model. It is kept among the counters."""
+    measured: Measured = Measured()
 
 
 class Outcome(NamedTuple):
@@ -51,10 +50,11 @@ class Engine(ABC):
         self._is_scaled = spec.layout.precision == "fp16"
         self._trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
         self._shapes = {name: p.shape for name, p in self._trained.items()}
-        self._scales = [1.0] * len(self._trained)
+        self._scales = [spec.measured.rates.get(name, 1.0) for name in self._trained]
         if spec.optimizer.relative_rates:  # of the base model's weights, so a resume has the same
             embedding = self.model.get_input_embeddings().weight
-            self._scales = adam.relative_scales(list(self._trained.values()), embedding)
+            relative = adam.relative_scales(list(self._trained.values()), embedding)
+            self._scales = np.multiply(self._scales, relative).tolist()
         if spec.layout.recompute:
             self.model.activation_checkpointing_enable({"use_reentrant": False})
             if self.model.main_input_name == "input_ids":
@@ -117,7 +117,8 @@ class Engine(ABC):
     def counters(self) -> dict[str, float]:
         """In fp16 an update that overflows is skipped, so Adam counts its own steps."""
         scale = read_scaler(self._scaler) if self._is_scaled else {}
-        return {**self._spec.measured, "optimizer_steps": adam.count_steps(self._adam), **scale}
+        steps = {"optimizer_steps": adam.count_steps(self._adam)}
+        return {**self._spec.measured.counters, **steps, **scale}
 
     def restore(self, read: Read, counters: dict[str, float]) -> None:
         """After `dry_run`. It reads each tensor once, in the order of `state`."""

@@ -43,7 +43,7 @@ class _Search:
 
     def advance(self, candidates: list[Beam], is_over: Callable[[list[int]], bool]) -> None:
         """They come best first."""
-        marked = [(beam, is_over(beam.tokens)) for beam in candidates if beam.total > -inf]
+        marked = [(beam, is_over(beam.tokens)) for beam in candidates if beam.total != -inf]
         self.ended += [beam for beam, has_ended in marked[: self.width] if has_ended]
         self.ended = sorted(self.ended, key=lambda beam: -beam.mean)[: self.width]
         self.going = [beam for beam, has_ended in marked if not has_ended][: self.width]

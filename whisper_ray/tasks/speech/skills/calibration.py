@@ -16,7 +16,8 @@ from whisper_ray.data.types import Example
 from whisper_ray.tasks.base import Batch, Measured, Task
 
 _CEILING = "language_ceiling"
-_CLIPS, _WINDOWS = 32, 7
+_PROJECTED_RATE = 5  # times the run's, since a projected step changes a layer's output far less
+_CLIPS, _WINDOWS, _ROWS_TRIED = 32, 7, 1000
 _NEW = 0.05  # a language to which the base model gives less, on average, is one that it must learn
 _LEEWAY = 1.0  # over the median, since a ceiling presses the whole spread of windows under it
 
@@ -30,7 +31,9 @@ class SpeechCalibration:
 
     @classmethod
     def of(cls, task: Task, training: Index, holds_language: bool) -> "SpeechCalibration":
-        return cls(task, training.some(_CLIPS), holds_language, task.spec.skills.language == "auto")
+        spoken = [clip for clip in training.some(_ROWS_TRIED) if clip["target"]]
+        clips = spoken[:_CLIPS] or training.some(1)
+        return cls(task, clips, holds_language, task.spec.skills.language == "auto")
 
     def make(self, number: int, rank: int, ranks: int) -> list[Batch]:
         """Windows as training makes them, and the same for every rank."""
@@ -43,19 +46,21 @@ class SpeechCalibration:
 
         (batch,), projects = batches, self.task.trainable(self.task.spec).projects
         if not batch.tokens:
-            return Measured({}, {})
+            return Measured()
         objective: Any = self.task.network().objective(base)
         with measuring_directions(base) if projects else nullcontext({}) as directions:
             hidden = objective.read(**batch.inputs)
-        if not self.holds_language:
-            return Measured({}, directions)
+        rates = {f"{name}.weight": _PROJECTED_RATE for name in directions}
+        counters = self._ceiling(objective, hidden, batch) if self.holds_language else {}
+        return Measured(counters, directions, rates)
+
+    def _ceiling(self, objective: Any, hidden: Any, batch: Batch) -> dict[str, float]:
         inputs = (batch.inputs[name] for name in ("languages", "first_tokens"))
         first = objective.loss.first_token(hidden, *inputs)
         if self.may_be_new and first.language.exp().mean() < _NEW:
-            return Measured({}, directions)
+            return {}
         # Rounded, so that the same run on other hardware most likely gets the same.
-        usual = round(2 * first.lead.quantile(0.5).item()) / 2
-        return Measured({_CEILING: usual + _LEEWAY}, directions)
+        return {_CEILING: round(2 * first.lead.quantile(0.5).item()) / 2 + _LEEWAY}
 
     def network_with(self, measured: Measured) -> Any:
         network: Any = self.task.network()

@@ -23,7 +23,9 @@ def strongest_directions(inputs: Tensor) -> Tensor:
         _, singular, basis = torch.svd_lowrank(rows, min(PROJECTED_DIRECTIONS, *rows.shape))
     energies = singular.square()
     # Never under the mean, or a corpus of a few words would leave no direction to learn in.
-    usual = energies[-1].maximum(rows.square().sum() / rows.shape[1]).clamp(min=1e-12)
+    usual = (
+        energies[-1].maximum(torch.linalg.vector_norm(rows) ** 2 / rows.shape[1]).clamp(min=1e-12)
+    )
     return basis * (1 - usual / energies.maximum(usual)).sqrt()
 
 
