@@ -172,7 +172,7 @@ def training_without_ray(monkeypatch):
 
         def report(event):
             supervisor(event)
-            context.request = int(getattr(supervisor, "wants_to_finish", False))
+            context.request = int(getattr(supervisor, "wants_to_finish", False))  # not in 0.1
 
         loop.run(supervisor.next_job(None), context, in_process, report)
 

@@ -26,7 +26,7 @@ from whisper_ray.runs.events import Stepped
 from whisper_ray.training import bare
 from whisper_ray.training.distributed import on_host
 
-RATE, DECAY, CLIP, BLEND = 1e-3, 0.1, 0.5, 0.55
+RATE, DECAY, CLIP, BLEND = 1e-3, 0.1, 0.5, 0.5
 PROJECTED = 5  # times a projected weight's rate. Its decay goes by the run's own
 TRAINED = re.compile(r"layers.*(_proj|fc\d)\.weight")  # of a Whisper with too few layers to freeze
 LANGUAGES, NO_SPEECH = slice(50259, 50358), 50362

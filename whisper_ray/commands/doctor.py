@@ -81,7 +81,7 @@ def _try_workers(config: Config, terminal: Terminal) -> list[Checked]:
 
 class _Supervisor:
     job: CheckupJob
-    has_unsaved_work = False
+    has_unsaved_work = wants_to_finish = False
 
     def __init__(self, terminal: Terminal) -> None:
         self.checks: list[Checked] = []

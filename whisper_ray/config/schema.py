@@ -95,7 +95,7 @@ class SkillsConfig(Section):
     """The share of the encoder's layers, from its input, that stay as they are. Not for LoRA."""
     project: bool = True
     """[Keep gradients out of](skills.md#projection) what all languages share. Not for LoRA."""
-    blend: Annotated[float, Field(gt=0, le=1)] = 0.55
+    blend: Annotated[float, Field(gt=0, le=1)] = 0.5
     """The share of its change that a saved model keeps."""
     probe: bool = True
     """After training, measure the skills of the base model and of the tuned one."""

@@ -26,7 +26,7 @@ class InferenceSupervisor:
     job: Job
     listener: Callable[[Event], None]
     what_is_left: Callable[[], Job] | None = None
-    has_unsaved_work = False
+    has_unsaved_work = wants_to_finish = False
 
     def next_job(self, crash: Crash | None) -> Job:
         if crash and crash.is_out_of_memory:

@@ -63,6 +63,9 @@ class Supervisor(Protocol):
     @property
     def has_unsaved_work(self) -> bool: ...
 
+    @property
+    def wants_to_finish(self) -> bool: ...
+
 
 class WorkerGroup:
     def __init__(
@@ -161,9 +164,7 @@ class WorkerGroup:
     def _request(self) -> Request:
         if self._stopping:
             return Request.STOP
-        return (
-            Request.FINISH if getattr(self._supervisor, "wants_to_finish", False) else Request.NONE
-        )
+        return Request.FINISH if self._supervisor.wants_to_finish else Request.NONE
 
     def _rest(self) -> float:
         """Longer while updates are long, because each look at the mail stalls a CPU's trainer."""

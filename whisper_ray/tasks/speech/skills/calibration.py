@@ -5,7 +5,7 @@ So its lead over other languages is measured here, and becomes a ceiling. The sa
 directions of `projection.py`.
 """
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -48,7 +48,8 @@ class SpeechCalibration:
         if not batch.tokens:
             return Measured()
         objective: Any = self.task.network().objective(base)
-        with measuring_directions(base) if projects else nullcontext({}) as directions:
+        with ExitStack() as stack:
+            directions = stack.enter_context(measuring_directions(base)) if projects else {}
             hidden = objective.read(**batch.inputs)
         rates = {f"{name}.weight": _PROJECTED_RATE for name in directions}
         counters = self._ceiling(objective, hidden, batch) if self.holds_language else {}
