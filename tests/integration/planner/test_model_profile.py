@@ -24,7 +24,7 @@ SHAPES = {
 
 @pytest.mark.parametrize(
     "setting",
-    ["skills.keep=true", "skills.keep=false", "skills.freeze_layers=0.9", "lora.rank=4", FROZEN],
+    ["skills.keep=true", "skills.keep=false", "skills.freeze_layers=0.7", "lora.rank=4", FROZEN],
 )
 @pytest.mark.parametrize("family", SHAPES)
 def test_parameters_and_activations_are_those_of_the_whole_model(family, setting):

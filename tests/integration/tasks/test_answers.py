@@ -35,7 +35,7 @@ def scripted(model, next_token):
 
     def write(module, inputs, output):
         position = output.cache.get_seq_length()
-        output.logits.zero_()[:, -1, next_token(position)] = 99
+        output.logits.zero_()[:, :, next_token(position)] = 99
 
     model.register_forward_hook(write)
     return model
@@ -236,7 +236,8 @@ def test_added_tokens_are_text(laughing, clip, setting):
         del script[7]
 
     def hear(module, inputs, output):
-        read.extend(inputs[0][0].tolist())
+        tokens = inputs[0][0].tolist()
+        read.extend(tokens if len(read) < 3 else tokens[:1])  # later, the others are beams
 
     def say(module, inputs, logits):
         return 99.0 * torch.zeros_like(logits).index_fill(

@@ -238,6 +238,23 @@ def test_a_loop_is_decoded_again_whatever_shares_its_batch(whisper):
     assert alone.tokens == first.tokens == second.tokens
 
 
+@torch.no_grad()
+def test_a_search_that_stops_early_is_not_won_by_a_loop(whisper):
+    task = task_for(whisper)
+    model = task.network().load(whisper).eval()
+
+    def grows_surer(module, inputs, output):
+        """Each repetition makes the next likelier, as in a real loop."""
+        output.logits[:] = -30
+        output.logits[..., END], output.logits[..., 1002] = 0, output.cache.get_seq_length() / 4 - 1
+
+    model.register_forward_hook(grows_surer)
+    windows = Windows(torch.randn(1, 1500, 16), torch.tensor([task.vocabulary.prefix("en")]))
+    generator = Generator(model, task.vocabulary, beams=2)
+    (stock,), (early,) = (replace(generator, stops_early=x).write(windows) for x in (False, True))
+    assert len(early.tokens) < 5 < len(stock.tokens)
+
+
 def test_a_prompt_is_read_by_predict_and_a_bad_one_is_refused(whisper):
     task, read = task_for(whisper, "data.language=en", "decode.prompt=Gunwale"), []
     model = task.network().load(whisper).eval()

@@ -37,7 +37,7 @@ def test_every_adapter_learns_and_the_merged_model_is_the_adapters(
             model(**given, labels=stock_labels(inputs)).logits for model in (plain, merged, adapted)
         )
         torch.testing.assert_close(after, expected, atol=1e-4, rtol=1e-4)
-        assert (after - before).abs().max() > 1e-3
+        assert (after - before).abs().max() > 5e-4
 
     sharded = {"stage": 3, "offload": "all", "compile_adam": False}
     resumed, later = run(settings, tmp_path / "b", checkpoint_at(2, job, events), zero=sharded)

@@ -125,7 +125,7 @@ def test_three_workers_resume_what_fewer_or_more_began(references, tmp_path):
 def test_ranks_that_lay_out_their_own_groups_make_the_same_update(whisper, tmp_path):
     """Each has a group to itself, and they need different numbers of passes."""
     settings = {"speech.pack_within": 12, "train.max_steps": 2, "train.micro_batch_size": 1}
-    settings |= {"output": tmp_path, "checkpoint.keep": 0}
+    settings |= {"output": tmp_path, "checkpoint.keep": 0, "skills.no_speech": 0.4}
     job = resolve_unplanned(load_config(parity_settings(whisper, tmp_path), settings))
     counts = [[len(job.training.passes(step, rank, 2)) for rank in (0, 1)] for step in (1, 2)]
     assert any(mine != theirs for mine, theirs in counts)

@@ -85,12 +85,19 @@ class WhisperNetwork:
 
     def transcriber(self, model: Whisper, least_beams: int = 1) -> Transcriber:
         decode, limit = self.spec.decode, self.spec.network.max_tokens
-        beams = model.generation_config.num_beams or 1
+        beams = own = model.generation_config.num_beams or 1
         # Through `generate`, more beams would take as many times the memory.
         if not (self.spec.network.beams or needs_generate(model.generation_config, least_beams)):
             beams = max(beams, least_beams)
         generator = Generator(
-            model, self.vocabulary, limit, decode.retries, self.prompt, decode.vad, beams
+            model,
+            self.vocabulary,
+            limit,
+            decode.retries,
+            self.prompt,
+            decode.vad,
+            beams,
+            beams > own,
         )
         return Transcriber(generator, decode.vad, self.spec.network.words)
 

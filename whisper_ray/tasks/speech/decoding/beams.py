@@ -38,6 +38,7 @@ class _Search:
 
     row: int
     width: int
+    stops_early: bool
     going: list[Beam] = field(default_factory=lambda: [Beam([], [], 0.0)])
     ended: list[Beam] = field(default_factory=list)
 
@@ -54,7 +55,7 @@ class _Search:
         self.going += spare * (self.width - len(self.going))
 
     def _may_gain(self) -> bool:
-        return self.going[0].mean > self.ended[-1].mean
+        return not self.stops_early and self.going[0].mean > self.ended[-1].mean
 
 
 def search_beams(
@@ -65,9 +66,14 @@ def search_beams(
     restrict: Restrict,
     is_over: Callable[[list[int]], bool],
     cache: Any = None,
+    stops_early: bool = False,
 ) -> list[list[Beam]]:
-    """Each row's answers, best first. A `cache` holds what the decoder read before `prompts`."""
-    going = searches = [_Search(row, width) for row in range(len(prompts))]
+    """Each row's answers, best first. A `cache` holds what the decoder read before `prompts`.
+
+    A search that `stops_early` ends once `width` beams have, as OpenAI's does. That of `generate`
+    goes on while any beam's mean is higher than theirs, and a loop's mean rises for ever.
+    """
+    going = searches = [_Search(row, width, stops_early) for row in range(len(prompts))]
     output = model(encoder_outputs=(heard,), decoder_input_ids=prompts, cache=cache, use_cache=True)
     logits, cache = output.logits[:, -1:], output.cache
     place = cache.get_seq_length()

@@ -78,6 +78,7 @@ class Generator:
     must_write: bool = False
     """Where speech was found, silence is judged from more than the model's first token."""
     beams: int = 1
+    stops_early: bool = False
 
     def encode(self, features: Tensor) -> Tensor:
         # One window at a time is faster on a CPU, whose cache then holds the activations.
@@ -161,7 +162,14 @@ class Generator:
 
         is_over = partial(self._is_over, most=most)
         found = search_beams(
-            self.model, windows.heard, prefixes, self.beams, restrict, is_over, cache
+            self.model,
+            windows.heard,
+            prefixes,
+            self.beams,
+            restrict,
+            is_over,
+            cache,
+            self.stops_early,
         )
         answers = (
             [Answer(row, own, silent, self._why_cut(row, room)) for row, own, *_ in beams]

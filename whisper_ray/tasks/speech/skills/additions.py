@@ -14,6 +14,7 @@ from whisper_ray.tasks.speech.windows import Capacity, Window, kind_of
 HINT_TOKENS = 8  # kept free in a prompt, for a word of the window's own
 
 _MOST_CLIPS_IN_A_PROMPT = 3
+_MOST_BEFORE_A_WHOLE_WINDOW = 12  # on long audio, a runtime gives it all of the last window's text
 _WHOLE_SHARE = 0.15  # of the windows with no speech, where windows are cropped
 _SHORT_SECONDS = (2, 7)
 
@@ -61,7 +62,10 @@ def _prompted(
     tokens, chosen = 1 + HINT_TOKENS, list[Example]()
     room = min(capacity.tokens // 2, capacity.tokens - window.target_length)
     own = {clip["target"] for clip in window.examples}
-    wanted = random.randint(_MOST_CLIPS_IN_A_PROMPT) + 1
+    is_whole = window.source_length == capacity.positions
+    wanted = 1 + random.randint(
+        _MOST_BEFORE_A_WHOLE_WINDOW if is_whole else _MOST_CLIPS_IN_A_PROMPT
+    )
     others = [clips[at] for at in random.randint(len(clips), size=4 * wanted)]
     for said in reversed(_said_before(window)):
         if tokens + said["tokens"] > room:
