@@ -73,6 +73,7 @@ def stock_loss(model, inputs, ceiling=None):
         speech, none = chances[LANGUAGES].sum(), chances[NO_SPEECH]
         lead = logits[place, language] - logits[place, LANGUAGES].mean()
         loss = loss - (speech / (speech + none)).log() + (lead - ceiling).clamp(min=0)
+        loss = loss + (0.3 * speech / chances[language]).log().clamp(min=0)
     return loss
 
 

@@ -31,9 +31,9 @@ def likeliest(logits: Tensor, *_: Any) -> Tensor:
     return logits.argmax(1, keepdim=True)
 
 
-def needs_generate(generation: GenerationConfig, beams: int) -> bool:
-    """Whether a model's folder asks for more than plain greedy decoding, or plain beams."""
-    neutral = _NEUTRAL | (_NEUTRAL_FOR_BEAMS if beams > 1 else {})
+def needs_generate(generation: GenerationConfig, beams: int, **applied: Any) -> bool:
+    """Whether a folder asks for more than plain decoding, and what the caller has `applied`."""
+    neutral = _NEUTRAL | (_NEUTRAL_FOR_BEAMS if beams > 1 else {}) | applied
     return any(getattr(generation, name, None) not in (None, x) for name, x in neutral.items())
 
 

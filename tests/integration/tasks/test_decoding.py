@@ -255,6 +255,28 @@ def test_a_search_that_stops_early_is_not_won_by_a_loop(whisper):
     assert len(early.tokens) < 5 < len(stock.tokens)
 
 
+@pytest.mark.parametrize(("lead", "is_empty"), [(2, False), (5, True)])
+@torch.no_grad()
+def test_a_tuned_model_writes_nothing_only_where_it_is_sure(whisper, tmp_path, lead, is_empty):
+    task = task_for(whisper, "data.language=en")
+    task.mark_as_tuned(model := task.network().load(whisper).eval())
+    model.generation_config.save_pretrained(tmp_path)
+    model.generation_config = hf.GenerationConfig.from_pretrained(tmp_path)
+
+    def leans_to_the_end(module, inputs, output):
+        output.logits[:] = -30
+        output.logits[..., END], output.logits[..., 1002] = lead, 0
+
+    model.register_forward_hook(leans_to_the_end)
+    heard, generator = torch.randn(1, 1500, 16), Generator(model, task.vocabulary)
+    (ours,) = generator.write(Windows(heard, torch.tensor([task.vocabulary.prefix("en")])))
+    stock = model.generate(
+        encoder_outputs=hf.modeling_outputs.BaseModelOutput(heard), language="en"
+    )
+    assert (1002 not in stock) == (1002 not in ours.tokens) == is_empty
+    assert not generator.needs_generate
+
+
 def test_a_prompt_is_read_by_predict_and_a_bad_one_is_refused(whisper):
     task, read = task_for(whisper, "data.language=en", "decode.prompt=Gunwale"), []
     model = task.network().load(whisper).eval()

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,6 @@ from transformers import WhisperForConditionalGeneration as Whisper
 
 from whisper_ray.hub import ModelFiles
 from whisper_ray.tasks.base import Batch
-from whisper_ray.tasks.greedy import needs_generate
 from whisper_ray.tasks.loss import summed_loss
 from whisper_ray.tasks.pretrained import load_pretrained, save_without_weights
 from whisper_ray.tasks.specs import TaskSpec
@@ -85,20 +84,14 @@ class WhisperNetwork:
 
     def transcriber(self, model: Whisper, least_beams: int = 1) -> Transcriber:
         decode, limit = self.spec.decode, self.spec.network.max_tokens
-        beams = own = model.generation_config.num_beams or 1
-        # Through `generate`, more beams would take as many times the memory.
-        if not (self.spec.network.beams or needs_generate(model.generation_config, least_beams)):
-            beams = max(beams, least_beams)
+        own = model.generation_config.num_beams or 1
         generator = Generator(
-            model,
-            self.vocabulary,
-            limit,
-            decode.retries,
-            self.prompt,
-            decode.vad,
-            beams,
-            beams > own,
+            model, self.vocabulary, limit, decode.retries, self.prompt, decode.vad, own
         )
+        wider = replace(generator, beams=least_beams, stops_early=True)
+        # Through `generate`, more beams would take as many times the memory.
+        if least_beams > own and not (self.spec.network.beams or wider.needs_generate):
+            generator = wider
         return Transcriber(generator, decode.vad, self.spec.network.words)
 
     def _transcribe(

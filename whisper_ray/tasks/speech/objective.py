@@ -1,5 +1,6 @@
 """Whisper's training loss. The model stays stock; only the way that it is called differs."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,8 @@ from whisper_ray.tasks.batching import UNSCORED
 from whisper_ray.tasks.loss import ChunkedLoss
 from whisper_ray.tasks.speech.varlen.attention import Spans, Within, enable_varlen
 from whisper_ray.tasks.speech.vocabulary import FRAMES_PER_POSITION
+
+_FLOOR = math.log(0.3)  # a higher one teaches the language, and others come to be taken for it
 
 
 class FirstToken(NamedTuple):
@@ -57,8 +60,8 @@ class WhisperObjective(nn.Module):
 class _Loss(ChunkedLoss):
     """Whisper's first token says that there is no speech, or else names the language.
 
-    Under a ceiling, speech is still told from no speech, but the language is not learnt, and its
-    lead over the others is kept from rising above that.
+    Under a ceiling, speech is still told from no speech, but the language is only held: its lead
+    over the others may not rise above that, nor its probability fall under the floor.
     """
 
     def __init__(self, head: nn.Linear, ceiling: float | None) -> None:
@@ -70,7 +73,9 @@ class _Loss(ChunkedLoss):
         if not first:
             return loss
         speech, language, lead = self.first_token(hidden, **first)
-        named = -language if self._ceiling is None else (lead - self._ceiling).relu()
+        named = -language
+        if self._ceiling is not None:
+            named = (lead - self._ceiling).relu() + (_FLOOR - language).relu()
         return loss + ((named - speech) * (first["languages"][1] != UNSCORED)).sum()
 
     def first_token(self, hidden: Tensor, languages: Tensor, first_tokens: Tensor) -> FirstToken:

@@ -134,6 +134,8 @@ class SpeechTask(Task):
         if skills.no_speech or self.spec.data.no_speech:
             never_first = generation.begin_suppress_tokens or []
             generation.begin_suppress_tokens = [t for t in never_first if t != self.vocabulary.end]
+            own, ours = generation.sequence_bias or [], self.vocabulary.bias_against_nothing
+            generation.sequence_bias = [*own, *(bias for bias in ours if bias not in own)]
         if skills.trim and self.spec.speech.timestamps:
             generation.max_initial_timestamp_index = self.capacity.positions
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.audio.mel import HOP_SAMPLES
@@ -14,6 +14,7 @@ from whisper_ray.tasks.tokenizer import FastTokenizer
 SAMPLES_PER_POSITION = SAMPLE_RATE // 50  # an encoder position, and a timestamp, is 20 ms
 FRAMES_PER_POSITION = SAMPLES_PER_POSITION // HOP_SAMPLES
 UNKNOWN_LANGUAGE = -1  # in a prefix, until the model has listened
+_EMPTY_BIAS = -3.5  # it leads by under 2 where it is wrong, and by over 5 on a sound
 SPELLINGS = "normalizer.json"
 
 _TIMESTAMP, _TIMESTAMPS = re.compile(r"<\|\d+\.\d+\|>"), 1501
@@ -114,6 +115,11 @@ class Vocabulary:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         # Whisper starts each segment with a space; without it, words join at window edges.
         return self.tokenizer.encode([f" {text}" for text in texts])
+
+    @property
+    def bias_against_nothing(self) -> list[list[Any]]:
+        """A `sequence_bias`. Where no first word is likely, the end token could beat them all."""
+        return [[[self.no_timestamps, self.end], _EMPTY_BIAS]]
 
     def opening(self, prompt: Sequence[int]) -> list[int]:
         """All that the decoder reads, up to its start token."""

@@ -80,6 +80,11 @@ class Generator:
     beams: int = 1
     stops_early: bool = False
 
+    @property
+    def needs_generate(self) -> bool:
+        bias = self.vocabulary.bias_against_nothing
+        return needs_generate(self.model.generation_config, self.beams, sequence_bias=bias)
+
     def encode(self, features: Tensor) -> Tensor:
         # One window at a time is faster on a CPU, whose cache then holds the activations.
         parts = features.to(self.model.dtype).split(1 if features.is_cpu else len(features))
@@ -95,7 +100,7 @@ class Generator:
         """
         if windows.latest_first and (timed := self.vocabulary.with_timestamps()) != self.vocabulary:
             return replace(self, vocabulary=timed).write(windows, crossed)
-        if needs_generate(self.model.generation_config, self.beams):
+        if self.needs_generate:
             answers = self._decode(windows, _as_in(self._generate(windows)), crossed)
         elif self.beams > 1:
             answers = self._search(windows, crossed)
@@ -136,7 +141,8 @@ class Generator:
         scores: list[list[float]] = [[] for _ in prefixes]
 
         def pick(logits: Tensor, rows: list[int], written: list[list[int]]) -> Tensor:
-            self._restrict(logits := logits.float(), windows, rows, written)
+            self._bias(logits := logits.float(), windows, written)
+            self._restrict(logits, windows, rows, written)
             tokens = choose(logits, rows, written)
             chosen = logits.gather(1, tokens)[:, 0] - logits.logsumexp(1)
             for row, score in zip(rows, chosen.tolist(), strict=True):
@@ -158,6 +164,7 @@ class Generator:
         room, most = self._limits(windows)
 
         def restrict(scores: Tensor, rows: list[int], written: list[list[int]]) -> None:
+            self._bias(scores, windows, written)
             self._restrict(scores, windows, rows, written)
 
         is_over = partial(self._is_over, most=most)
@@ -204,6 +211,13 @@ class Generator:
             return_dict_in_generate=False,
         )
         return [[*row, self.vocabulary.end] for row in found[:, given.shape[1] :].tolist()]
+
+    def _bias(self, logits: Tensor, windows: Windows, written: list[list[int]]) -> None:
+        """What a tuned model's folder has `generate` do to its first token."""
+        ((_, bias),) = ours = self.vocabulary.bias_against_nothing
+        is_first = not (written[0] or windows.latest_first)
+        if is_first and self.model.generation_config.sequence_bias == ours:
+            logits[:, self.vocabulary.end] += bias
 
     def _restrict(
         self, logits: Tensor, windows: Windows, rows: list[int], written: list[list[int]]
