@@ -64,7 +64,8 @@ def first_update(code: Path, words: list[str]) -> float:
 
 def compare(commit: str, words: list[str], scratch: Path) -> None:
     sides = {commit: checked_out(commit, scratch / "release"), "today": ROOT}
-    compileall.compile_dir(sides[commit], quiet=1)
+    for code in sides.values():  # as an installer does
+        compileall.compile_dir(code / "whisper_ray", quiet=1)
     rounds = [[first_update(code, words) for code in sides.values()] for _ in range(ROUNDS)]
     rows = []
     for (name, code), times in zip(sides.items(), zip(*rounds, strict=True), strict=True):

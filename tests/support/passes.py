@@ -10,7 +10,7 @@ from tests.support.reference import stock_loss
 from whisper_ray.config import load_config
 from whisper_ray.job.resolve import resolve_unplanned
 
-CEILING = -1.0
+CEILINGS = (-1.0, 1.0)
 
 
 def real_windows(settings, folder):
@@ -37,7 +37,7 @@ def flat_gradient(model):
 
 def stock_gradient(model, task, windows):
     model = copy.deepcopy(model).eval()
-    loss = sum(stock_loss(model, tensors(task.encode([window])), CEILING) for window in windows)
+    loss = sum(stock_loss(model, tensors(task.encode([window])), CEILINGS) for window in windows)
     loss.backward()
     return loss.item(), flat_gradient(model)
 
@@ -45,7 +45,7 @@ def stock_gradient(model, task, windows):
 def our_gradient(model, batch, device="cpu", dtype=torch.float32):
     from whisper_ray.tasks.speech.objective import WhisperObjective
 
-    objective = WhisperObjective(copy.deepcopy(model).to(device, dtype), CEILING).eval()
+    objective = WhisperObjective(copy.deepcopy(model).to(device, dtype), CEILINGS).eval()
     loss = objective(**{name: tensor.to(device) for name, tensor in tensors(batch).items()})
     loss.backward()
     return loss.item(), flat_gradient(objective)

@@ -53,8 +53,8 @@ def parity_settings(model, folder):
     }
 
 
-def stock_loss(model, inputs, ceiling=None):
-    """Summed over tokens. `ceiling` is on the lead of a window's language over the others."""
+def stock_loss(model, inputs, ceilings=None):
+    """Summed over tokens. `ceilings` are on the leads of a window's language, and of the rest."""
     if "input_features" not in inputs:
         sources = {name: inputs[name] for name in ("input_ids", "attention_mask")}
         return model(**sources, labels=stock_labels(inputs)).loss * len(inputs["labels"])
@@ -71,9 +71,13 @@ def stock_loss(model, inputs, ceiling=None):
     for place, language in inputs["languages"].T if "languages" in inputs else ():
         chances = logits[place].double().softmax(0)
         speech, none = chances[LANGUAGES].sum(), chances[NO_SPEECH]
-        lead = logits[place, language] - logits[place, LANGUAGES].mean()
-        loss = loss - (speech / (speech + none)).log() + (lead - ceiling).clamp(min=0)
-        loss = loss + (0.3 * speech / chances[language]).log().clamp(min=0)
+        mean, others = (
+            logits[place, LANGUAGES].mean(),
+            set(range(99999)[LANGUAGES]) - {int(language)},
+        )
+        leads = logits[place, language] - mean, (logits[place, [*others]] - mean).exp().sum().log()
+        loss = loss - (speech / (speech + none)).log()
+        loss = loss + sum((x - most).clamp(min=0) for x, most in zip(leads, ceilings, strict=True))
     return loss
 
 
@@ -83,7 +87,7 @@ def train_plainly(settings, folder):
     feed, is_speech = job.training, job.task.name == "speech"
     model_class = hf.WhisperForConditionalGeneration if is_speech else hf.AutoModelForSeq2SeqLM
     model = model_class.from_pretrained(settings["model"]).eval()  # eval mode: no dropout
-    ceiling, directions, start = (
+    ceilings, directions, start = (
         None,
         {},
         {name: p.clone() for name, p in model.state_dict().items()},
@@ -96,7 +100,7 @@ def train_plainly(settings, folder):
             counters, directions, _ = calibration.measure(
                 model, list(map(on_host, calibration.make(0, 0, 1)))
             )
-        ceiling = counters["language_ceiling"]
+        ceilings = counters["language_ceiling"], counters["rival_ceiling"]
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(
         [{"params": [p], "weight_decay": DECAY if p.ndim > 1 else 0} for p in trained]
@@ -106,7 +110,7 @@ def train_plainly(settings, folder):
         examples = feed.index.examples(feed.schedule.examples(step))
         rows = job.task.arrange(examples, feed.schedule.random(step))
         batches = [job.task.encode(some) for some in ([[r] for r in rows] if is_speech else [rows])]
-        loss = sum(stock_loss(model, tensors(batch), ceiling) for batch in batches)
+        loss = sum(stock_loss(model, tensors(batch), ceilings) for batch in batches)
         loss /= sum(batch.tokens for batch in batches)
         loss.backward()
         for name, basis in directions.items():

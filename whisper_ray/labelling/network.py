@@ -28,7 +28,7 @@ class ListeningNetwork(WhisperNetwork):
         """Adds the regions of `speech`, and for a clip that has a transcript, its `fit`."""
         transcriber, pieces = self.transcriber(model), pieces_in(batch.inputs)
         if is_of_a_recording(batch.inputs):
-            row = transcriber.recording(batch)
+            row = transcriber.recording(batch, packs=False)  # a word's time rests on its piece
             row = reheard(transcriber, batch, row) if transcriber.times_words else row
             batch.warnings.update({0: batch.warnings.get(0, "").replace(LOOPED, "").strip()})
             return [row | {"speech": [region for piece in pieces for region in regions_of(piece)]}]

@@ -1,7 +1,9 @@
 """Starts Ray and a worker group for one job, perhaps while that is still being planned."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from importlib import import_module
 
 from whisper_ray.cluster.logs import logged_to
 from whisper_ray.cluster.nodes import Cluster, connected, running_ray
@@ -26,7 +28,9 @@ class Launcher:
     def start_early(self, workers: int | Auto, hardware: Hardware) -> None:
         """Where no plan could choose another number, and a refusal would hold up no one else."""
         if not hardware.has_ray and hardware.gpus <= 1 and workers in ("auto", 1):
-            cluster = self._connect()
+            with ThreadPoolExecutor() as meanwhile:  # this process only waits while Ray starts
+                meanwhile.submit(import_module, "whisper_ray.planner.plan")
+                cluster = self._connect()
             self._start_workers(cluster, place(cluster, 1, hardware.device))
 
     def run(self, supervisor: Supervisor) -> None:

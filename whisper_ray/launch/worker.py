@@ -1,5 +1,7 @@
 """What runs in each of Ray Train's workers: it joins the others, and hands over to the loop."""
 
+from __future__ import annotations
+
 import gc
 import os
 import socket
@@ -11,14 +13,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 import ray
 import ray.train
 import ray.train.collective
-import ray.train.torch
-import torch
 
 from whisper_ray.checkpoints.manifest import Damaged
 from whisper_ray.cluster.nodes import Cluster
@@ -30,7 +30,11 @@ from whisper_ray.runs.events import Failed, FoundDamage, Phase, Warned, begin
 from whisper_ray.streaming import shared_tables
 from whisper_ray.streaming.stream import RayStreams, warm_up
 from whisper_ray.training.allocator import reuse_freed_memory
-from whisper_ray.training.distributed import LONGEST_WAIT, DistributedContext
+
+if TYPE_CHECKING:
+    import torch
+
+    from whisper_ray.training.distributed import DistributedContext
 
 _POLL_S = 0.1
 _CHECK_IN_S = 0.5
@@ -62,7 +66,10 @@ class Worker:
         try:
             if rank == 0:
                 begin(report, Phase.LOADING)
-            self._work(self._take_place(rank, group), report)
+            if self.rendezvous:  # elsewhere, data tasks may run on any node
+                warm_up("whisper_ray.job.jobs")
+            loop = _import_loop()
+            self._work(loop, self._take_place(rank, group), report)
         except WhisperRayError as error:
             node = "" if self.rendezvous else f"On the node {socket.gethostname()}: "
             report(Failed(type(error)(f"{node}{error}", error.report)))
@@ -74,6 +81,11 @@ class Worker:
             ray.get(sent)
 
     def _take_place(self, rank: int, group: str) -> DistributedContext:
+        import ray.train.torch
+        import torch
+
+        from whisper_ray.training.distributed import DistributedContext
+
         torch.set_num_threads(self.placement.threads)
         device = ray.train.torch.get_device()
         self._join(rank, group, device)
@@ -86,13 +98,10 @@ class Worker:
         threading.Thread(target=self._keep_in_touch, args=(context,), daemon=True).start()
         return context
 
-    def _work(self, context: DistributedContext, report: Callable[[Any], None]) -> None:
+    def _work(self, loop: Any, context: DistributedContext, report: Callable[[Any], None]) -> None:
         """One job after another, until the driver ends this process."""
-        if self.rendezvous:  # elsewhere, data tasks may run on any node
-            warm_up("whisper_ray.tasks")
         if self.on_private_ray:
             ray_internals.never_scale_ray_data()
-        loop = _import_loop()
 
         def goes_on(step: int) -> bool:
             if context.is_leader:
@@ -123,6 +132,10 @@ class Worker:
                 time.sleep(_CHECK_IN_S)
 
     def _join(self, rank: int, group: str, device: torch.device) -> None:
+        import torch
+
+        from whisper_ray.training.distributed import LONGEST_WAIT
+
         ranks, address = self.placement.workers, ray.util.get_node_ip_address()
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks))
         # Gloo would go by the host's name, which on many machines means loopback, and NCCL may

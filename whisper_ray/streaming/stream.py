@@ -75,6 +75,8 @@ class RayStreams:
         context = dataset.context
         context.enable_progress_bars = False
         context.execution_options.preserve_order = True
+        # The buffer bounds memory. This would idle a CPU whenever a task ended before its turn.
+        context.downstream_capacity_backpressure_ratio = None
         context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
             object_store_memory=buffer_bytes
         )

@@ -5,6 +5,7 @@ hundreds of tokens. A base model on a language that it hardly knows loops in nea
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -44,8 +45,13 @@ def is_greedy(generation: GenerationConfig) -> bool:
 def suppress(logits: Tensor, generation: GenerationConfig, is_first: bool) -> None:
     """In place, the tokens that a model's folder rules out."""
     not_first = generation.begin_suppress_tokens if is_first else None
-    tokens = [*(generation.suppress_tokens or ()), *(not_first or ())]
-    logits.index_fill_(1, logits.new_tensor(tokens, dtype=torch.long), -torch.inf)
+    tokens = (*(generation.suppress_tokens or ()), *(not_first or ()))
+    logits.index_fill_(1, _on_device(tokens, logits.device), -torch.inf)
+
+
+@lru_cache(maxsize=4)  # or a card would wait for a copy at each token
+def _on_device(tokens: tuple[int, ...], device: torch.device) -> Tensor:
+    return torch.tensor(tokens, dtype=torch.long, device=device)
 
 
 def decode_greedily(

@@ -11,7 +11,7 @@ from whisper_ray.config.schema import (
     TextConfig,
 )
 
-PROJECTED_DIRECTIONS = 64
+PROJECTED_DIRECTIONS = 128
 """Of each layer's input, with `skills.project`."""
 
 NO_SKILLS = SkillsConfig(

@@ -24,6 +24,7 @@ from whisper_ray.tasks.base import Part
 from whisper_ray.tasks.speech.decoding import generation, stretches
 from whisper_ray.tasks.speech.decoding.generation import Generator, Windows
 from whisper_ray.tasks.speech.decoding.timestamps import TimestampRules
+from whisper_ray.tasks.speech.decoding.transcriber import Text, Transcriber
 from whisper_ray.tasks.speech.skills.sounds import made_sound
 
 SECOND, END, ZERO, SIZE = 16_000, 50257, 50364, 51865
@@ -65,6 +66,22 @@ def test_cues_begin_with_their_speech_and_a_gap_gets_no_word(talk, tmp_path, mon
     assert transcription_scores([talk.text], [row["text"]])["cer"] < 0.2
     assert all(0.3 < segment["confidence"] < 1 for segment in row["segments"])
     assert [path.name for path in tmp_path.iterdir()] == ["a.srt"]
+
+
+def test_pieces_share_a_window_and_one_that_it_skips_is_heard_alone(talk, monkeypatch):
+    transcribe, windows = Transcriber.transcribe, []
+
+    def without_the_last(transcriber, features, *rest, **options):
+        texts = transcribe(transcriber, features, *rest, **options)
+        windows.append(len(features))
+        return [Text(texts[0].segments[:-1])] if len(windows) == 1 else texts
+
+    monkeypatch.setattr(Transcriber, "transcribe", without_the_last)
+    row = whisper_ray.load(WHISPER, "decode.beams=1").transcribe(talk.file, words=True)
+    assert windows == [1, 1] and transcription_scores([talk.text], [row["text"]])["cer"] < 0.2
+    later = np.array([word["start"] for word in row["words"]])[:, None] - talk.starts
+    assert (np.abs(later).min(axis=0) < 0.3).all()
+    assert ((later > -0.3) & (later < 4.2)).any(axis=1).all()
 
 
 @pytest.mark.parametrize("kind", ["flac", "mp3"])

@@ -29,6 +29,7 @@ from tests.support.reference import TRAINED, stock_loss
 from whisper_ray.commands import summaries
 from whisper_ray.data.corpora import load_splits
 from whisper_ray.storage import read_json, read_json_lines
+from whisper_ray.tasks.speech.skills import calibration
 from whisper_ray.training import eval_scheduler
 from whisper_ray.training.distributed import on_host
 
@@ -133,8 +134,8 @@ def test_a_known_language_is_held_and_a_new_one_or_several_are_learnt(tmp_path):
         assert network.objective(model)(**inputs).item() == pytest.approx(
             stock_loss(model, usual).item(), abs=0.01
         )
-        held = replace(network, language_ceiling=0.0).objective(model)(**inputs).item()
-        assert held == pytest.approx(stock_loss(model, inputs, ceiling=0.0).item(), abs=0.01)
+        held = replace(network, ceilings=(0, 1)).objective(model)(**inputs).item()
+        assert held == pytest.approx(stock_loss(model, inputs, (0, 1)).item(), abs=0.01)
         return found
 
     assert ceiling("en", "en") > 8
@@ -239,7 +240,7 @@ def test_added_tokens_are_learnt_and_a_run_keeps_its_first_rate_and_ceiling(
         assert whisper_ray.train(settings, f"train.max_steps={steps}")["skills"] is None
         record = json.loads((tmp_path / "run/run.json").read_text())
         assert record["identity"]["train.learning_rate"] == 2.5e-5
-        monkeypatch.setattr("whisper_ray.tasks.speech.skills.calibration._LEEWAY", 9)
+        monkeypatch.setitem(calibration._LEEWAYS, "language_ceiling", 9)
     first, second = (
         read_json(f)["counters"] for f in sorted(tmp_path.glob("run/*/*/manifest.json"))
     )

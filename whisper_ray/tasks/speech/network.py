@@ -21,6 +21,7 @@ from whisper_ray.tasks.base import Batch
 from whisper_ray.tasks.loss import summed_loss
 from whisper_ray.tasks.pretrained import load_pretrained, save_without_weights
 from whisper_ray.tasks.specs import TaskSpec
+from whisper_ray.tasks.speech.decoding.encoding import cross_attention_cache
 from whisper_ray.tasks.speech.decoding.generation import Generator, lift_limit
 from whisper_ray.tasks.speech.decoding.inputs import is_of_a_recording
 from whisper_ray.tasks.speech.decoding.transcriber import Transcriber
@@ -47,7 +48,7 @@ class WhisperNetwork:
     language: str | None
     translates: bool
     prompt: Sequence[int]
-    language_ceiling: float | None = None
+    ceilings: Sequence[float] = ()
     directions: Mapping[str, Tensor] = field(default_factory=dict)
     """Those that gradients are kept out of, by layer."""
 
@@ -72,7 +73,7 @@ class WhisperNetwork:
 
     def objective(self, model: Whisper) -> nn.Module:
         project_gradients(model, self.directions)
-        return WhisperObjective(model, self.language_ceiling)
+        return WhisperObjective(model, self.ceilings)
 
     def predict(self, model: Whisper, batch: Batch) -> tuple[list[Any], float]:
         rows, loss = self._transcribe(model, batch, timed=False)
@@ -98,11 +99,13 @@ class WhisperNetwork:
         self, model: Whisper, batch: Batch, timed: bool
     ) -> tuple[list[dict[str, Any]], float]:
         if is_of_a_recording(inputs := batch.inputs):
-            return [self.transcriber(model, self.spec.decode.beams).recording(batch)], 0.0
+            transcriber = self.transcriber(model, self.spec.decode.beams)
+            return [transcriber.recording(batch, packs=True)], 0.0
         transcriber = self.transcriber(model)
         heard, loss, crossed = transcriber.generator.encode(inputs["input_features"]), 0.0, None
         if batch.tokens:
-            cache = EncoderDecoderCache(DynamicCache(), crossed := DynamicCache())
+            crossed = cross_attention_cache(model, heard)
+            cache = EncoderDecoderCache(DynamicCache(), crossed)
             hidden = read_labels(model, inputs["decoder_input_ids"], heard, cache=cache)
             head = model.proj_out.weight
             loss = summed_loss(hidden, head, inputs["scored"], inputs["labels"]).item()

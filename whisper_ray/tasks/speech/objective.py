@@ -1,6 +1,6 @@
 """Whisper's training loss. The model stays stock; only the way that it is called differs."""
 
-import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -13,8 +13,6 @@ from whisper_ray.tasks.loss import ChunkedLoss
 from whisper_ray.tasks.speech.varlen.attention import Spans, Within, enable_varlen
 from whisper_ray.tasks.speech.vocabulary import FRAMES_PER_POSITION
 
-_FLOOR = math.log(0.3)  # a higher one teaches the language, and others come to be taken for it
-
 
 class FirstToken(NamedTuple):
     """Of each window."""
@@ -23,18 +21,18 @@ class FirstToken(NamedTuple):
     """The log-probability that there is any."""
     language: Tensor
     """That of the right language, if there is."""
-    lead: Tensor
-    """Its logit, less the mean of all languages'. Lowering its odds would raise its neighbours."""
+    leads: Tensor
+    """Its logit, and the log-sum-exp of its rivals', each less the mean of all languages'."""
 
 
 class WhisperObjective(nn.Module):
     """Its inputs are those of `varlen/inputs.py`."""
 
-    def __init__(self, model: Whisper, language_ceiling: float | None = None) -> None:
+    def __init__(self, model: Whisper, ceilings: Sequence[float] = ()) -> None:
         super().__init__()
         enable_varlen(model)
         self.model = model
-        self.loss = _Loss(model.proj_out, language_ceiling)
+        self.loss = _Loss(model.proj_out, ceilings)
 
     def forward(self, scored: Tensor, labels: Tensor, **inputs: Tensor) -> Tensor:
         first = {name: inputs[name] for name in ("languages", "first_tokens") if name in inputs}
@@ -60,22 +58,24 @@ class WhisperObjective(nn.Module):
 class _Loss(ChunkedLoss):
     """Whisper's first token says that there is no speech, or else names the language.
 
-    Under a ceiling, speech is still told from no speech, but the language is only held: its lead
-    over the others may not rise above that, nor its probability fall under the floor.
+    Under ceilings, speech is still told from no speech, but the language is only held. It may not
+    gain on the others, nor may they, since one that shares its script soon would.
     """
 
-    def __init__(self, head: nn.Linear, ceiling: float | None) -> None:
+    def __init__(self, head: nn.Linear, ceilings: Sequence[float]) -> None:
         super().__init__(head)
-        self._ceiling = ceiling
+        self._ceilings = ceilings
 
     def forward(self, hidden: Tensor, scored: Tensor, labels: Tensor, **first: Tensor) -> Tensor:
         loss = super().forward(hidden, scored, labels)
         if not first:
             return loss
-        speech, language, lead = self.first_token(hidden, **first)
+        speech, language, leads = self.first_token(hidden, **first)
         named = -language
-        if self._ceiling is not None:
-            named = (lead - self._ceiling).relu() + (_FLOOR - language).relu()
+        if self._ceilings:
+            named = sum(
+                (lead - most).relu() for lead, most in zip(leads, self._ceilings, strict=True)
+            )
         return loss + ((named - speech) * (first["languages"][1] != UNSCORED)).sum()
 
     def first_token(self, hidden: Tensor, languages: Tensor, first_tokens: Tensor) -> FirstToken:
@@ -83,9 +83,11 @@ class _Loss(ChunkedLoss):
         places, wanted = languages
         rows, head = hidden[0].index_select(0, places), self.weight.index_select(0, first_tokens)
         logits = rows.float() @ head.float().T
-        named = logits[:, :-1]
-        right, total = (named * (first_tokens[:-1] == wanted[:, None])).sum(1), named.logsumexp(1)
-        return FirstToken(total - logits.logsumexp(1), right - total, right - named.mean(1))
+        named, is_right = logits[:, :-1], first_tokens[:-1] == wanted[:, None]
+        right, total = (named * is_right).sum(1), named.logsumexp(1)
+        rivals = named.masked_fill(is_right, -torch.inf).logsumexp(1)
+        leads = torch.stack([right, rivals]) - named.mean(1)
+        return FirstToken(total - logits.logsumexp(1), right - total, leads)
 
 
 def _encode(model: Whisper, features: Tensor, spans: Spans) -> Tensor:

@@ -22,6 +22,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from whisper_ray.tasks.greedy import Choose, decode_greedily, likeliest, needs_generate
 from whisper_ray.tasks.limits import LOOPED, cut_at_a_limit, ends_in_a_loop
 from whisper_ray.tasks.speech.decoding.beams import search_beams
+from whisper_ray.tasks.speech.decoding.encoding import cross_attention_cache, encode
 from whisper_ray.tasks.speech.decoding.timestamps import TimestampRules
 from whisper_ray.tasks.speech.vocabulary import Vocabulary
 
@@ -86,9 +87,7 @@ class Generator:
         return needs_generate(self.model.generation_config, self.beams, sequence_bias=bias)
 
     def encode(self, features: Tensor) -> Tensor:
-        # One window at a time is faster on a CPU, whose cache then holds the activations.
-        parts = features.to(self.model.dtype).split(1 if features.is_cpu else len(features))
-        return torch.cat([self.model.model.encoder(part).last_hidden_state for part in parts])
+        return encode(self.model, features)
 
     def detect_language(self, heard: Tensor) -> Tensor:
         return self.model.detect_language(encoder_outputs=BaseModelOutput(heard))
@@ -119,7 +118,8 @@ class Generator:
     def listen(self, heard: Tensor, crossed: Cache | None = None) -> tuple[Tensor, Any]:
         """The probabilities of the token after the start token, and the cache up to there."""
         before = heard.new_tensor([self._before] * len(heard), dtype=torch.long)
-        cache = None if crossed is None else EncoderDecoderCache(DynamicCache(), crossed)
+        crossed = cross_attention_cache(self.model, heard) if crossed is None else crossed
+        cache = EncoderDecoderCache(DynamicCache(), crossed)
         # Without the head, which would give logits for each token of a prompt.
         read = self.model.model(
             encoder_outputs=(heard,), decoder_input_ids=before, cache=cache, use_cache=True

@@ -1,9 +1,12 @@
 """Transcribes a batch: it passes over what is not speech, and goes on where a window broke off."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from transformers import Cache
 
@@ -13,6 +16,7 @@ from whisper_ray.tasks.base import Batch
 from whisper_ray.tasks.speech.decoding.attention import attention_to
 from whisper_ray.tasks.speech.decoding.generation import FULL, NO_SPEECH, Answer, Generator, Windows
 from whisper_ray.tasks.speech.decoding.inputs import pieces_in
+from whisper_ray.tasks.speech.decoding.packing import packs_of
 from whisper_ray.tasks.speech.decoding.pieces import Piece
 from whisper_ray.tasks.speech.decoding.segments import (
     broke_off_at,
@@ -54,21 +58,32 @@ class Transcriber:
         )
         return [self._row(batch, row, [text]) for row, text in enumerate(texts)]
 
-    def recording(self, batch: Batch) -> dict[str, Any]:
+    def recording(self, batch: Batch, packs: bool) -> dict[str, Any]:
         features, prefix = batch.inputs["input_features"], batch.inputs["prefixes"]
-        pieces, texts = pieces_in(batch.inputs), []
+        pieces, at_once = pieces_in(batch.inputs), batch.rows_at_once
         if pieces and (prefix == UNKNOWN_LANGUAGE).any():
             fullest = int(batch.inputs["speech"].sum(1).argmax())
             prefix[:, 0] = self.generator.detect_language(
                 self.generator.encode(features[fullest, None])
             )
-        for first in range(0, len(pieces), batch.rows_at_once):
-            some = slice(first, first + batch.rows_at_once)
-            windows = Windows(
-                self.generator.encode(features[some]), prefix.expand(len(pieces[some]), -1)
-            )
-            texts += self.transcribe(features[some], windows, pieces[some], timed=True)
-        return self._row(batch, 0, texts)
+        texts: dict[int, Text] = {}
+        shared = packs_of(pieces, features.shape[2] * HOP_SAMPLES) if packs else []
+        windows = ((pack.features(features), pack.whole) for pack in shared)
+        for pack, text in zip(shared, self._in_turn(windows, prefix, at_once), strict=True):
+            if not text.warning:
+                texts |= {row: Text(own) for row, own in pack.share_out(text.segments).items()}
+        alone = [row for row in range(len(pieces)) if row not in texts]
+        windows = ((features[row], pieces[row]) for row in alone)
+        texts |= zip(alone, self._in_turn(windows, prefix, at_once), strict=True)
+        return self._row(batch, 0, [texts[row] for row in range(len(pieces))])
+
+    def _in_turn(
+        self, windows: Iterator[tuple[Tensor, Piece]], prefix: Tensor, at_once: int
+    ) -> Iterator[Text]:
+        while some := list(islice(windows, at_once)):
+            features = torch.stack([features for features, _ in some])
+            heard = Windows(self.generator.encode(features), prefix.expand(len(some), -1))
+            yield from self.transcribe(features, heard, [piece for _, piece in some], timed=True)
 
     def _row(self, batch: Batch, row: int, texts: list[Text]) -> dict[str, Any]:
         for warning in dict.fromkeys(text.warning for text in texts if text.warning):

@@ -1,11 +1,11 @@
 """What a run learns of the base model, from one pass over a few of its own windows.
 
 Tuned on one language, Whisper soon names it whatever it hears, even if its token is never scored.
-So its lead over other languages is measured here, and becomes a ceiling. The same pass gives the
-directions of `projection.py`.
+So its lead over other languages is measured here, and becomes a ceiling, as does that of its
+rivals. The same pass gives the directions of `projection.py`.
 """
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,11 +15,11 @@ from whisper_ray.data.index import Index
 from whisper_ray.data.types import Example
 from whisper_ray.tasks.base import Batch, Measured, Task
 
-_CEILING = "language_ceiling"
+# Over the median, since a ceiling presses the whole spread of windows under it.
+_LEEWAYS = {"language_ceiling": 1.0, "rival_ceiling": 0.5}
 _PROJECTED_RATE = 5  # times the run's, since a projected step changes a layer's output far less
 _CLIPS, _WINDOWS, _ROWS_TRIED = 32, 7, 1000
 _NEW = 0.05  # a language to which the base model gives less, on average, is one that it must learn
-_LEEWAY = 1.0  # over the median, since a ceiling presses the whole spread of windows under it
 
 
 @dataclass(frozen=True)
@@ -48,22 +48,22 @@ class SpeechCalibration:
         if not batch.tokens:
             return Measured()
         objective: Any = self.task.network().objective(base)
-        with ExitStack() as stack:
-            directions = stack.enter_context(measuring_directions(base)) if projects else {}
+        with measuring_directions(base) if projects else nullcontext({}) as directions:
             hidden = objective.read(**batch.inputs)
         rates = {f"{name}.weight": _PROJECTED_RATE for name in directions}
-        counters = self._ceiling(objective, hidden, batch) if self.holds_language else {}
+        counters = self._ceilings(objective, hidden, batch) if self.holds_language else {}
         return Measured(counters, directions, rates)
 
-    def _ceiling(self, objective: Any, hidden: Any, batch: Batch) -> dict[str, float]:
+    def _ceilings(self, objective: Any, hidden: Any, batch: Batch) -> dict[str, float]:
         inputs = (batch.inputs[name] for name in ("languages", "first_tokens"))
         first = objective.loss.first_token(hidden, *inputs)
         if self.may_be_new and first.language.exp().mean() < _NEW:
             return {}
         # Rounded, so that the same run on other hardware most likely gets the same.
-        return {_CEILING: round(2 * first.lead.quantile(0.5).item()) / 2 + _LEEWAY}
+        medians = ((2 * first.leads.quantile(0.5, 1)).round() / 2).tolist()
+        return {name: at + up for (name, up), at in zip(_LEEWAYS.items(), medians, strict=True)}
 
     def network_with(self, measured: Measured) -> Any:
         network: Any = self.task.network()
-        ceiling = measured.counters.get(_CEILING)
-        return replace(network, language_ceiling=ceiling, directions=measured.tensors)
+        ceilings = [measured.counters[name] for name in _LEEWAYS if name in measured.counters]
+        return replace(network, ceilings=ceilings, directions=measured.tensors)
