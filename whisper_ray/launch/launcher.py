@@ -28,9 +28,7 @@ class Launcher:
     def start_early(self, workers: int | Auto, hardware: Hardware) -> None:
         """Where no plan could choose another number, and a refusal would hold up no one else."""
         if not hardware.has_ray and hardware.gpus <= 1 and workers in ("auto", 1):
-            with ThreadPoolExecutor() as meanwhile:  # this process only waits while Ray starts
-                meanwhile.submit(import_module, "whisper_ray.planner.plan")
-                cluster = self._connect()
+            cluster = self._connect(lambda: import_module("whisper_ray.planner.plan"))
             self._start_workers(cluster, place(cluster, 1, hardware.device))
 
     def run(self, supervisor: Supervisor) -> None:
@@ -54,10 +52,13 @@ class Launcher:
         require_reach(cluster, layout.device, job.task, job.corpora, output, self._terminal)
         return self._start_workers(cluster, placement)
 
-    def _connect(self) -> Cluster:
+    def _connect(self, meanwhile: Callable[[], object] = lambda: None) -> Cluster:
+        """This thread only waits while Ray starts, so another can do a slow import."""
         self._terminal.begin("Joining Ray" if running_ray() else "Starting Ray")
         self._held.enter_context(logged_to(self._log))
-        return self._held.enter_context(connected())
+        with ThreadPoolExecutor() as pool:
+            pool.submit(meanwhile)
+            return self._held.enter_context(connected())
 
     def _start_workers(self, cluster: Cluster, placement: Placement) -> WorkerGroup:
         worker_group = WorkerGroup(cluster, placement, lambda: self._asked_to_stop())

@@ -20,7 +20,7 @@ from whisper_ray.tasks.loss import CHUNK_LOGITS
 _RAY_AND_DRIVER = 1.2 * GIB
 _CONTROLLER = 0.5 * GIB
 _WORKER = 0.6 * GIB
-_STREAM = 0.25 * GIB
+_STREAM = 0.25 * GIB  # it buffers so much for four data tasks, and a machine's worker may get eight
 _HEAP_SLACK = 0.1  # of what a pass allocates and frees, lost between blocks
 _HEAP_SLACK_WITH_LORA = 0.7  # each adapter frees large tensors between small ones that stay
 
@@ -91,7 +91,7 @@ class MemoryEstimator:
             "processes": _WORKER + on_gpu * _CUDA_ON_HOST,
             "offloaded": offloaded * (1 + layout.pinned),  # torch rounds each pinned block up
             "generation": on_host,
-            "data_stream": _STREAM,
+            "data_stream": _STREAM * min(2, max(1, self.hardware.cpus / workers / 4)),
             "saving": max(
                 self._saving(layout) + _UPLOAD_BYTES * self.storage.on_bucket, self._restoring()
             ),

@@ -78,7 +78,7 @@ def test_pieces_share_a_window_and_one_that_it_skips_is_heard_alone(talk, monkey
 
     monkeypatch.setattr(Transcriber, "transcribe", without_the_last)
     row = whisper_ray.load(WHISPER, "decode.beams=1").transcribe(talk.file, words=True)
-    assert windows == [1, 1] and transcription_scores([talk.text], [row["text"]])["cer"] < 0.2
+    assert windows == [1, 2] and transcription_scores([talk.text], [row["text"]])["cer"] < 0.2
     later = np.array([word["start"] for word in row["words"]])[:, None] - talk.starts
     assert (np.abs(later).min(axis=0) < 0.3).all()
     assert ((later > -0.3) & (later < 4.2)).any(axis=1).all()

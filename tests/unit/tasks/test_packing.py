@@ -41,11 +41,26 @@ def test_its_features_are_those_of_the_joined_sound():
     assert pack.features(each).numpy() == pytest.approx(log_mel(joined, 80, 3000), abs=1e-3)
 
 
-def test_segments_go_back_to_their_pieces_unless_one_reaches_across_a_pause():
-    (pack,) = packs_of([piece(100 * at, 3.2) for at in range(5)], WINDOW)
+def test_segments_go_back_to_their_pieces():
+    (pack,) = packs_of([piece(0, 3.2), piece(100, 3.2)], WINDOW)
     word = segment(3.5, 4.0, word="b")
-    heard = [segment(0.3, 3.2), segment(3.2, 5, words=[word]), segment(5, 6), segment(7, 10)]
+    heard = [segment(0.3, 3.2), segment(3.2, 5, words=[word]), segment(5, 6)]
     assert pack.share_out(heard) == {
         0: [segment(0.3, 3.2)],
         1: [segment(100, 101.8, words=[segment(100.3, 100.8, word="b")]), segment(101.8, 102.8)],
     }
+
+
+@pytest.mark.parametrize(
+    ("middle", "kept"),
+    [
+        ([(6.4, 9.6), (9.6, 12.8)], [0, 1, 2, 3, 4]),
+        ([(6.4, 10), (10, 12.8)], [0, 1, 4]),  # one reaches across a pause
+        ([(9.6, 12.8)], [0, 4]),  # the words of a piece that got none may be a neighbour's
+        ([(8, 9.6), (9.6, 12.8)], [0, 4]),  # half of its speech is unwritten
+    ],
+)
+def test_a_piece_whose_words_may_be_lost_or_anothers_is_left_out(middle, kept):
+    (pack,) = packs_of([piece(100 * at, 3.2) for at in range(5)], WINDOW)
+    times = [(0, 3.2), (3.2, 6.4), *middle, (12.8, 16)]
+    assert list(pack.share_out([segment(*each) for each in times])) == kept

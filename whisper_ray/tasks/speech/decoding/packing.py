@@ -18,11 +18,12 @@ from torch import Tensor
 from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.audio.mel import HOP_SAMPLES
 from whisper_ray.audio.vad import FRAME_SAMPLES
-from whisper_ray.tasks.speech.decoding.pieces import Piece
+from whisper_ray.tasks.speech.decoding.pieces import Piece, Region
 
 Segments = list[dict[str, Any]]
 
 _GRID = math.lcm(FRAME_SAMPLES, HOP_SAMPLES)  # both kinds of frame begin on it
+_MOST_UNWRITTEN = 1.0  # seconds of the speech at a piece's edge, since timestamps are rough
 
 
 @dataclass(frozen=True)
@@ -49,16 +50,20 @@ class Pack:
         return torch.cat([*parts, each_alone[self.rows[-1]]], 1)[:, : each_alone.shape[2]]
 
     def share_out(self, segments: Segments) -> dict[int, Segments]:
-        """By row, in the recording's time. A piece that got none, or shares one, is left out."""
+        """By row, in the recording's time. A piece is left out if its words may be another's."""
         own: list[Segments] = [[] for _ in self.pieces]
-        shared: set[int] = set()
+        doubtful: set[int] = set()
         joins = np.array(self._offsets[1:-1]) / SAMPLE_RATE
         for segment in segments:
             first = int(joins.searchsorted(segment["start"], "right"))
             last = max(first, int(joins.searchsorted(segment["end"])))
-            shared.update(range(first, last + 1) if last > first else ())
+            doubtful.update(range(first, last + 1) if last > first else ())
             own[first].append(_moved(segment, self.pieces[first], self._offsets[first]))
-        return {self.rows[at]: some for at, some in enumerate(own) if some and at not in shared}
+        for at, (piece, some) in enumerate(zip(self.pieces, own, strict=True)):
+            sure = next(region for region in piece.regions if region.is_sure)
+            for region, neighbour in ((sure, at - 1), (piece.regions[-1], at + 1)):
+                doubtful.update(() if _is_written(region, piece, some) else (at, neighbour))
+        return {self.rows[at]: some for at, some in enumerate(own) if at not in doubtful}
 
 
 def packs_of(pieces: Sequence[Piece], window: int) -> list[Pack]:
@@ -73,6 +78,12 @@ def packs_of(pieces: Sequence[Piece], window: int) -> list[Pack]:
             groups[-1].append(row)
             free -= _room(piece)
     return [Pack(rows, [pieces[row] for row in rows]) for rows in groups if len(rows) > 1]
+
+
+def _is_written(region: Region, piece: Piece, segments: Segments) -> bool:
+    start, end = ((piece.start + sample) / SAMPLE_RATE for sample in region[:2])
+    covered = sum(max(0, min(end, each["end"]) - max(start, each["start"])) for each in segments)
+    return covered > max(0, end - start - _MOST_UNWRITTEN)
 
 
 def _room(piece: Piece) -> int:
