@@ -144,7 +144,7 @@ def save(model, task, folder):
     from whisper_ray.checkpoints.saved_model import save_model
 
     weights, run = dict(model.named_parameters()), RunFolder(folder)
-    save_model(task, task.model, weights.__getitem__, run)
+    save_model(task, task.model, weights.__getitem__, run, 1)
     return run.model
 
 

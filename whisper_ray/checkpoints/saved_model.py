@@ -20,13 +20,13 @@ from whisper_ray.tasks.base import Network, Task
 TASK_FILES = ("generation_config.json", "whisper_ray.json")  # its language, prefix or document ids
 
 
-def save_model(task: Task, base: ModelFiles, read: Read, run: RunFolder) -> None:
+def save_model(task: Task, base: ModelFiles, read: Read, run: RunFolder, updates: int) -> None:
     """The base model, with the trained weights that `read` gives. They are asked for in order."""
     model = (network := task.network()).load(base.folder_with_weights())
     shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
     adapted = adapt(model, spec := task.trainable(task.spec))
     trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
-    task.mark_as_tuned(model)
+    task.mark_as_tuned(model, updates)
 
     def tuned(name: str) -> Tensor:
         return blended(name, trained[name], read(name), spec.blend)

@@ -149,7 +149,7 @@ def _from_checkpoint(
                 f"{base.name} is no longer the model that {run.path} began from. Restore it."
             )
     with reader.weights_in(checkpoint) as read:
-        saved_model.save_model(task, base, read, merged)
+        saved_model.save_model(task, base, read, merged, checkpoint.step)
 
 
 def _adapter(name: str, path: Location) -> Location | None:
@@ -169,7 +169,7 @@ def _from_adapter(folder: Location, merged: RunFolder) -> str:
         task.follow_adapter(ModelFiles.find(str(local)).with_base())
         base = task.network().load(task.model.folder_with_weights()).float()
         model = peft.PeftModel.from_pretrained(base, str(local))
-    saved_model.save_model(task, task.model, model.merge_and_unload().get_parameter, merged)
+    saved_model.save_model(task, task.model, model.merge_and_unload().get_parameter, merged, 0)
     for name in saved_model.TASK_FILES:
         if (folder / name).is_file():
             copy_file(folder / name, merged.model / name)

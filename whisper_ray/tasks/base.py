@@ -137,7 +137,7 @@ class Task(ABC):
         """What another runtime must be told, to generate as this task does."""
         return {}
 
-    def mark_as_tuned(self, model: PreTrainedModel) -> None:
+    def mark_as_tuned(self, model: PreTrainedModel, updates: int) -> None:
         """Changes the settings that are saved with a model, to suit what training taught it."""
         return
 

@@ -60,7 +60,7 @@ class EvalScheduler:
         release_freed_memory()
         model = self._model(evaluator, engine, step)
         if step:
-            job.task.mark_as_tuned(model)
+            job.task.mark_as_tuned(model, step)
             metrics = evaluator.evaluate(model, step, "interim", f"Evaluating update {step}")
             self.history = self.history.with_scores(step, metrics)
             if step in self._scored:

@@ -45,7 +45,7 @@ def _export(
         return step
     gathered = engine.weights()
     if context.is_leader:
-        _save(job, partial(_next, gathered))
+        _save(job, partial(_next, gathered), last)
     for _ in gathered:  # every rank takes part in the gathering
         pass
     return last  # if that is not the best, the result's warnings say so
@@ -58,14 +58,14 @@ def _save_earlier(job: TrainingJob, step: int) -> bool:
         return False
     try:
         with weights_in(checkpoint) as read:
-            _save(job, read)
+            _save(job, read, step)
     except Damaged:
         return False
     return True
 
 
-def _save(job: TrainingJob, read: Read) -> None:
-    save_model(job.task, job.task.model, read, job.folder)
+def _save(job: TrainingJob, read: Read, step: int) -> None:
+    save_model(job.task, job.task.model, read, job.folder, step)
 
 
 def _next(weights: Iterator[tuple[str, Tensor]], wanted: str) -> Tensor:

@@ -272,11 +272,16 @@ def test_a_search_that_stops_early_is_not_won_by_a_loop(whisper):
     assert len(early.tokens) < 5 < len(stock.tokens)
 
 
-@pytest.mark.parametrize(("lead", "is_empty"), [(2, False), (5, True)])
+@pytest.mark.parametrize(
+    ("updates", "lead", "is_empty"), [(96, 2, False), (96, 5, True), (369, 2, True)]
+)
 @torch.no_grad()
-def test_a_tuned_model_writes_nothing_only_where_it_is_sure(whisper, tmp_path, lead, is_empty):
+def test_a_tuned_model_writes_nothing_only_where_it_is_sure(
+    whisper, tmp_path, updates, lead, is_empty
+):
     task = task_for(whisper, "data.language=en")
-    task.mark_as_tuned(model := task.network().load(whisper).eval())
+    task.mark_as_tuned(model := task.network().load(whisper).eval(), 1)
+    task.mark_as_tuned(model, updates)
     model.generation_config.save_pretrained(tmp_path)
     model.generation_config = hf.GenerationConfig.from_pretrained(tmp_path)
 

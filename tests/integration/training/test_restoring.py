@@ -85,7 +85,7 @@ def test_no_damaged_shard_is_restored_or_saved_as_a_model(run, tmp_path, damage)
             reader.read(name)
         reader.verify()
     with pytest.raises(Damaged), weights_in(checkpoint) as read:
-        save_model(job.task, job.task.model, read, RunFolder(tmp_path))
+        save_model(job.task, job.task.model, read, RunFolder(tmp_path), 1)
     assert not (tmp_path / "model").exists()
 
 

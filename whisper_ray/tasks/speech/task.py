@@ -38,6 +38,8 @@ _SIZES = ("num_mel_bins", "max_source_positions", "max_target_positions")
 _CROP_SECONDS = 10
 _WHOLE_RATE = 32  # a run of so many updates gets all of the default rate
 _LOWEST_SHARE = 0.25  # of it, for a long run
+# Updates. Before that a model is too ready to write nothing. Later a bias would give sounds words.
+_SETTLED_AFTER = 256
 
 
 class SpeechTask(Task):
@@ -127,7 +129,7 @@ class SpeechTask(Task):
         settings = {"language": self.language, "task": "translate" * self.translates}
         return {name: value for name, value in settings.items() if value}
 
-    def mark_as_tuned(self, model: Any) -> None:
+    def mark_as_tuned(self, model: Any, updates: int) -> None:
         """Lets stock `generate` use what was taught. Its own thresholds cannot be saved: with
         them, it fails unless it is also given a temperature."""
         generation, skills = model.generation_config, self.spec.skills
@@ -135,7 +137,8 @@ class SpeechTask(Task):
             never_first = generation.begin_suppress_tokens or []
             generation.begin_suppress_tokens = [t for t in never_first if t != self.vocabulary.end]
             own, ours = generation.sequence_bias or [], self.vocabulary.bias_against_nothing
-            generation.sequence_bias = [*own, *(bias for bias in ours if bias not in own)]
+            others = [bias for bias in own if bias not in ours]
+            generation.sequence_bias = others + ours * (updates < _SETTLED_AFTER) or None
         if skills.trim and self.spec.speech.timestamps:
             generation.max_initial_timestamp_index = self.capacity.positions
 
