@@ -13,6 +13,7 @@ from whisper_ray.audio import SAMPLE_RATE
 from whisper_ray.errors import UserError
 from whisper_ray.exporting.probe import Probe
 from whisper_ray.tasks.base import Task
+from whisper_ray.tasks.speech.decoding.attention import alignment_heads
 
 LIBRARY = "ctranslate2"
 
@@ -42,10 +43,7 @@ def write(task: Task, source: Path, folder: Path, quantization: str) -> None:
         def load_model(self, *arguments: Any, **options: Any) -> Any:
             model = network.load(source).float()  # its own way can tie a separate head
             if task.reads_audio:  # a pruned model keeps its parent's list, and would crash
-                layers, heads = model.config.decoder_layers, model.config.decoder_attention_heads
-                listed = getattr(model.generation_config, "alignment_heads", None) or []
-                real = [pair for pair in listed if pair[0] < layers and pair[1] < heads]
-                model.generation_config.alignment_heads = real or None
+                model.generation_config.alignment_heads = alignment_heads(model)
             return model
 
     with tempfile.TemporaryDirectory(prefix="whisper-ray-") as scratch:

@@ -18,10 +18,6 @@ TOKENIZER = (
     "normalizer.json",
 )
 SETTINGS = ("config.json", "generation_config.json", "preprocessor_config.json", "whisper_ray.json")
-BM25_FILES = (
-    *(f"bm25-{name}.npy" for name in ("data", "indices", "indptr")),
-    *(f"bm25-{name}.json" for name in ("vocabulary", "settings")),
-)
 SMALL_FILES = (
     *SETTINGS,
     *TOKENIZER,

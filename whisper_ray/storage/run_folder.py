@@ -17,6 +17,10 @@ from whisper_ray.storage.ownership import OwnedFolder
 RUN_FORMAT = 1
 MANIFEST = "manifest.json"
 
+BM25_FILES = (
+    *(f"bm25-{name}.npy" for name in ("data", "indices", "indptr")),
+    *(f"bm25-{name}.json" for name in ("vocabulary", "settings")),
+)
 _RECORD, _CONFIG = "run.json", "config.yaml"
 # fmt: off
 _FILES = (  # in the order of their removal: a run with a result is finished
@@ -27,8 +31,7 @@ _MODEL_FILES = (
     "config.json", "generation_config.json", "model.safetensors", "tokenizer.json",
     "tokenizer_config.json", "added_tokens.json", "preprocessor_config.json",
     "processor_config.json", "normalizer.json", "whisper_ray.json", "adapter_config.json",
-    "adapter_model.safetensors", "bm25-data.npy", "bm25-indices.npy", "bm25-indptr.npy",
-    "bm25-vocabulary.json", "bm25-settings.json",
+    "adapter_model.safetensors", *BM25_FILES,
 )
 # fmt: on
 _STEP = re.compile(r"step-\d{9}")

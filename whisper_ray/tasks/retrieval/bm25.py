@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from whisper_ray.errors import UserError
-from whisper_ray.hub.names import BM25_FILES
+from whisper_ray.storage.run_folder import BM25_FILES
 from whisper_ray.tasks.retrieval.documents import terms_of, texts_of
 
 Ranking = list[dict[str, Any]]

@@ -9,7 +9,8 @@ import pyarrow as pa
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from whisper_ray.hub.names import BM25_FILES, files_in
+from whisper_ray.hub.names import files_in
+from whisper_ray.storage.run_folder import BM25_FILES
 from whisper_ray.tasks.base import Batch
 from whisper_ray.tasks.retrieval.bm25 import Bm25
 from whisper_ray.tasks.retrieval.search import rank_documents

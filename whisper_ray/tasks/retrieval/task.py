@@ -17,9 +17,9 @@ from whisper_ray.data.readers.registry import read_retrieval
 from whisper_ray.data.types import Example, Row, Split
 from whisper_ray.errors import UserError
 from whisper_ray.hub import ModelFiles
-from whisper_ray.hub.names import BM25_FILES
 from whisper_ray.locations import Location
 from whisper_ray.metrics import Tally, ranking_tallies, scores_of
+from whisper_ray.storage.run_folder import BM25_FILES
 from whisper_ray.tasks.base import Network, Shape
 from whisper_ray.tasks.retrieval.bm25 import Bm25
 from whisper_ray.tasks.retrieval.documents import documents_in, texts_of

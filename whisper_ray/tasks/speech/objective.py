@@ -73,9 +73,8 @@ class _Loss(ChunkedLoss):
         speech, language, leads = self.first_token(hidden, **first)
         named = -language
         if self._ceilings:
-            named = sum(
-                (lead - most).relu() for lead, most in zip(leads, self._ceilings, strict=True)
-            )
+            (own, rivals), (own_ceiling, rival_ceiling) = leads, self._ceilings
+            named = (own - own_ceiling).relu() + (rivals - rival_ceiling).relu()
         return loss + ((named - speech) * (first["languages"][1] != UNSCORED)).sum()
 
     def first_token(self, hidden: Tensor, languages: Tensor, first_tokens: Tensor) -> FirstToken:

@@ -48,7 +48,8 @@ class SpeechCalibration:
         if not batch.tokens:
             return Measured()
         objective: Any = self.task.network().objective(base)
-        with measuring_directions(base) if projects else nullcontext({}) as directions:
+        measuring: Any = measuring_directions(base) if projects else nullcontext({})
+        with measuring as directions:
             hidden = objective.read(**batch.inputs)
         rates = {f"{name}.weight": _PROJECTED_RATE for name in directions}
         counters = self._ceilings(objective, hidden, batch) if self.holds_language else {}
