@@ -20,6 +20,7 @@ from whisper_ray.metrics import scores_of
 from whisper_ray.planner.layout import Layout
 from whisper_ray.runs.events import Began, Generated, Occasion, Predicted, Report, Scored, Skipped
 from whisper_ray.tasks.base import Batch, Network, Part
+from whisper_ray.training.allocator import release_freed_memory
 from whisper_ray.training.distributed import DTYPES, DistributedContext, on_host
 
 T = TypeVar("T")
@@ -133,6 +134,8 @@ class Evaluator:
                 )
                 with busy_with, torch.no_grad():
                     result = compute(batch)
+                if batch.part.of > 1:  # each part's tensors have other sizes, and leave holes
+                    release_freed_memory()
                 yield batch, result
             self.report(Generated(len(batch.lines) + len(batch.skipped)))
 
