@@ -29,6 +29,7 @@ from whisper_ray.tasks.speech.vocabulary import UNKNOWN_LANGUAGE
 _LATEST_START = SAMPLE_RATE  # after the first speech, or the model could skip a sentence
 _LEAST_PROGRESS = SAMPLE_RATE // 2
 _MOST_TOKENS_A_SECOND = 60  # quick speech, in a script that takes three tokens a letter
+_MOST_SEARCHED_ON_A_CPU = 4  # windows. Their beams keep it busy, and more would only raise the peak
 _RAN_ON = "The model wrote more than the clip can hold, until its decoder was full."
 
 
@@ -61,6 +62,8 @@ class Transcriber:
     def recording(self, batch: Batch, packs: bool) -> dict[str, Any]:
         features, prefix = batch.inputs["input_features"], batch.inputs["prefixes"]
         pieces, at_once = pieces_in(batch.inputs), batch.rows_at_once
+        if features.is_cpu and self.generator.beams > 1:
+            at_once = min(at_once, _MOST_SEARCHED_ON_A_CPU)
         if pieces and (prefix == UNKNOWN_LANGUAGE).any():
             fullest = int(batch.inputs["speech"].sum(1).argmax())
             prefix[:, 0] = self.generator.detect_language(
