@@ -1,8 +1,9 @@
 """The default settings on small corpora, beside variants of them. Stock transformers scores each.
 
-python -m benchmarks.quality.defaults TRAIN EVAL --clips 10 100 --variant train.epochs=10 ...
+python -m benchmarks.quality.defaults TRAIN EVAL --clips 10 100 --variant --variant train.epochs=10
 
-It trains in this process, by the same loop as `train`. A variant is one or more settings.
+It trains in this process, by the same loop as `train`. A variant is any number of settings, so one
+with none is the defaults.
 """
 
 import argparse
@@ -46,8 +47,11 @@ def compare(args: argparse.Namespace, scratch: Path) -> None:
 
     def trained(count: int, variant: list[str]) -> list[str]:
         folder = Path(tempfile.mkdtemp(dir=scratch))
-        rows = [{"path": clips[at]["audio"], "text": clips[at]["target"]} for at in order[:count]]
-        data = {"train": write_rows(folder / "a.jsonl", rows), "language": clips[0]["language"]}
+        chosen = (clips[at] for at in order[:count])
+        rows = [
+            {"path": c["audio"], "text": c["target"], "language": c["language"]} for c in chosen
+        ]
+        data = {"train": write_rows(folder / "a.jsonl", rows)}
         settings = {"model": args.model, "data": data, "output": folder / "run"}
         job = resolve_unplanned(
             load_config(settings, "checkpoint.keep=0", "skills.probe=false", *variant)
@@ -59,7 +63,7 @@ def compare(args: argparse.Namespace, scratch: Path) -> None:
 
     def rows() -> Any:
         yield ["0", "the base model", "", "", *measured(args.model)]
-        yield from (trained(*each) for each in product(args.clips, [[], *args.variant]))
+        yield from (trained(*each) for each in product(args.clips, args.variant or [[]]))
 
     of_others = ["Other languages' CER", "Detected"] * bool(others)
     header = ["Clips", "Settings", "Updates", "Rate", "CER", "Its language detected", *of_others]
@@ -74,7 +78,7 @@ if __name__ == "__main__":
     parser.add_argument("--model", default="openai/whisper-tiny")
     parser.add_argument("--clips", type=int, nargs="+", default=[10, 100, 2000])
     parser.add_argument("--every", type=int, default=1, help="score only one clip in so many")
-    parser.add_argument("--variant", nargs="+", action="append", default=[])
+    parser.add_argument("--variant", nargs="*", action="append", default=[])
     reuse_freed_memory()
     hf.logging.set_verbosity_error()
     with tempfile.TemporaryDirectory() as folder:

@@ -77,6 +77,7 @@ def stock_loss(model, inputs, ceilings=None):
         )
         leads = logits[place, language] - mean, (logits[place, [*others]] - mean).exp().sum().log()
         loss = loss - (speech / (speech + none)).log()
+        loss = loss + (0.1 * speech / chances[language]).log().clamp(min=0) / 3
         loss = loss + sum((x - most).clamp(min=0) for x, most in zip(leads, ceilings, strict=True))
     return loss
 

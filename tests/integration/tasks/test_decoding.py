@@ -22,6 +22,7 @@ from whisper_ray.job.feeds import EvaluationFeed
 from whisper_ray.storage import read_json_lines
 from whisper_ray.tasks.base import Part
 from whisper_ray.tasks.speech.decoding import generation, stretches
+from whisper_ray.tasks.speech.decoding.attention import alignment_heads
 from whisper_ray.tasks.speech.decoding.generation import Generator, Windows
 from whisper_ray.tasks.speech.decoding.timestamps import TimestampRules
 from whisper_ray.tasks.speech.decoding.transcriber import Text, Transcriber
@@ -323,3 +324,14 @@ def test_an_english_model_writes_timed_segments(whisper, talk, tmp_path):
     settings = {"model": model, "data.input": talk.file, "eval": {"max_tokens": 4, "beams": 2}}
     (row,) = whisper_ray.predict(settings)["predictions"]
     assert row["language"] == "en" and row["segments"][0]["start"] > 8
+
+
+def test_a_model_that_lists_heads_it_lacks_is_aligned_by_its_upper_layers():
+    config = hf.WhisperConfig(decoder_layers=4, decoder_attention_heads=2)
+
+    def heads(listed):
+        generation = SimpleNamespace(alignment_heads=listed)
+        return alignment_heads(SimpleNamespace(config=config, generation_config=generation))
+
+    assert heads([[1, 0], [3, 1]]) == [(1, 0), (3, 1)]
+    assert heads([[1, 0], [4, 1]]) == heads(None) == [(2, 0), (2, 1), (3, 0), (3, 1)]

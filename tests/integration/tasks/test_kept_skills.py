@@ -142,6 +142,26 @@ def test_a_known_language_is_held_and_a_new_one_or_several_are_learnt(tmp_path):
     assert ceiling("yo", "yo") is None and ceiling("en", "de") is None
 
 
+@torch.no_grad()
+def test_a_small_corpus_starts_under_its_ceilings(tmp_path):
+    # Lone clips, in a language that is not theirs, have leads that differ widely.
+    skills = {"language": "hold", "project": False}
+    task = task_for(WHISPER, "data.language=cy", "speech.layout=trim", {"skills": skills})
+    model = task.network().load(task.model.folder_with_weights()).float()
+
+    def is_pressed(clips):
+        rows = write_rows(tmp_path / f"{clips}.jsonl", demo_clips(clips))
+        calibration = task.calibration(task.index(rows, "train"))
+        batch = on_host(calibration.make(0, 0, 1)[0])
+        network = calibration.network_with(calibration.measure(model, [batch]))
+        objective, inputs = network.objective(model), batch.inputs
+        first = (inputs["languages"], inputs["first_tokens"])
+        leads = objective.loss.first_token(objective.read(**inputs), *first).leads
+        return (leads > torch.tensor(network.ceilings)[:, None]).any()
+
+    assert is_pressed(65) and not is_pressed(64)
+
+
 @pytest.fixture(scope="module")
 def run(whisper, tmp_path_factory):
     folder = tmp_path_factory.mktemp("kept")

@@ -1,5 +1,6 @@
 """Whisper's training loss. The model stays stock; only the way that it is called differs."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,9 @@ from whisper_ray.tasks.batching import UNSCORED
 from whisper_ray.tasks.loss import ChunkedLoss
 from whisper_ray.tasks.speech.varlen.attention import Spans, Within, enable_varlen
 from whisper_ray.tasks.speech.vocabulary import FRAMES_PER_POSITION
+
+# More of either would draw other languages' speech to this one.
+_FLOOR, _FLOOR_WEIGHT = math.log(0.1), 1 / 3
 
 
 class FirstToken(NamedTuple):
@@ -59,7 +63,8 @@ class _Loss(ChunkedLoss):
     """Whisper's first token says that there is no speech, or else names the language.
 
     Under ceilings, speech is still told from no speech, but the language is only held. It may not
-    gain on the others, nor may they, since one that shares its script soon would.
+    gain on the others, nor may they, since one that shares its script soon would. Ceilings only
+    push down, so a floor under its probability keeps it from sinking.
     """
 
     def __init__(self, head: nn.Linear, ceilings: Sequence[float]) -> None:
@@ -75,6 +80,7 @@ class _Loss(ChunkedLoss):
         if self._ceilings:
             (own, rivals), (own_ceiling, rival_ceiling) = leads, self._ceilings
             named = (own - own_ceiling).relu() + (rivals - rival_ceiling).relu()
+            named = named + _FLOOR_WEIGHT * (_FLOOR - language).relu()
         return loss + ((named - speech) * (first["languages"][1] != UNSCORED)).sum()
 
     def first_token(self, hidden: Tensor, languages: Tensor, first_tokens: Tensor) -> FirstToken:

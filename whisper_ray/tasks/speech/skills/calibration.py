@@ -17,6 +17,8 @@ from whisper_ray.tasks.base import Batch, Measured, Task
 
 # Over the median, since a ceiling presses the whole spread of windows under it.
 _LEEWAYS = {"language_ceiling": 1.0, "rival_ceiling": 0.5}
+# Clips. So short a run would end before it had recovered from that, so it starts from the highest.
+_SMALL_CORPUS = 64
 _PROJECTED_RATE = 5  # times the run's, since a projected step changes a layer's output far less
 _CLIPS, _WINDOWS, _ROWS_TRIED = 32, 7, 1000
 _NEW = 0.05  # a language to which the base model gives less, on average, is one that it must learn
@@ -28,12 +30,15 @@ class SpeechCalibration:
     clips: list[Example]
     holds_language: bool
     may_be_new: bool
+    quantile: float
+    """Of the windows' leads, from which the ceilings are set."""
 
     @classmethod
     def of(cls, task: Task, training: Index, holds_language: bool) -> "SpeechCalibration":
         spoken = [clip for clip in training.some(_ROWS_TRIED) if clip["target"]]
         clips = spoken[:_CLIPS] or training.some(1)
-        return cls(task, clips, holds_language, task.spec.skills.language == "auto")
+        quantile = 1.0 if len(training) <= _SMALL_CORPUS else 0.5
+        return cls(task, clips, holds_language, task.spec.skills.language == "auto", quantile)
 
     def make(self, number: int, rank: int, ranks: int) -> list[Batch]:
         """Windows as training makes them, and the same for every rank."""
@@ -61,8 +66,8 @@ class SpeechCalibration:
         if self.may_be_new and first.language.exp().mean() < _NEW:
             return {}
         # Rounded, so that the same run on other hardware most likely gets the same.
-        medians = ((2 * first.leads.quantile(0.5, 1)).round() / 2).tolist()
-        return {name: at + up for (name, up), at in zip(_LEEWAYS.items(), medians, strict=True)}
+        leads = ((2 * first.leads.quantile(self.quantile, 1)).round() / 2).tolist()
+        return {name: at + up for (name, up), at in zip(_LEEWAYS.items(), leads, strict=True)}
 
     def network_with(self, measured: Measured) -> Any:
         network: Any = self.task.network()
