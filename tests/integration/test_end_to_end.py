@@ -327,12 +327,13 @@ def test_a_stream_is_ordered_bounded_and_parallel_with_large_items(tmp_path, mon
         Megabytes(), range(3, 143), 0, 1
     )
     seen = [next(items)[0] for _ in range(3)]
+    time.sleep(3)  # time enough to make them all, if nothing held it back
     rounds, update_metrics = [], StreamingExecutor.update_metrics
     monkeypatch.setattr(
         StreamingExecutor, "update_metrics", lambda *args: rounds.append(update_metrics(*args))
     )
-    time.sleep(3)  # time enough to make them all, if nothing held it back
-    assert 0 < len(rounds) < 300  # the scheduler rests while it is held back, and does not spin
+    time.sleep(2)
+    assert 0 < len(rounds) < 50  # held back, the scheduler rests. In a hurry it would make 100
     assert len(list(tmp_path.iterdir())) < 60
     assert seen + [number for number, _ in items] == list(range(3, 143))
 

@@ -37,13 +37,6 @@ def test_ray_data_still_reads_the_wait_that_we_shorten():
     assert "timeout=WAIT_FOR_TASK_COMPLETION_TIMEOUT_S" in source
 
 
-def test_ray_data_still_hands_out_blocks_from_the_queue_that_we_watch():
-    assert "._output_node" in inspect.getsource(streaming_executor._ClosingIterator.get_next)
-    assert ".output_queue" in inspect.getsource(
-        streaming_executor_state.OpState.get_output_blocking
-    )
-
-
 def test_ray_data_reaches_its_stats_actor_only_through_what_we_silence():
     public = {name for name in vars(stats._StatsManager) if not name.startswith("_")}
     assert public == {"gen_dataset_id_from_stats_actor", *ray_internals._REPORTS_TO_STATS_ACTOR}

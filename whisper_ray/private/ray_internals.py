@@ -9,10 +9,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from whisper_ray import process
 
-_HURRIED_ROUND_S, _EASY_ROUND_S, _LAZY_S = 0.02, 0.05, 0.5
+_SHORTEST_ROUND_S, _LONGEST_ROUND_S, _RESTED_SHARE = 0.02, 0.5, 1 / 12
 _REPORTS_TO_STATS_ACTOR = (
     "update_execution_metrics",
     "update_iteration_metrics",
@@ -97,25 +98,28 @@ def pace_ray_data() -> None:
     """Ray Data's scheduler rests only while a task runs, so under back-pressure it spins.
 
     It does so in the trainer's process, holding the GIL, and can double the time of an update.
-    While tasks do run it rests too long, and a CPU whose task has ended idles meanwhile.
+    While tasks do run it rests too long, and a CPU whose task has ended idles meanwhile. So a round
+    lasts for a share of the time since a task last began or gave a result.
     """
     from ray.data._internal.execution import streaming_executor_state
     from ray.data._internal.execution.streaming_executor import StreamingExecutor
 
-    streaming_executor_state.WAIT_FOR_TASK_COMPLETION_TIMEOUT_S = _HURRIED_ROUND_S
+    streaming_executor_state.WAIT_FOR_TASK_COMPLETION_TIMEOUT_S = _SHORTEST_ROUND_S
     step = StreamingExecutor._scheduling_loop_step
+
+    moves: WeakKeyDictionary[Any, tuple[int, float]] = WeakKeyDictionary()  # a count, and its time
 
     def paced(executor: Any, topology: Any) -> bool:
         began = time.monotonic()
-        goes_on = step(executor, topology)
-        if goes_on:
-            time.sleep(max(0.0, began + _HURRIED_ROUND_S - time.monotonic()))
-            _, output = executor._output_node
-            waiting = len(output.output_queue)
-            # With blocks to spare, there is nothing to do until the loop takes one.
-            while 0 < waiting == len(output.output_queue) and time.monotonic() < began + _LAZY_S:
-                time.sleep(_EASY_ROUND_S)
-        return bool(goes_on)
+        if not step(executor, topology):
+            return False
+        metrics = [operator.metrics for operator in topology]
+        count = sum(m.num_tasks_submitted + m.num_task_outputs_generated for m in metrics)
+        if executor not in moves or moves[executor][0] != count:
+            moves[executor] = count, began
+        length = max(_SHORTEST_ROUND_S, _RESTED_SHARE * (began - moves[executor][1]))
+        time.sleep(max(0.0, began + min(length, _LONGEST_ROUND_S) - time.monotonic()))
+        return True
 
     StreamingExecutor._scheduling_loop_step = paced
 
