@@ -1,9 +1,12 @@
 """Starts Ray and a worker group for one job, perhaps while that is still being planned."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from whisper_ray.cluster.logs import logged_to
 from whisper_ray.cluster.nodes import Cluster, connected, running_ray
@@ -12,10 +15,14 @@ from whisper_ray.cluster.reachability import require_reach
 from whisper_ray.config.fields import Auto
 from whisper_ray.job.jobs import Job, TrainingJob
 from whisper_ray.launch.signals import stop_requests
-from whisper_ray.launch.worker_group import Supervisor, WorkerGroup
 from whisper_ray.locations import Location
 from whisper_ray.planner.hardware import Hardware
 from whisper_ray.reporting.terminal import Terminal
+
+if TYPE_CHECKING:  # Ray Train is slow to import, which can be done while Ray starts
+    from whisper_ray.launch.worker_group import Supervisor, WorkerGroup
+
+_SLOW_IMPORTS = ("whisper_ray.launch.worker_group", "whisper_ray.planner.plan")
 
 
 class Launcher:
@@ -28,8 +35,9 @@ class Launcher:
     def start_early(self, workers: int | Auto, hardware: Hardware) -> None:
         """Where no plan could choose another number, and a refusal would hold up no one else."""
         if not hardware.has_ray and hardware.gpus <= 1 and workers in ("auto", 1):
-            cluster = self._connect(lambda: import_module("whisper_ray.planner.plan"))
-            self._start_workers(cluster, place(cluster, 1, hardware.device))
+            with ThreadPoolExecutor(1) as pool:  # this thread only waits while Ray starts
+                cluster = self._connect(lambda: pool.map(import_module, _SLOW_IMPORTS))
+                self._start_workers(cluster, place(cluster, 1, hardware.device))
 
     def run(self, supervisor: Supervisor) -> None:
         """Ray is left again when the job ends."""
@@ -53,14 +61,15 @@ class Launcher:
         return self._start_workers(cluster, placement)
 
     def _connect(self, meanwhile: Callable[[], object] = lambda: None) -> Cluster:
-        """This thread only waits while Ray starts, so another can do a slow import."""
         self._terminal.begin("Joining Ray" if running_ray() else "Starting Ray")
+        import_module("ray")  # in one thread, and before its logger is looked for
         self._held.enter_context(logged_to(self._log))
-        with ThreadPoolExecutor() as pool:
-            pool.submit(meanwhile)
-            return self._held.enter_context(connected())
+        meanwhile()
+        return self._held.enter_context(connected())
 
     def _start_workers(self, cluster: Cluster, placement: Placement) -> WorkerGroup:
+        from whisper_ray.launch.worker_group import WorkerGroup
+
         worker_group = WorkerGroup(cluster, placement, lambda: self._asked_to_stop())
         self._workers = self._held.enter_context(self._running).enter_context(closing(worker_group))
         return worker_group
