@@ -274,7 +274,7 @@ def test_a_search_that_stops_early_is_not_won_by_a_loop(whisper):
 
 
 @pytest.mark.parametrize(
-    ("updates", "lead", "is_empty"), [(96, 2, False), (96, 5, True), (369, 2, True)]
+    ("updates", "lead", "is_empty"), [(96, 1, False), (96, 3, True), (369, 1, True)]
 )
 @torch.no_grad()
 def test_a_tuned_model_writes_nothing_only_where_it_is_sure(

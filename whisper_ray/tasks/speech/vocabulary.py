@@ -14,7 +14,7 @@ from whisper_ray.tasks.tokenizer import FastTokenizer
 SAMPLES_PER_POSITION = SAMPLE_RATE // 50  # an encoder position, and a timestamp, is 20 ms
 FRAMES_PER_POSITION = SAMPLES_PER_POSITION // HOP_SAMPLES
 UNKNOWN_LANGUAGE = -1  # in a prefix, until the model has listened
-_EMPTY_BIAS = -3.5  # it leads by under 2 where it is wrong, and by over 5 on a sound
+_EMPTY_BIAS = -2.0  # on speech it has led by less than that, and on a sound mostly by more
 SPELLINGS = "normalizer.json"
 
 _TIMESTAMP, _TIMESTAMPS = re.compile(r"<\|\d+\.\d+\|>"), 1501
