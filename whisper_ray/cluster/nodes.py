@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from whisper_ray.cluster.scheduling import batch_policy
 from whisper_ray.errors import UserError
 from whisper_ray.planner import host_memory
 from whisper_ray.private import ray_internals
@@ -166,6 +167,7 @@ def start_private_ray(cpus: int | None = None) -> None:
         ray_internals.without_ray_autoscaler(),
         ray_internals.unwatched(),
         ray_internals.ray_in_its_own_sessions(),
+        batch_policy(),
     ):
         ray.init("local", num_cpus=cpus, include_dashboard=False)
 

@@ -23,6 +23,7 @@ import ray.train.collective
 from whisper_ray.checkpoints.manifest import Damaged
 from whisper_ray.cluster.nodes import Cluster
 from whisper_ray.cluster.placement import Placement
+from whisper_ray.cluster.scheduling import leave_batch_policy
 from whisper_ray.errors import Diverged, WhisperRayError
 from whisper_ray.launch.mailbox import Done, Joined, Paused, Raised, send
 from whisper_ray.private import ray_internals
@@ -86,6 +87,8 @@ class Worker:
 
         from whisper_ray.training.distributed import DistributedContext
 
+        if self.on_private_ray:
+            leave_batch_policy()
         torch.set_num_threads(self.placement.threads)
         device = ray.train.torch.get_device()
         self._join(rank, group, device)
