@@ -18,7 +18,7 @@ from whisper_ray.job.specs import task_of
 from whisper_ray.planner.hardware import this_machine
 from whisper_ray.training.allocator import reuse_freed_memory
 from whisper_ray.training.distributed import DistributedContext
-from whisper_ray.training.startup import start_engine
+from whisper_ray.training.startup import calibrate, start_engine
 
 
 def train(words: list[str]) -> list[float]:
@@ -28,7 +28,7 @@ def train(words: list[str]) -> list[float]:
     job.folder.write_record({})
     reuse_freed_memory()
     context = DistributedContext(torch.device(hardware.device), alone=True)
-    engine = start_engine(job, context, in_process, lambda event: None)
+    engine = start_engine(job, context, calibrate(job, context, in_process), lambda event: None)
     updates = [job.training.make(step, 0, 1) for step in job.steps_left]
     clock = Clock(job.folder.metrics)
     for update in updates:

@@ -15,7 +15,7 @@ from whisper_ray.planner.hardware import this_machine
 from whisper_ray.runs.events import Checked, Probed, Scored
 from whisper_ray.training import bare
 from whisper_ray.training.checkup import run_checkup
-from whisper_ray.training.startup import start_engine
+from whisper_ray.training.startup import calibrate, start_engine
 
 pytestmark = pytest.mark.gpu
 
@@ -68,7 +68,7 @@ def test_a_replay_draws_the_dropout_of_its_step(request, tmp_path, name):
     more = {"device": "cuda", "train.cuda_graphs": True, "train.precision": "bf16"}
     job = resolve_unplanned(load_config(settings, more, {"output": tmp_path}))
     update = job.training.make(1, 0, 1)
-    with closing(start_engine(job, bare.alone("cuda"), in_process, print)) as engine:
+    with engine_of(job) as engine:
         eager, captured, replayed = (engine.apply(update, 0).loss for _ in range(3))
         other = engine.apply(type(update)(2, update.passes), 0).loss
     assert eager == captured == replayed != other
@@ -81,7 +81,7 @@ def test_an_update_waits_for_the_card_only_to_read_its_loss(whisper, tmp_path, p
     settings = parity_settings(whisper, tmp_path) | {"train.accumulation": 2}
     job = resolve_unplanned(load_config(settings, more, {"output": tmp_path}))
     update = job.training.make(1, 0, 1)
-    with closing(start_engine(job, bare.alone("cuda"), in_process, print)) as engine:
+    with engine_of(job) as engine:
         for _ in range(2):
             engine.apply(update, 0)
         with pytest.warns(UserWarning, match="synchronizing") as waits:
@@ -89,6 +89,11 @@ def test_an_update_waits_for_the_card_only_to_read_its_loss(whisper, tmp_path, p
             engine.apply(update, 0)
         torch.cuda.set_sync_debug_mode("default")
     assert sum("called a synchronizing" in str(wait.message) for wait in waits) == 1
+
+
+def engine_of(job):
+    context = bare.alone("cuda")
+    return closing(start_engine(job, context, calibrate(job, context, in_process), print))
 
 
 def test_a_run_is_scored_and_probed_on_the_card(whisper, tmp_path):

@@ -303,7 +303,7 @@ def test_our_ray_listens_on_loopback_and_runs_no_usage_module():
             commands += process.cmdline()
     assert sockets
     assert {s.laddr.ip for s in sockets} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert "UsageStatsHead" not in " ".join(commands)
+    assert not re.search("UsageStatsHead|ray::DashboardAgent", " ".join(commands))
     assert ray_internals.autoscaler_refuses("nothing") is None  # its private names are still there
 
 

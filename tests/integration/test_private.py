@@ -3,6 +3,8 @@
 import inspect
 import os
 import socket
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,8 +15,8 @@ import torch
 from deepspeed.comm.torch import build_shm_op
 from ray import _raylet
 from ray._private import log_monitor, ray_constants, services, utils
+from ray._private.runtime_env.context import RuntimeEnvContext
 from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
-from ray.dashboard.modules.reporter import reporter_consts
 from ray.data._internal import stats
 from ray.data._internal.execution import streaming_executor, streaming_executor_state
 from ray.train.v2._internal import constants
@@ -77,6 +79,34 @@ def test_rays_processes_leave_our_process_group():
         child.kill()
 
 
+@pytest.mark.parametrize(
+    ("context", "imports_ray"),
+    [
+        (None, False),
+        ({"env_vars": {"GIVEN": "a b", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}}, False),
+        ({"env_vars": {"GIVEN": "${HOME}/a"}}, True),
+        ({"command_prefix": ["export", "GIVEN=a", "&&"]}, True),
+        ({"py_executable": f"env GIVEN=a {sys.executable}"}, True),
+    ],
+)
+def test_a_worker_starts_as_rays_own_script_would_start_it(tmp_path, context, imports_ray):
+    (worker := tmp_path / "worker.py").write_text(
+        "import psutil, sys\n"
+        "at_start = psutil.Process().environ()\n"
+        "print(__name__, sys.argv, at_start.get('GIVEN'), at_start.get('GLIBC_TUNABLES'))"
+    )
+    words = [worker, "--node-ip-address=127.0.0.1", "--language=PYTHON"]
+    if context:
+        words.append(f"--serialized-runtime-env-context={RuntimeEnvContext(**context).serialize()}")
+    with ray_internals.with_quick_workers():
+        ours = ray_constants.SETUP_WORKER_FILENAME
+    theirs = Path(services.__file__).parent / "workers" / ray_constants.SETUP_WORKER_FILENAME
+    expected = subprocess.check_output([sys.executable, theirs, *words])
+    done = subprocess.run([sys.executable, "-Ximporttime", ours, *words], capture_output=True)
+    assert done.stdout == expected
+    assert (b"ray._raylet" in done.stderr) == imports_ray
+
+
 def test_the_train_controller_still_has_the_hooks_that_we_use():
     for callback, hook in zip(
         ray_internals.train_callbacks(print, print),
@@ -109,7 +139,7 @@ def test_ray_reaches_its_autoscaler_only_through_what_we_replace():
 
 
 def test_ray_reads_each_switch_and_the_users_own_stands(monkeypatch):
-    readers = (_raylet, log_monitor, reporter_consts, constants)
+    readers = (_raylet, log_monitor, constants)
     contents = [Path(module.__file__).read_bytes() for module in readers]
     for name in ray_internals.UNWATCHED:
         assert any(name.encode() in content for content in contents), name

@@ -176,7 +176,8 @@ def training_without_ray(monkeypatch):
 
         loop.run(supervisor.next_job(None), context, in_process, report)
 
-    monkeypatch.setattr(Launcher, "start_early", lambda *_: None)
+    for name in ("start_early", "start_ray_early"):  # 0.1's, and today's
+        monkeypatch.setattr(Launcher, name, lambda *_: None, raising=False)
     monkeypatch.setattr(Launcher, "run", run_here)
     monkeypatch.setenv("RAY_ADDRESS", "local")
 

@@ -16,14 +16,18 @@ from whisper_ray.planner.hardware import Card, Hardware, cpu_has_bf16, fullest_c
 
 
 def measure_hardware(
-    device: str, workers: int | Auto, on_wait: Callable[[str], None], trials: int = 1
+    device: str,
+    workers: int | Auto,
+    on_wait: Callable[[str], None],
+    trials: int = 1,
+    start_ray: Callable[[], object] = lambda: None,
 ) -> Hardware:
     """An autoscaler is first asked for the trainers of this many trials."""
     needed = 1 if workers == "auto" else workers
     if running_ray():
         hardware = _of_ray(device, trials * needed, on_wait)
     else:
-        hardware = this_machine(with_gpus=device != "cpu")
+        hardware = this_machine(device != "cpu", start_ray)
     if device == "cuda" and not hardware.card:
         raise UserError(
             f"device=cuda needs {needed} GPUs, and the cluster has 0. Add GPUs, or set device=cpu."

@@ -165,6 +165,8 @@ def start_private_ray(cpus: int | None = None) -> None:
     with (
         ray_internals.without_ray_api_server(),
         ray_internals.without_ray_autoscaler(),
+        ray_internals.without_ray_dashboard_agent(),
+        ray_internals.with_quick_workers(),
         ray_internals.unwatched(),
         ray_internals.ray_in_its_own_sessions(),
         batch_policy(),

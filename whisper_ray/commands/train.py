@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from whisper_ray.callbacks import Callback
@@ -70,10 +71,13 @@ def train(config: Config, terminal: Terminal, callback: Callback | None = None) 
             stack.callback(launcher.close)
 
         terminal.begin("Measuring the hardware")
-        hardware = measure_hardware(config.device, config.workers, terminal.say)
-        if not config.overwrite:
+        measure = partial(measure_hardware, config.device, config.workers, terminal.say)
+        if config.overwrite:
+            hardware = measure()
+        else:
             open_log()
-            launcher.start_early(config.workers, hardware)
+            hardware = measure(start_ray=launcher.start_ray_early)
+            launcher.start_workers_early(config.workers, hardware)
         terminal.begin("Planning")
         passes = earlier_passes(settings_of(config), record) if record and checkpoint else None
         job = resolve(config, inputs, hardware, checkpoint, passes)

@@ -22,22 +22,29 @@ from whisper_ray.reporting.terminal import Terminal
 if TYPE_CHECKING:  # Ray Train is slow to import, which can be done while Ray starts
     from whisper_ray.launch.worker_group import Supervisor, WorkerGroup
 
-_SLOW_IMPORTS = ("whisper_ray.launch.worker_group", "whisper_ray.planner.plan")
+_SLOW_IMPORTS = ("torch", "whisper_ray.launch.worker_group", "whisper_ray.planner.plan")
 
 
 class Launcher:
     def __init__(self, log: Location, terminal: Terminal) -> None:
         self._log, self._terminal = log, terminal
         self._held, self._running = ExitStack(), ExitStack()
+        self._importer = ThreadPoolExecutor(1)
+        self._cluster: Cluster | None = None
         self._workers: WorkerGroup | None = None
         self._asked_to_stop: Callable[[], bool] = lambda: False
 
-    def start_early(self, workers: int | Auto, hardware: Hardware) -> None:
+    def start_ray_early(self) -> None:
+        """A private one. This thread only waits for it, so another imports what the plan needs."""
+        import_module("ray")  # in one thread
+        self._held.enter_context(self._importer).map(import_module, _SLOW_IMPORTS)
+        self._connect()
+
+    def start_workers_early(self, workers: int | Auto, hardware: Hardware) -> None:
         """Where no plan could choose another number, and a refusal would hold up no one else."""
-        if not hardware.has_ray and hardware.gpus <= 1 and workers in ("auto", 1):
-            with ThreadPoolExecutor(1) as pool:  # this thread only waits while Ray starts
-                cluster = self._connect(lambda: pool.map(import_module, _SLOW_IMPORTS))
-                self._start_workers(cluster, place(cluster, 1, hardware.device))
+        if self._cluster and hardware.gpus <= 1 and workers in ("auto", 1):
+            self._start_workers(self._cluster, place(self._cluster, 1, hardware.device))
+        self._importer.shutdown()
 
     def run(self, supervisor: Supervisor) -> None:
         """Ray is left again when the job ends."""
@@ -54,18 +61,18 @@ class Launcher:
         self._held.close()
 
     def _start(self, job: Job) -> WorkerGroup:
-        layout, cluster = job.layout, self._connect()
+        layout, cluster = job.layout, self._cluster or self._connect()
         placement = place(cluster, layout.workers, layout.device)
         output = job.folder.path if isinstance(job, TrainingJob) else None
         require_reach(cluster, layout.device, job.task, job.corpora, output, self._terminal)
         return self._start_workers(cluster, placement)
 
-    def _connect(self, meanwhile: Callable[[], object] = lambda: None) -> Cluster:
+    def _connect(self) -> Cluster:
         self._terminal.begin("Joining Ray" if running_ray() else "Starting Ray")
-        import_module("ray")  # in one thread, and before its logger is looked for
+        import_module("ray")  # before its logger is looked for
         self._held.enter_context(logged_to(self._log))
-        meanwhile()
-        return self._held.enter_context(connected())
+        self._cluster = self._held.enter_context(connected())
+        return self._cluster
 
     def _start_workers(self, cluster: Cluster, placement: Placement) -> WorkerGroup:
         from whisper_ray.launch.worker_group import WorkerGroup

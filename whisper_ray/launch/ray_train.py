@@ -32,6 +32,8 @@ class RayTrainRun:
             on_start=lambda actor: ray.get(send(mailbox, Controller(actor))),
             on_failure=lambda error: ray.get(send(mailbox, Lost(error))),
         )
+        if cluster.is_private and placement.workers == 1:
+            callbacks.append(ray_internals.without_synchronisation())
         trainer = ray_internals.lean_trainer(cluster.is_private)(
             Worker(placement, mailbox, rendezvous, cluster.is_private).run,
             backend_config=SelfJoining(),

@@ -54,7 +54,8 @@ class Worker:
         rank, group = ray.train.get_context().get_world_rank(), uuid.uuid4().hex
         if rank == 0:
             ray.get(send(self.mailbox, Joined(group, ray.util.get_current_placement_group())))
-        group = ray.train.collective.broadcast_from_rank_zero(group)
+        if self.placement.workers > 1:  # a lone worker may have nowhere to meet others
+            group = ray.train.collective.broadcast_from_rank_zero(group)
         sent: list[ray.ObjectRef] = []
         one_at_a_time = threading.Lock()  # checkpoints report from their own thread
 

@@ -7,7 +7,10 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
+
+import numpy as np
 
 from whisper_ray.config import HardwareConfig
 from whisper_ray.errors import RunError, UserError, did_you_mean
@@ -120,18 +123,20 @@ def _named_card(name: str) -> Card:
     return Card(key, gib * GIB - _CONTEXT_BYTES, capability)
 
 
-def this_machine(with_gpus: bool) -> Hardware:
-    """Before Ray starts on it. This process counts as the driver, so its memory counts as free."""
+def this_machine(with_gpus: bool, start_ray: Callable[[], object] = lambda: None) -> Hardware:
+    """Before Ray starts on it. This process counts as the driver, so its memory counts as free.
+
+    `start_ray` is called once all is measured that Ray would disturb, and before torch is needed.
+    """
+    cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    host_bytes, speed = host_memory.available_bytes() + host_memory.own_bytes(), measure_cpu()
+    start_ray()
     import torch
 
-    gpus = torch.cuda.device_count() if with_gpus else 0
-    cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    host_bytes = host_memory.available_bytes() + host_memory.own_bytes()
     if with_gpus:
         require_usable_cards()
-    if gpus:
+    if gpus := torch.cuda.device_count() if with_gpus else 0:
         return Hardware(_ask_another_process(), gpus, host_bytes, cpus)
-    speed = measure_cpu()
     return Hardware(
         None, 0, host_bytes, cpus, operations_a_second=speed, cpu_has_bf16=cpu_has_bf16()
     )
@@ -147,9 +152,7 @@ def cpu_has_bf16() -> bool:
 
 def measure_cpu(side: int = 1024) -> float:
     """Floating-point operations a second, in one large product."""
-    import torch
-
-    matrix, times = torch.ones(side, side), []
+    matrix, times = np.ones((side, side), np.float32), []
     for _ in range(5):
         started = time.perf_counter()
         matrix @ matrix

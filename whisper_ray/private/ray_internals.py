@@ -8,6 +8,8 @@ import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
+from pathlib import Path
+from subprocess import list2cmdline
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -19,6 +21,10 @@ _REPORTS_TO_STATS_ACTOR = (
     "update_iteration_metrics",
     "register_dataset_to_stats_actor",
 )
+_AGENT_PORTS = ("metrics-agent-port", "metrics_export_port", "dashboard_agent_listen_port")
+_WAITS_FOR_PARENT = (
+    "import os, time\nfirst = os.getppid()\nwhile os.getppid() == first: time.sleep(1)"
+)
 
 UNWATCHED = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process, and no one drains this node
@@ -28,13 +34,15 @@ UNWATCHED = {
     "RAY_event_stats": "0",
     "RAY_enable_timeline": "0",
     "RAY_io_context_event_loop_lag_collection_interval_ms": "-1",
-    "REPORTER_UPDATE_INTERVAL_MS": "600000",
     "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",  # it then looks for new logs less often
 }
 """Records that only a dashboard would read. On a CPU, keeping them stalls a trainer's threads."""
 
 USUAL_PRIORITY = {"RAY_worker_niceness": "0"}
 """Ray runs workers at nice 15, so every wake-up of its daemons stalls a trainer's threads."""
+
+LOW_PRIORITY = {"RAY_worker_niceness": "15"}
+"""For data tasks, which would inherit a trainer's. They work ahead, so they can wait for a CPU."""
 
 
 def started_ray_address() -> str | None:
@@ -71,6 +79,28 @@ def without_ray_autoscaler() -> AbstractContextManager[None]:
     from ray._private.node import Node
 
     return process.replaced(Node, "start_monitor", lambda node: None)
+
+
+def with_quick_workers() -> AbstractContextManager[None]:
+    """`ray.init` takes no other script to start workers with. Ours says why it is wanted."""
+    from ray._private import ray_constants
+
+    script = str(Path(__file__).with_name("setup_worker.py"))
+    return process.replaced(ray_constants, "SETUP_WORKER_FILENAME", script)
+
+
+def without_ray_dashboard_agent() -> AbstractContextManager[None]:
+    """A node waits for an agent that serves only a dashboard, and needs a process in its place."""
+    from ray._private import services
+
+    start = services.start_ray_process
+    stand_in = list2cmdline([sys.executable, "-I", "-S", "-c", _WAITS_FOR_PARENT])
+    flags = [f"--dashboard_agent_command={stand_in}", *(f"--{port}=-1" for port in _AGENT_PORTS)]
+
+    def start_without(command: list[str], kind: str, **options: Any) -> Any:
+        return start(command + flags * (kind == "raylet"), kind, **options)  # the last flag counts
+
+    return process.replaced(services, "start_ray_process", start_without)
 
 
 def unwatched() -> AbstractContextManager[None]:
@@ -194,6 +224,26 @@ def train_callbacks(
             on_failure("\n".join(f"{type(e).__name__}: {e}" for e in worker_exceptions.values()))
 
     return [Callback(), Failures()]
+
+
+def without_synchronisation() -> Any:
+    """A callback for a lone worker. Ray Train would start a process for it to meet others in."""
+    from ray.train.v2._internal.execution.callback import ControllerCallback
+
+    class Nowhere:
+        def options(self, **_: Any) -> "Nowhere":
+            return self
+
+        remote = options
+
+    class Callback(ControllerCallback):
+        def after_controller_start(self, train_run_context: Any) -> None:
+            from ray.train.v2._internal.execution.worker_group import state, worker_group
+
+            worker_group.SynchronizationActor = Nowhere()  # this process serves no other run
+            state._shutdown_sync_actor = lambda actor: None
+
+    return Callback()
 
 
 def lean_trainer(on_private_ray: bool) -> Any:

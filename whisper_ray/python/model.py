@@ -18,6 +18,7 @@ from whisper_ray.python.results import Prediction
 from whisper_ray.python.rows import audio_file, is_an_array
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.tasks.base import Task
+from whisper_ray.tasks.few_rows import favour_few_rows
 
 _BATCH = 16
 _NO_RATE = "The array was taken to be at 16,000 Hz. If it is not, pass sampling_rate."
@@ -40,6 +41,7 @@ class Model:
         self._network = self._task.network()
         folder = self._task.model.folder_with_weights()
         self._model = self._network.load(folder).to(self._device, dtype).eval()
+        favour_few_rows(self._model)
 
     def __repr__(self) -> str:
         return f"<whisper_ray.Model {self.name}: {self._task.name}, on {self._device}>"

@@ -26,12 +26,13 @@ from whisper_ray.private import ray_internals
 from whisper_ray.streaming import shared_tables
 from whisper_ray.streaming.block_cache import fetch_from
 
-BUFFER_BYTES = 32 * 2**20  # of Ray's object store for each stream, unless its tasks need more
+BUFFER_BYTES = 4 * 2**20  # of Ray's object store for each stream, unless its tasks need more
 _MOST_BUFFER_BYTES = 2**30
 _ITEMS_PER_TASK, _BYTES_PER_TASK = 4, 16 * 2**20  # at most. A CPU idles a while between tasks
 _ITEMS_PER_DATASET = 512  # Ray holds a dataset's whole input, so a long run is many datasets
 _READY_ITEMS = 4
 _PATIENCE_S = 30
+_DATA_WORKERS = {"env_vars": ray_internals.LOW_PRIORITY}
 
 T = TypeVar("T")
 
@@ -58,7 +59,9 @@ class RayStreams:
         while numbers:
             part, numbers, made_bytes = numbers[:count], numbers[count:], 0
             dataset = self._dataset(make, part, item_bytes)
-            for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
+            for block in dataset.iter_batches(
+                batch_size=None, prefetch_batches=0, batch_format="pyarrow"
+            ):
                 made_bytes += block.nbytes
                 for cell in block["item"]:
                     item = pickle.loads(cell.as_buffer())
@@ -85,6 +88,7 @@ class RayStreams:
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.TaskPoolStrategy(size=at_once),
+            runtime_env=_DATA_WORKERS,
             **options,
         )
 
@@ -107,14 +111,16 @@ def _portions(item_bytes: int, at_once: int) -> tuple[int, int]:
     Ray starts a task only if the buffer has room for its result, beside those that wait their
     turn. A fixed buffer would leave all but one CPU idle once updates were large.
     """
-    per_task = min(_ITEMS_PER_TASK, max(1, _BYTES_PER_TASK // item_bytes)) if item_bytes else 1
-    wanted = 4 * at_once * per_task * item_bytes
+    if not item_bytes:
+        return 1, _MOST_BUFFER_BYTES
+    per_task = min(_ITEMS_PER_TASK, max(1, _BYTES_PER_TASK // item_bytes))
+    wanted = (4 * at_once - 2) * per_task * item_bytes  # a lone task waits for no other
     return per_task, min(max(wanted, BUFFER_BYTES), _MOST_BUFFER_BYTES)
 
 
 def warm_up(module: str) -> None:
     """Leaves an idle process on this Ray, with the imports done that a data task will need."""
-    ray.remote(num_cpus=0)(_import).remote(module)
+    ray.remote(num_cpus=0, runtime_env=_DATA_WORKERS)(_import).remote(module)
 
 
 def _import(module: str) -> None:

@@ -20,6 +20,7 @@ from whisper_ray.metrics import scores_of
 from whisper_ray.planner.layout import Layout
 from whisper_ray.runs.events import Began, Generated, Occasion, Predicted, Report, Scored, Skipped
 from whisper_ray.tasks.base import Batch, Network, Part
+from whisper_ray.tasks.few_rows import favour_few_rows
 from whisper_ray.training.allocator import release_freed_memory
 from whisper_ray.training.distributed import DTYPES, DistributedContext, on_host
 
@@ -47,6 +48,7 @@ class Placement:
             mapped.get_parameter(name).data = weight.to(device, dtype, copy=True)
         for parameter in mapped.parameters():
             parameter.data = parameter.data.to(device, dtype).contiguous()
+        favour_few_rows(mapped)
         return mapped
 
     def batches(self, batches: list[Batch]) -> Iterator[Batch]:

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 
 from whisper_ray.job.feeds import Streams
 from whisper_ray.job.jobs import CheckupJob, Job, TrainingJob
-from whisper_ray.runs.events import Phase, Report, Request, begin
+from whisper_ray.runs.events import Entered, Phase, Report, Request, begin
 from whisper_ray.training.checkpointer import ShardWriter
 from whisper_ray.training.checkup import run_checkup
 from whisper_ray.training.distributed import DistributedContext
@@ -13,7 +13,7 @@ from whisper_ray.training.eval_scheduler import EvalScheduler
 from whisper_ray.training.evaluation import use_model
 from whisper_ray.training.final_model import save_and_score
 from whisper_ray.training.skills import compare_skills
-from whisper_ray.training.startup import require_shared_output, restore, start_engine
+from whisper_ray.training.startup import calibrate, require_shared_output, restore, start_engine
 from whisper_ray.training.stepper import Stepper
 
 
@@ -32,9 +32,11 @@ def run(
     require_shared_output(job)
     announce = context.from_leader(report)
     with ExitStack() as stack:
+        announce(Entered(Phase.LOADING))
+        calibrated = calibrate(job, context, streams)  # first, since data tasks would slow it
         updates = streams(job.training, job.steps_left, context.rank, context.size)
         stack.callback(updates.close)
-        engine = stack.enter_context(closing(start_engine(job, context, streams, announce)))
+        engine = stack.enter_context(closing(start_engine(job, context, calibrated, announce)))
         if job.resume_from:
             restore(engine, job.resume_from, context, announce)
         stepper = Stepper(job, context, engine, updates, report)

@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import closing
+from typing import NamedTuple
 
 import torch
 from transformers import PreTrainedModel
@@ -14,7 +15,7 @@ from whisper_ray.job.jobs import TrainingJob
 from whisper_ray.locations import with_retries
 from whisper_ray.runs.events import Began, Entered, Phase, Report, Warned, begin
 from whisper_ray.tasks.adapters import adapt
-from whisper_ray.tasks.base import Calibration, Measured
+from whisper_ray.tasks.base import Calibration, Measured, Network
 from whisper_ray.training.distributed import DistributedContext
 from whisper_ray.training.engine import Engine, EngineSpec, create_engine
 from whisper_ray.training.evaluation import Placement
@@ -36,17 +37,25 @@ def base_model(job: TrainingJob) -> PreTrainedModel:
     return model
 
 
+class Calibrated(NamedTuple):
+    network: Network
+    measured: Measured
+
+
+def calibrate(job: TrainingJob, context: DistributedContext, streams: Streams) -> Calibrated:
+    if not (calibration := job.task.calibration(job.training.index)):
+        return Calibrated(job.network, Measured())
+    measured = _measure(calibration, job, context, streams)
+    return Calibrated(calibration.network_with(measured), measured)
+
+
 def start_engine(
-    job: TrainingJob, context: DistributedContext, streams: Streams, announce: Report
+    job: TrainingJob, context: DistributedContext, calibrated: Calibrated, announce: Report
 ) -> Engine:
     def warn(message: str) -> None:
         announce(Warned(message))
 
-    announce(Entered(Phase.LOADING))
-    network, measured = job.network, Measured()
-    if calibration := job.task.calibration(job.training.index):
-        measured = _measure(calibration, job, context, streams)
-        network = calibration.network_with(measured)
+    network, measured = calibrated
     with context.busy_with("loading weights and building the optimizer"):
         seed, idle = job.training.schedule.seed, job.task.encode([])
         spec = EngineSpec(job.layout, job.optimizer, seed, idle, measured)

@@ -10,8 +10,10 @@ from transformers import WhisperForConditionalGeneration as Whisper
 
 
 def encode(model: Whisper, features: Tensor) -> Tensor:
-    parts = _in_parts(features.to(model.dtype))
-    return torch.cat([model.model.encoder(part).last_hidden_state for part in parts])
+    encoder, parts = model.model.encoder, _in_parts(features.to(model.dtype))
+    # The convolutions leave it transposed, and every layer would keep it so and copy it.
+    with encoder.layers[0].register_forward_pre_hook(lambda _, a: (a[0].contiguous(), *a[1:])):
+        return torch.cat([encoder(part).last_hidden_state for part in parts])
 
 
 def cross_attention_cache(model: Whisper, heard: Tensor) -> Cache:
