@@ -169,7 +169,7 @@ class WorkerGroup:
     def _rest(self) -> float:
         """Longer while updates are long, because each look at the mail stalls a CPU's trainer."""
         silence = time.monotonic() - self._heard if self._group else 0
-        return min(max(_POLL_S, silence / 2), _SLOWEST_POLL_S)
+        return min(max(_POLL_S, max(self._gaps) / 3, silence / 20), _SLOWEST_POLL_S)
 
     def _receive(self, item: Any) -> None:
         self._gaps.append(time.monotonic() - self._heard)

@@ -10,7 +10,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 def worker_environment() -> dict[str, str]:
     """For a process that has not imported torch yet. What the user has set stands."""
     wanted = {
-        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # it faults its heap in 2 MiB at a time
+        # Pages of 2 MiB. Only the first arena gets them, and the loop is not in the first thread.
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1",
         # A thread that spins as it waits takes the core that the one it waits for needs.
         "GOMP_SPINCOUNT": "500",
         "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",  # passes differ in size
