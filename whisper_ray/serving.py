@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from whisper_ray.tasks import create_task
+from whisper_ray.tasks.few_rows import favour_few_rows
 from whisper_ray.tasks.specs import TaskSpec
 
 _BATCH = 16
@@ -22,6 +23,7 @@ class Predictor:
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         folder = self._task.model.folder_with_weights()
         self._model = self._network.load(folder).to(self._device, torch.float32).eval()
+        favour_few_rows(self._model)
 
     def predict(self, model_input: Any, params: Any = None) -> list[Any]:
         """From a table whose one column holds texts, or the bytes of audio files."""

@@ -32,7 +32,7 @@ from tests.support import (
 )
 from tests.support.reference import parity_settings, train_plainly
 from whisper_ray import audio
-from whisper_ray.cluster.nodes import start_private_ray
+from whisper_ray.cluster import nodes
 from whisper_ray.config import load_config
 from whisper_ray.data.schedule import Schedule
 from whisper_ray.inference import running
@@ -51,7 +51,7 @@ from whisper_ray.training import bare
 
 @pytest.fixture(scope="module", autouse=True)
 def shared_ray():
-    start_private_ray(cpus=2)
+    nodes.start_private_ray(cpus=2)
     yield
     assert ray.is_initialized()  # a Ray that was running is left so
     ray.shutdown()
@@ -93,6 +93,7 @@ def trainer():
 
 def test_a_run_on_s3_outlives_a_stall_a_kill_and_a_sigterm(mt5, s3, tmp_path, monkeypatch):
     """With dropout on, it ends where an unbroken run does."""
+    monkeypatch.setattr(nodes, "running_ray", lambda: False)  # as lean as on a Ray of its own
     table = locate(s3.uri("corpus/train.jsonl"))
     write_json_lines(table, sentence_pairs(24))
     settings = {"model": mt5, "output": s3.uri("run"), "data.train": str(table)}
@@ -102,6 +103,7 @@ def test_a_run_on_s3_outlives_a_stall_a_kill_and_a_sigterm(mt5, s3, tmp_path, mo
 
     def freeze():
         assert trainer().nice() == psutil.Process().nice()
+        assert not descendants(psutil.Process(), "ray::SynchronizationActor")
         trainer().suspend()
         monkeypatch.setattr(worker_group, "_PATIENCE_S", 2)
 
@@ -321,7 +323,6 @@ def test_a_stream_is_ordered_bounded_and_parallel_with_large_items(tmp_path, mon
                 time.sleep(0.05)
             return number, bytes(2**20)
 
-    monkeypatch.setattr(stream, "BUFFER_BYTES", 2**20)
     monkeypatch.setattr(stream, "_ITEMS_PER_DATASET", 120)
     items = stream.RayStreams(lambda: ({"num_cpus": 0.5}, 2), print)(
         Megabytes(), range(3, 143), 0, 1

@@ -107,6 +107,13 @@ def test_a_worker_starts_as_rays_own_script_would_start_it(tmp_path, context, im
     assert (b"ray._raylet" in done.stderr) == imports_ray
 
 
+def test_the_agents_stand_in_lasts_as_long_as_the_node():
+    command = [sys.executable, "-c", ray_internals._WAITS_FOR_RAYLET]
+    subprocess.run(command, env={**os.environ, "RAY_RAYLET_PID": "0"}, check=True)
+    with pytest.raises(subprocess.TimeoutExpired):
+        subprocess.run(command, env={**os.environ, "RAY_RAYLET_PID": str(os.getpid())}, timeout=1)
+
+
 def test_the_train_controller_still_has_the_hooks_that_we_use():
     for callback, hook in zip(
         ray_internals.train_callbacks(print, print),

@@ -176,7 +176,7 @@ def training_without_ray(monkeypatch):
 
         loop.run(supervisor.next_job(None), context, in_process, report)
 
-    for name in ("start_early", "start_ray_early"):  # 0.1's, and today's
+    for name in ("start_early", "start_ray_early"):  # 0.1 has only the first
         monkeypatch.setattr(Launcher, name, lambda *_: None, raising=False)
     monkeypatch.setattr(Launcher, "run", run_here)
     monkeypatch.setenv("RAY_ADDRESS", "local")

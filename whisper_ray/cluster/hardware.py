@@ -1,6 +1,7 @@
 """Finds the hardware that a job would run on: the running Ray's nodes, or else this machine."""
 
 import os
+import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -20,14 +21,19 @@ def measure_hardware(
     workers: int | Auto,
     on_wait: Callable[[str], None],
     trials: int = 1,
-    start_ray: Callable[[], object] = lambda: None,
+    start_ray: Callable[[], object] | None = None,
 ) -> Hardware:
-    """An autoscaler is first asked for the trainers of this many trials."""
+    """An autoscaler is first asked for the trainers of this many trials.
+
+    `start_ray` may be called meanwhile, but not before a GPU has been checked: from then on, what
+    torch says of one goes to a log.
+    """
     needed = 1 if workers == "auto" else workers
     if running_ray():
         hardware = _of_ray(device, trials * needed, on_wait)
     else:
-        hardware = this_machine(device != "cpu", start_ray)
+        may_have_gpus = device == "cuda" or (device != "cpu" and shutil.which("nvidia-smi"))
+        hardware = this_machine(device != "cpu", None if may_have_gpus else start_ray)
     if device == "cuda" and not hardware.card:
         raise UserError(
             f"device=cuda needs {needed} GPUs, and the cluster has 0. Add GPUs, or set device=cpu."

@@ -77,7 +77,7 @@ def train(config: Config, terminal: Terminal, callback: Callback | None = None) 
         else:
             open_log()
             hardware = measure(start_ray=launcher.start_ray_early)
-            launcher.start_workers_early(config.workers, hardware)
+            launcher.start_early(config.workers, hardware)
         terminal.begin("Planning")
         passes = earlier_passes(settings_of(config), record) if record and checkpoint else None
         job = resolve(config, inputs, hardware, checkpoint, passes)

@@ -34,16 +34,17 @@ class Launcher:
         self._workers: WorkerGroup | None = None
         self._asked_to_stop: Callable[[], bool] = lambda: False
 
-    def start_ray_early(self) -> None:
+    def start_ray_early(self) -> Cluster:
         """A private one. This thread only waits for it, so another imports what the plan needs."""
         import_module("ray")  # in one thread
         self._held.enter_context(self._importer).map(import_module, _SLOW_IMPORTS)
-        self._connect()
+        return self._connect()
 
-    def start_workers_early(self, workers: int | Auto, hardware: Hardware) -> None:
+    def start_early(self, workers: int | Auto, hardware: Hardware) -> None:
         """Where no plan could choose another number, and a refusal would hold up no one else."""
-        if self._cluster and hardware.gpus <= 1 and workers in ("auto", 1):
-            self._start_workers(self._cluster, place(self._cluster, 1, hardware.device))
+        if not hardware.has_ray and hardware.gpus <= 1 and workers in ("auto", 1):
+            cluster = self._cluster or self.start_ray_early()
+            self._start_workers(cluster, place(cluster, 1, hardware.device))
         self._importer.shutdown()
 
     def run(self, supervisor: Supervisor) -> None:

@@ -123,14 +123,15 @@ def _named_card(name: str) -> Card:
     return Card(key, gib * GIB - _CONTEXT_BYTES, capability)
 
 
-def this_machine(with_gpus: bool, start_ray: Callable[[], object] = lambda: None) -> Hardware:
+def this_machine(with_gpus: bool, start_ray: Callable[[], object] | None = None) -> Hardware:
     """Before Ray starts on it. This process counts as the driver, so its memory counts as free.
 
     `start_ray` is called once all is measured that Ray would disturb, and before torch is needed.
     """
     cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     host_bytes, speed = host_memory.available_bytes() + host_memory.own_bytes(), measure_cpu()
-    start_ray()
+    if start_ray:
+        start_ray()
     import torch
 
     if with_gpus:

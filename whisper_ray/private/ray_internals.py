@@ -22,8 +22,8 @@ _REPORTS_TO_STATS_ACTOR = (
     "register_dataset_to_stats_actor",
 )
 _AGENT_PORTS = ("metrics-agent-port", "metrics_export_port", "dashboard_agent_listen_port")
-_WAITS_FOR_PARENT = (
-    "import os, time\nfirst = os.getppid()\nwhile os.getppid() == first: time.sleep(1)"
+_WAITS_FOR_RAYLET = (
+    "import os, time\nwhile os.getppid() == int(os.environ['RAY_RAYLET_PID']): time.sleep(1)"
 )
 
 UNWATCHED = {
@@ -40,9 +40,6 @@ UNWATCHED = {
 
 USUAL_PRIORITY = {"RAY_worker_niceness": "0"}
 """Ray runs workers at nice 15, so every wake-up of its daemons stalls a trainer's threads."""
-
-LOW_PRIORITY = {"RAY_worker_niceness": "15"}
-"""For data tasks, which would inherit a trainer's. They work ahead, so they can wait for a CPU."""
 
 
 def started_ray_address() -> str | None:
@@ -94,7 +91,7 @@ def without_ray_dashboard_agent() -> AbstractContextManager[None]:
     from ray._private import services
 
     start = services.start_ray_process
-    stand_in = list2cmdline([sys.executable, "-I", "-S", "-c", _WAITS_FOR_PARENT])
+    stand_in = list2cmdline([sys.executable, "-I", "-S", "-c", _WAITS_FOR_RAYLET])
     flags = [f"--dashboard_agent_command={stand_in}", *(f"--{port}=-1" for port in _AGENT_PORTS)]
 
     def start_without(command: list[str], kind: str, **options: Any) -> Any:

@@ -10,6 +10,9 @@ import json
 import os
 import runpy
 import sys
+import threading
+
+_IMPORTS_S = 5
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(allow_abbrev=False)
@@ -21,9 +24,12 @@ if __name__ == "__main__":
     is_plain = words[0].endswith(".py") and python == sys.executable and not any(context.values())
     if not is_plain or any("$" in value for value in variables.values()):
         runpy.run_module("ray._private.workers.setup_worker", run_name="__main__")
-    elif not variables.items() <= os.environ.items():  # glibc reads its own only at the start
-        os.execve(sys.executable, sys.orig_argv, os.environ | variables)
+    elif variables:  # glibc reads its own only at the start
+        os.execve(sys.executable, [sys.executable, __file__, *words], os.environ | variables)
     else:
-        gc.set_threshold(10_000)  # or a quarter of the time of its imports goes to the collector
+        restore = threading.Timer(_IMPORTS_S, gc.set_threshold, gc.get_threshold())
+        restore.daemon = True
+        restore.start()
+        gc.set_threshold(100_000)  # or a quarter of the time of its imports goes to the collector
         sys.argv = words
         runpy.run_path(words[0], run_name="__main__")

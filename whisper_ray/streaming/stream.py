@@ -32,7 +32,6 @@ _ITEMS_PER_TASK, _BYTES_PER_TASK = 4, 16 * 2**20  # at most. A CPU idles a while
 _ITEMS_PER_DATASET = 512  # Ray holds a dataset's whole input, so a long run is many datasets
 _READY_ITEMS = 4
 _PATIENCE_S = 30
-_DATA_WORKERS = {"env_vars": ray_internals.LOW_PRIORITY}
 
 T = TypeVar("T")
 
@@ -88,7 +87,6 @@ class RayStreams:
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.TaskPoolStrategy(size=at_once),
-            runtime_env=_DATA_WORKERS,
             **options,
         )
 
@@ -120,7 +118,7 @@ def _portions(item_bytes: int, at_once: int) -> tuple[int, int]:
 
 def warm_up(module: str) -> None:
     """Leaves an idle process on this Ray, with the imports done that a data task will need."""
-    ray.remote(num_cpus=0, runtime_env=_DATA_WORKERS)(_import).remote(module)
+    ray.remote(num_cpus=0)(_import).remote(module)
 
 
 def _import(module: str) -> None:
