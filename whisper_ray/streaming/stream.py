@@ -58,9 +58,7 @@ class RayStreams:
         while numbers:
             part, numbers, made_bytes = numbers[:count], numbers[count:], 0
             dataset = self._dataset(make, part, item_bytes)
-            for block in dataset.iter_batches(
-                batch_size=None, prefetch_batches=0, batch_format="pyarrow"
-            ):
+            for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
                 made_bytes += block.nbytes
                 for cell in block["item"]:
                     item = pickle.loads(cell.as_buffer())
@@ -112,8 +110,8 @@ def _portions(item_bytes: int, at_once: int) -> tuple[int, int]:
     if not item_bytes:
         return 1, _MOST_BUFFER_BYTES
     per_task = min(_ITEMS_PER_TASK, max(1, _BYTES_PER_TASK // item_bytes))
-    wanted = (4 * at_once - 2) * per_task * item_bytes  # a lone task waits for no other
-    return per_task, min(max(wanted, BUFFER_BYTES), _MOST_BUFFER_BYTES)
+    results = 4 * at_once if at_once > 1 else 2  # a lone task's never wait for another's
+    return per_task, min(max(results * per_task * item_bytes, BUFFER_BYTES), _MOST_BUFFER_BYTES)
 
 
 def warm_up(module: str) -> None:
