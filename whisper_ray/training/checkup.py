@@ -33,7 +33,7 @@ _SMALL_MODELS = {
 }
 _PASS, _UPDATES, _RATE = Shape(2, 50, 12), 3, 1e-3
 _TOLERANCE = {"fp32": 0.02, "bf16": 0.2, "fp16": 0.2}  # of the fall in the loss
-_PLANNED_MARGIN = 1.1
+_PLANNED_MARGIN = {"cuda": 1.1, "cpu": 1.25}  # a CPU's figure includes what its process grew by
 
 _STREAM = "See that a node has a CPU to spare beside the workers: `ray status` shows what is free."
 _COLLECTIVES = (
@@ -148,6 +148,6 @@ def _compare_memory(job: CheckupJob, context: DistributedContext) -> str:
         engine.dry_run(cost_model.blank(job.heaviest))
         measured = held() - before
     words = f"took {measured / GIB:.2f} GiB, and was planned at {job.planned_bytes / GIB:.2f}"
-    if measured > _PLANNED_MARGIN * job.planned_bytes:
+    if measured > _PLANNED_MARGIN[context.device.type] * job.planned_bytes:
         raise RunError(f"An update of whisper-tiny's shape {words}")
     return f"an update of whisper-tiny's shape {words}"
