@@ -5,6 +5,7 @@ import shutil
 import signal
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import mlflow
@@ -32,12 +33,13 @@ from tests.support import (
 )
 from tests.support.reference import parity_settings, train_plainly
 from whisper_ray import audio
-from whisper_ray.cluster import nodes
+from whisper_ray.cluster.nodes import start_private_ray
 from whisper_ray.config import load_config
 from whisper_ray.data.schedule import Schedule
 from whisper_ray.inference import running
 from whisper_ray.job.resolve import resolve_unplanned
 from whisper_ray.launch import worker_group
+from whisper_ray.launch.ray_train import RayTrainRun
 from whisper_ray.locations import local_copy, locate
 from whisper_ray.planner import host_memory
 from whisper_ray.private import ray_internals
@@ -51,7 +53,7 @@ from whisper_ray.training import bare
 
 @pytest.fixture(scope="module", autouse=True)
 def shared_ray():
-    nodes.start_private_ray(cpus=2)
+    start_private_ray(cpus=2)
     yield
     assert ray.is_initialized()  # a Ray that was running is left so
     ray.shutdown()
@@ -93,7 +95,11 @@ def trainer():
 
 def test_a_run_on_s3_outlives_a_stall_a_kill_and_a_sigterm(mt5, s3, tmp_path, monkeypatch):
     """With dropout on, it ends where an unbroken run does."""
-    monkeypatch.setattr(nodes, "running_ray", lambda: False)  # as lean as on a Ray of its own
+
+    def as_on_its_own_ray(mailbox, cluster, placement):
+        return RayTrainRun(mailbox, replace(cluster, is_private=True), placement)
+
+    monkeypatch.setattr(worker_group, "RayTrainRun", as_on_its_own_ray)
     table = locate(s3.uri("corpus/train.jsonl"))
     write_json_lines(table, sentence_pairs(24))
     settings = {"model": mt5, "output": s3.uri("run"), "data.train": str(table)}
