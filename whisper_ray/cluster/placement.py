@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from whisper_ray.cluster.nodes import DECODER, TRAINER, Cluster
 from whisper_ray.errors import UserError
+from whisper_ray.private import ray_internals
 
 _MOST_DATA_TASKS = 16  # for each trainer, whose stream buffers the results of all
 
@@ -32,9 +33,15 @@ class Placement:
         )
         return {"CPU": self.trainer_cpus} | place
 
+    @property
+    def data_environment(self) -> dict[str, Any]:
+        """A data task that takes a trainer's own CPUs gives way to it. A GPU's must not."""
+        shares = self.device == "cpu" and not self.apart
+        return {"runtime_env": {"env_vars": ray_internals.LOW_PRIORITY}} if shares else {}
+
     def data_task(self, cluster: Cluster) -> tuple[dict[str, Any], int]:
         """Ray's options for one, and how many a trainer may run. Nodes come and go in a run."""
-        options: dict[str, Any] = {"num_cpus": self.data_task_cpus}
+        options: dict[str, Any] = {"num_cpus": self.data_task_cpus, **self.data_environment}
         if not self.apart:
             return options, self.data_tasks
         if self.apart == "by_resource":

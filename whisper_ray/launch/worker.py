@@ -69,7 +69,7 @@ class Worker:
             if rank == 0:
                 begin(report, Phase.LOADING)
             if self.rendezvous:  # elsewhere, data tasks may run on any node
-                warm_up("whisper_ray.job.jobs")
+                warm_up("whisper_ray.job.jobs", **self.placement.data_environment)
             loop = _import_loop()
             self._work(loop, self._take_place(rank, group), report)
         except WhisperRayError as error:

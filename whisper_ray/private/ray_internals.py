@@ -41,6 +41,9 @@ UNWATCHED = {
 USUAL_PRIORITY = {"RAY_worker_niceness": "0"}
 """Ray runs workers at nice 15, so every wake-up of its daemons stalls a trainer's threads."""
 
+LOW_PRIORITY = {"RAY_worker_niceness": "15"}
+"""Ray's own again, for a task that would inherit a trainer's."""
+
 
 def started_ray_address() -> str | None:
     """The address that `ray start` left, if its Ray still runs.

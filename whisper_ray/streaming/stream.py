@@ -55,10 +55,14 @@ class RayStreams:
         make = _Make(shared_tables.put(feed), rank, ranks, self.block_cache)
         # The first dataset gives each task one item, which comes soon and shows how large they are.
         count, item_bytes = self.tasks()[1], 0
+        ahead = int(count > 1)  # a lone task's buffer and the ready items are enough
         while numbers:
             part, numbers, made_bytes = numbers[:count], numbers[count:], 0
             dataset = self._dataset(make, part, item_bytes)
-            for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
+            blocks = dataset.iter_batches(
+                batch_size=None, batch_format="pyarrow", prefetch_batches=ahead
+            )
+            for block in blocks:
                 made_bytes += block.nbytes
                 for cell in block["item"]:
                     item = pickle.loads(cell.as_buffer())
@@ -94,7 +98,7 @@ class RayStreams:
         each = " and ".join(
             f"{n:g} {name} ({free.get(name, 0):g} free)" for name, n in needs.items()
         )
-        where = " on a CPU node" * (len(options) > 1)
+        where = " on a CPU node" * any(map(options.get, ("resources", "label_selector")))
         self.warn(
             f"No data has arrived for {seconds:.0f} s. A data task needs {each}{where}. "
             "If there is enough, the storage is slow."
@@ -114,9 +118,9 @@ def _portions(item_bytes: int, at_once: int) -> tuple[int, int]:
     return per_task, min(max(results * per_task * item_bytes, BUFFER_BYTES), _MOST_BUFFER_BYTES)
 
 
-def warm_up(module: str) -> None:
+def warm_up(module: str, **options: Any) -> None:
     """Leaves an idle process on this Ray, with the imports done that a data task will need."""
-    ray.remote(num_cpus=0)(_import).remote(module)
+    ray.remote(num_cpus=0, **options)(_import).remote(module)
 
 
 def _import(module: str) -> None:

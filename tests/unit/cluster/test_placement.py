@@ -47,3 +47,13 @@ def test_nodes_can_state_their_roles():
     placement = place(cluster, 1, "cpu")
     assert (placement.resources["trainer"], placement.threads) == (1, 4)
     assert placement.data_task(cluster)[0] == {"num_cpus": 1, "resources": {"decoder": 1}}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "device", "gives_way"),
+    [([CPU], "cpu", True), ([GPU], "cuda", False), ([HEAD, GPU, CPU], "cuda", False)],
+)
+def test_a_data_task_gives_way_only_to_a_trainer_on_its_cpus(nodes, device, gives_way):
+    cluster = Cluster(nodes, False)
+    options, _ = place(cluster, 1, device).data_task(cluster)
+    assert ("runtime_env" in options) == gives_way
