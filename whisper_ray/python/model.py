@@ -18,9 +18,8 @@ from whisper_ray.python.results import Prediction
 from whisper_ray.python.rows import audio_file, is_an_array
 from whisper_ray.reporting.terminal import Terminal
 from whisper_ray.tasks.base import Task
-from whisper_ray.tasks.few_rows import favour_few_rows
+from whisper_ray.tasks.loaded import INPUTS_AT_ONCE, batches_of, load_model
 
-_BATCH = 16
 _NO_RATE = "The array was taken to be at 16,000 Hz. If it is not, pass sampling_rate."
 
 
@@ -35,16 +34,12 @@ class Model:
         if config.device == "cuda" and not torch.cuda.is_available():
             raise UserError("device=cuda, and torch finds no GPU. Run `whisper-ray doctor`.")
         on_gpu = config.device != "cpu" and torch.cuda.is_available()
-        self._device = torch.device("cuda" if on_gpu else "cpu")
         dtypes = {"bf16": torch.bfloat16, "fp16": torch.float16}
         dtype = dtypes.get(config.train.precision, torch.float32)
-        self._network = self._task.network()
-        folder = self._task.model.folder_with_weights()
-        self._model = self._network.load(folder).to(self._device, dtype).eval()
-        favour_few_rows(self._model)
+        self._network, self._model = self._task.network(), load_model(self._task, on_gpu, dtype)
 
     def __repr__(self) -> str:
-        return f"<whisper_ray.Model {self.name}: {self._task.name}, on {self._device}>"
+        return f"<whisper_ray.Model {self.name}: {self._task.name}, on {self._model.device.type}>"
 
     def transcribe(
         self,
@@ -78,8 +73,8 @@ class Model:
         if not self._task.reads_audio and not all(isinstance(item, str) for item in items):
             raise UserError(f"{self.name} reads text. Give a string, or a list of them.")
         found = []
-        for first in range(0, len(items), _BATCH):
-            some = items[first : first + _BATCH]
+        for first in range(0, len(items), INPUTS_AT_ONCE):
+            some = items[first : first + INPUTS_AT_ONCE]
             some = [_bytes_of(item, None) for item in some] if self._task.reads_audio else some
             found += self._infer(self._task, self._network, some)
         return found if is_many else found[0]
@@ -87,13 +82,12 @@ class Model:
     def _infer(self, task: Task, network: Any, inputs: Sequence[Any]) -> list[Prediction]:
         rows: dict[int, dict[str, Any]] = {}
         try:
-            batches = task.encode_inputs(inputs)
+            batches = list(batches_of(task, inputs, self._model.device))
         except audio.UndecodableError as error:
             raise UserError(f"The audio cannot be decoded ({error}). Check the file.") from None
         for batch in batches:
-            tensors = {k: torch.from_numpy(a).to(self._device) for k, a in batch.inputs.items()}
             with torch.no_grad():
-                made = network.infer(self._model, replace(batch, inputs=tensors))
+                made = network.infer(self._model, batch)
             for at, (line, row) in enumerate(zip(batch.lines, made, strict=True)):
                 warning = {"warning": batch.warnings[at]} if at in batch.warnings else {}
                 rows[line] = task.join_parts([row | warning])

@@ -9,7 +9,7 @@ import pickle
 import queue
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
@@ -55,14 +55,9 @@ class RayStreams:
         make = _Make(shared_tables.put(feed), rank, ranks, self.block_cache)
         # The first dataset gives each task one item, which comes soon and shows how large they are.
         count, item_bytes = self.tasks()[1], 0
-        ahead = int(count > 1)  # a lone task's buffer and the ready items are enough
         while numbers:
             part, numbers, made_bytes = numbers[:count], numbers[count:], 0
-            dataset = self._dataset(make, part, item_bytes)
-            blocks = dataset.iter_batches(
-                batch_size=None, batch_format="pyarrow", prefetch_batches=ahead
-            )
-            for block in blocks:
+            for block in self._blocks(make, part, item_bytes):
                 made_bytes += block.nbytes
                 for cell in block["item"]:
                     item = pickle.loads(cell.as_buffer())
@@ -71,7 +66,7 @@ class RayStreams:
                     yield item
             count, item_bytes = _ITEMS_PER_DATASET, made_bytes // len(part)
 
-    def _dataset(self, make: "_Make", numbers: range, item_bytes: int) -> ray.data.Dataset:
+    def _blocks(self, make: "_Make", numbers: range, item_bytes: int) -> Iterable[pa.Table]:
         options, at_once = self.tasks()
         per_task, buffer_bytes = _portions(item_bytes, at_once)
         blocks = max(1, len(numbers) // per_task)
@@ -84,13 +79,15 @@ class RayStreams:
         context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
             object_store_memory=buffer_bytes
         )
-        return dataset.map_batches(
+        dataset = dataset.map_batches(
             make.items,
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.TaskPoolStrategy(size=at_once),
             **options,
         )
+        ahead = int(at_once > 1)  # a lone task's buffer and the ready items are enough
+        return dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=ahead)
 
     def _report_wait(self, seconds: float) -> None:
         options, free = self.tasks()[0], ray.available_resources()
