@@ -21,6 +21,7 @@ from whisper_ray.planner.cuda import installed_cards
 RESULTS = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
 _BLOCK = re.compile(r"<!-- result: ([\w-]+) -->\n.*?<!-- end -->", re.DOTALL)
+_LOGGED = re.compile(r"^\[[\d :,-]+\] \[[A-Z]+\] .*\n", re.MULTILINE)  # by DeepSpeed, to stdout
 
 
 def this_hardware() -> str:
@@ -36,6 +37,7 @@ def this_hardware() -> str:
 
 def record(name: str, module: str, words: list[str]) -> None:
     output = subprocess.check_output([sys.executable, "-m", module, *words], text=True)
+    output = _LOGGED.sub("", output)
     result = {
         "commands": [shlex.join(["python", "-m", module, *words])],
         "hardware": this_hardware(),

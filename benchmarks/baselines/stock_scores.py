@@ -7,12 +7,11 @@ import json
 import sys
 from pathlib import Path
 
-import numpy as np
 import sacrebleu
 import torch
 import transformers
 
-from benchmarks.harness.scores import basic_scores, character_errors
+from benchmarks.harness.scores import basic_scores
 from whisper_ray import audio
 from whisper_ray.config import load_config
 from whisper_ray.job.specs import task_of
@@ -20,17 +19,15 @@ from whisper_ray.job.specs import task_of
 BATCH = 8
 
 
-def stock_scores(folder: Path, table: Path, **generation: object) -> dict[str, float]:
+def stock_scores(folder: Path, table: Path) -> dict[str, float]:
     task = task_of(load_config({"model": folder}))
     rows = task.index(table.absolute(), "eval").table.sort_by("length").to_pylist()
     references = [row["target"] for row in rows]
     if task.reads_audio:
         pipe = transformers.pipeline("automatic-speech-recognition", str(folder))
         sounds = [audio.load(row["audio"]) for row in rows]
-        heard = pipe(sounds, batch_size=BATCH, generate_kwargs=generation)
-        errors, lengths = character_errors(references, texts := [row["text"] for row in heard])
-        capped = float(np.minimum(errors, lengths).sum() / lengths.sum())
-        return basic_scores(references, texts) | {"cer_without_loops": capped}
+        heard = pipe(sounds, batch_size=BATCH)
+        return basic_scores(references, [row["text"] for row in heard])
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)

@@ -15,6 +15,10 @@ from benchmarks.harness.measure import print_table, run_module
 TINY, BASE, SMALL = (f"openai/whisper-{size}" for size in ("tiny", "base", "small"))
 FLAN_SMALL, FLAN_BASE = "google/flan-t5-small", "google/flan-t5-base"
 ROWS = "train.micro_batch_size="
+# Whole windows, or two updates might not meet the heaviest pass, which the plan is for.
+SHORT_RUN = (
+    "train.batch_size=4 train.max_steps=2 checkpoint.every=1 speech.crop=false skills.probe=false"
+)
 CASES = [
     (TINY, f"{ROWS}1"),
     (TINY, f"{ROWS}4 train.batch_size=32 zero.stage=1"),
@@ -37,7 +41,7 @@ def measure(model: str, words: str, speech: Path, text: Path) -> list[str]:
         result = run_module(
             *("whisper_ray", "train", "--json", f"model={model}", f"output={scratch}/run"),
             f"data.train={speech if 'whisper' in model else text}",
-            *("train.batch_size=4", "train.max_steps=2", "checkpoint.every=1", *words.split()),
+            *(*SHORT_RUN.split(), *words.split()),
         )
     print(json.dumps([model, words, result]), file=sys.stderr)
     predicted, measured = result["plan"]["host_gib"], result["held_gib"]

@@ -111,7 +111,7 @@ def main() -> None:
         for variant, seed in product(args.variant, args.seeds):
             words = (*variant.split(), f"train.seed={seed}", f"output={scratch}/run")
             bare.run(job := resolve_unplanned(load_config(config, *words)))
-            show(variant, seed, job.folder.model)
+            show(f"`{variant}`", seed, job.folder.model)
 
 
 if __name__ == "__main__":

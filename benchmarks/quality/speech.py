@@ -4,20 +4,42 @@ python -m benchmarks.quality.speech TRAIN EVAL --language fa
 """
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+import torch
 
-from benchmarks.baselines.stock_scores import stock_scores
+from benchmarks.harness.corpora import clips_of
 from benchmarks.harness.measure import disk_bytes, print_table, run_module
+from benchmarks.harness.scores import character_errors
+from benchmarks.quality.skills import Stock, errors_of
+from whisper_ray import audio, process
 from whisper_ray.config import load_config
 from whisper_ray.data.schedule import Schedule
 from whisper_ray.job.specs import task_of
 from whisper_ray.storage import write_json_lines
+from whisper_ray.training.allocator import (
+    release_freed_memory,
+    reuse_freed_memory,
+    worker_environment,
+)
 
-SIDES = {"recipe": "fp32", "ours": "fp32", "ours-bf16": "bf16"}
+SIDES = {"recipe": "the recipe", "ours": "whisper-ray", "ours-bf16": "whisper-ray in bf16"}
+PRECISIONS = {"ours": "fp32", "ours-bf16": "bf16"}
+
+
+@torch.no_grad()
+def scores(model: Path, table: Path, language: str) -> dict[str, float]:
+    """By stock transformers. One loop would outweigh fifty clips, so loops are counted apart."""
+    stock, clips = Stock(str(model)), [clip | {"language": language} for clip in clips_of(table)]
+    heard = stock.hear([audio.load(clip["audio"]) for clip in clips])
+    texts = stock.write(heard, [language] * len(clips))
+    errors, lengths = character_errors([clip["target"] for clip in clips], texts)
+    cer = 100 * np.minimum(errors, lengths).sum() / lengths.sum()
+    return {"CER": cer, "clips that loop": errors_of(clips, texts)[1]}
 
 
 def measure(
@@ -27,30 +49,22 @@ def measure(
     if side == "recipe":  # in the order that our schedule gives them
         order = Schedule(len(clips), len(clips), seed).examples(1)
         write_json_lines(table, (clips[at] for at in order))
-        words = [
-            "benchmarks.baselines.seq2seq_trainer",
-            args.model,
-            table,
-            folder / "run",
-            "--learning-rate",
-            rate,
-        ]
-        words += ["--batch-size", args.batch_size, "--language", args.language]
+        words = ["benchmarks.baselines.seq2seq_trainer", args.model, table, folder / "run"]
+        words += ["--learning-rate", rate, "--batch-size", args.batch_size]
+        words += ["--language", args.language, "--our-allocator"]
     else:
         write_json_lines(table, clips)
         words = ["whisper_ray", "train", "--json", f"model={args.model}", f"output={folder}/run"]
         words += [f"data.train={table}", f"data.language={args.language}", f"train.seed={seed}"]
-        words += [f"train.batch_size={args.batch_size}", f"train.precision={SIDES[side]}"]
-        words += ["train.epochs=1", "checkpoint.keep=0"]
-    result = run_module(*words)
-    seconds = sum(result["step_seconds"]) if side == "recipe" else result["seconds"]["train"]
-    scores = stock_scores(folder / "run/model", args.eval, num_beams=1)
-    return {
-        "clips a second": len(clips) / seconds,
-        "CER": 100 * scores["cer"],
-        "CER without loops": 100 * scores["cer_without_loops"],
+        words += [f"train.batch_size={args.batch_size}", f"train.precision={PRECISIONS[side]}"]
+        words += ["train.epochs=1", "checkpoint.keep=0", "skills.probe=false"]
+    release_freed_memory()  # the recipe needs most of the machine
+    tunables = {"GLIBC_TUNABLES": worker_environment()["GLIBC_TUNABLES"]}
+    with process.environment(**tunables if side == "recipe" else {}):
+        result = run_module(*words)
+    return scores(folder / "run/model", args.eval, args.language) | {
         "whole command, s": result["wall_s"],
-        "peak GiB": result["peak_gib"],
+        "peak GiB, all processes": result["peak_gib"],
         "MB written, models aside": disk_bytes(folder, leaving_out=["model"]) / 1e6,
     }
 
@@ -65,13 +79,15 @@ def compare(args: argparse.Namespace, scratch: Path) -> None:
     for seed in args.seeds:
         for side in args.sides:
             runs[side].append(figures := measure(side, clips, rate, seed, args, scratch))
-            print(side, seed, {name: round(n, 2) for name, n in figures.items()}, flush=True)
+            print(side, seed, figures, file=sys.stderr, flush=True)
+
+    def cells(name: str, side: list[dict[str, float]]) -> list[str]:
+        values = [run[name] for run in side]
+        return [f"{fmean(values):.1f}", ", ".join(f"{round(value, 1):g}" for value in values)]
+
     print_table(
-        ["mean", *runs],
-        (
-            [name, *(f"{fmean(run[name] for run in side):.2f}" for side in runs.values())]
-            for name in figures
-        ),
+        ["", *(cell for side in runs for cell in (f"{SIDES[side]}, mean", "With each seed"))],
+        ([name, *(c for side in runs.values() for c in cells(name, side))] for name in figures),
     )
 
 
@@ -87,5 +103,6 @@ if __name__ == "__main__":
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=["recipe", "ours"])
     parser.add_argument("--keep", type=Path, help="an empty folder to leave the runs in")
     args = parser.parse_args()
+    reuse_freed_memory()
     with tempfile.TemporaryDirectory() as folder:
         compare(args, args.keep.absolute() if args.keep else Path(folder))

@@ -38,6 +38,6 @@ if __name__ == "__main__":
         ),
     )
     print(
-        f"ASHA trained on {asha['examples_seen']} of {asha['examples_without_stopping']} examples, "
-        f"in {asha['wall_s']:.0f} s. Its winner: {asha['best_settings']}, {asha['final']}."
+        f"\nASHA trained on {asha['examples_seen']:,} of {asha['examples_without_stopping']:,} "
+        f"examples, in {asha['wall_s']:.0f} s. It chose a rate of {asha['best_settings'][RATE]:g}."
     )

@@ -19,6 +19,7 @@ from pathlib import Path
 from ray.job_submission import JobSubmissionClient
 from ray.util import state
 
+from benchmarks.harness.measure import print_table
 from benchmarks.harness.mlflow_server import URI, Server, steps_of
 from tests.support.s3 import CREDENTIALS, S3Server
 from whisper_ray.config import load_config
@@ -87,12 +88,13 @@ def upload(args: argparse.Namespace) -> str:
     return "s3://bucket/corpus/train.jsonl"
 
 
-def run(nodes: Nodes, settings: dict, scratch: Path) -> None:
+def run(nodes: Nodes, settings: dict, scratch: Path) -> list[list[str]]:
     victims = [nodes.add(role) for role in ("decoder", "trainer") * 2][:2]
     while len(state.list_nodes(API, filters=[("state", "=", "ALIVE")])) < 5:
         time.sleep(2)
     for fault in ({"workers": 3}, {"output": scratch / "private/run"}):
-        print(f"With {fault}:", *submit(settings | fault).stdout.splitlines()[-9:], sep="\n  ")
+        refusal = submit(settings | fault).stdout.splitlines()[-9:]
+        print(f"With {fault}:", *refusal, sep="\n  ", file=sys.stderr)
 
     folder, jobs = RunFolder(locate(settings["output"])), JobSubmissionClient(API)
     submit(settings, "--no-wait", "--submission-id=run").check_returncode()
@@ -106,26 +108,28 @@ def run(nodes: Nodes, settings: dict, scratch: Path) -> None:
         victim.kill()
         nodes.add(role)
     wait_until(lambda: False)
-    print(jobs.get_job_logs("run"), jobs.get_job_status("run"))
+    print(jobs.get_job_logs("run"), file=sys.stderr)
 
     address_of = {node.node_id: node.node_ip for node in state.list_nodes(API)}
     made = Counter(
-        (nodes.roles[address_of[task.node_id]], address_of[task.node_id])
+        nodes.roles[address_of[task.node_id]]
         for task in state.list_tasks(API, limit=10_000)
         if "_Make.items" in task.name and task.node_id
     )
-    print("Data tasks, by node:", dict(made))
     steps = steps_of(read_json(folder.result)["mlflow_run_id"])
-    print("MLflow has each step once:", steps == list(range(1, STEPS + 1)))
+    return [
+        ["the job", jobs.get_job_status("run").lower()],
+        ["data tasks on CPU nodes", f"{made['decoder']} of {made.total()}"],
+        ["MLflow has each step once", "yes" if steps == list(range(1, STEPS + 1)) else "no"],
+    ]
 
 
-def compare(settings: dict, scratch: Path) -> None:
+def largest_gap(settings: dict, scratch: Path) -> float:
     alone = {"workers": 1, "zero.stage": 0, "output": scratch / "alone", "checkpoint.keep": 0}
     events = bare.run(resolve_unplanned(load_config(settings, alone)))
     expected = [event.loss for event in events if isinstance(event, Stepped)]
     losses = [row["loss"] for row in read_json_lines(RunFolder(locate(settings["output"])).metrics)]
-    gap = max(abs(a - b) for a, b in zip(losses, expected, strict=True))
-    print(f"Over {len(losses)} updates, the largest gap from one worker's losses is {gap:.1e}.")
+    return max(abs(a - b) for a, b in zip(losses, expected, strict=True))
 
 
 if __name__ == "__main__":
@@ -148,8 +152,13 @@ if __name__ == "__main__":
         settings = {"model": args.model, "data.train": upload(args), "output": "s3://bucket/run"}
         settings |= {"data.language": args.language, "train.max_steps": STEPS, "train.dropout": 0}
         settings |= {"workers": 2, "zero.stage": 3, "checkpoint.every": 2, "mlflow.uri": URI}
+        settings |= {"skills.probe": False}
         try:
-            run(nodes, settings, scratch)
+            rows = run(nodes, settings, scratch)
         finally:
             nodes.stop()
-        compare(settings, scratch)
+        gap = [
+            "largest gap from one plain worker's losses",
+            f"{largest_gap(settings, scratch):.1e}",
+        ]
+        print_table(["Five nodes, of which two are lost", "Outcome"], [*rows, gap])

@@ -14,13 +14,14 @@ from statistics import median
 import mlflow
 
 from benchmarks.harness.command import Command
+from benchmarks.harness.measure import print_table
 from benchmarks.harness.mlflow_server import URI, Server, steps_of
 from whisper_ray.storage import read_json, read_json_lines
 
 OUTAGE_S = 20
 
 
-def outage(server: Server, settings: dict) -> None:
+def outage(server: Server, settings: dict) -> list[str]:
     command = Command(settings | {"data.eval": "null", "mlflow.experiment": "outage"})
 
     def steps() -> int:
@@ -35,15 +36,16 @@ def outage(server: Server, settings: dict) -> None:
     server.start()
     back, result = steps(), command.end()
     seconds = [row["seconds"] for row in read_json_lines(command.folder.metrics)]
-    print(
-        f"The server was down from update {down} to {back} of {result['steps']}. The median update "
-        f"took {median(seconds[1:down]):.3f} s before, and {median(seconds[down:up]):.3f} s "
-        "while it was down. Each step is there once:",
-        steps_of(result["mlflow_run_id"]) == list(range(1, result["steps"] + 1)),
-    )
+    is_whole = steps_of(result["mlflow_run_id"]) == list(range(1, result["steps"] + 1))
+    return [
+        f"the server is down from update {down} to {back} of {result['steps']}",
+        f"The median update takes {median(seconds[1:down]):.2f} s before, and "
+        f"{median(seconds[down:up]):.2f} s meanwhile. "
+        + ("Each step is there once." if is_whole else "STEPS ARE MISSING OR DOUBLED."),
+    ]
 
 
-def killed_sweep(settings: dict) -> None:
+def killed_sweep(settings: dict) -> list[str]:
     command = Command(settings | {"mlflow.experiment": "sweep"}, verb="tune")
     folder = command.folder.path
     command.wait_until(lambda: len(read_json_lines(folder / "trials/trial-002/metrics.jsonl")) > 1)
@@ -56,11 +58,13 @@ def killed_sweep(settings: dict) -> None:
     runs = client.search_runs([client.get_experiment_by_name("sweep").experiment_id])
     repeated = sum(j.stat().st_mtime_ns != at for j, at in zip(journals, written, strict=True))
     doubled = sum(len(s) - len(set(s)) for s in (steps_of(run.info.run_id) for run in runs))
-    print(
-        f"Killed after {len(ended)} trials, of which {repeated} ran again. {len(trials)} trials "
-        f"and their parent are {len(runs)} runs, with {doubled} doubled steps:",
-        dict(Counter(run.info.status for run in runs)),
-    )
+    statuses = Counter(run.info.status.lower() for run in runs)
+    return [
+        f"every process of a sweep is killed after {len(ended)} trials, and it is run again",
+        f"Of those trials, {repeated} run again. {len(trials)} trials and their parent are "
+        f"{len(runs)} runs ({', '.join(f'{n} {status}' for status, n in statuses.items())}), "
+        f"with {doubled} doubled steps.",
+    ]
 
 
 if __name__ == "__main__":
@@ -68,7 +72,10 @@ if __name__ == "__main__":
     settings = dict(word.split("=", 1) for word in sys.argv[2:]) | {"mlflow.uri": URI}
     server = Server(folder / "mlflow")
     try:
-        killed_sweep(settings | {"output": folder / "sweep"})
-        outage(server, settings | {"output": folder / "run", "train.epochs": 6})
+        rows = [
+            killed_sweep(settings | {"output": folder / "sweep"}),
+            outage(server, settings | {"output": folder / "run", "train.epochs": 6}),
+        ]
+        print_table(["With a real `mlflow server`", "Outcome"], rows)
     finally:
         server.kill()

@@ -123,3 +123,4 @@ if __name__ == "__main__":
         for part in (saves, evaluations):
             if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 part(Path(folder))
+                print()

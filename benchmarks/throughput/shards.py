@@ -103,10 +103,11 @@ if __name__ == "__main__":
         settings |= {
             "train.batch_size": BATCH,
             "train.epochs": 2,
+            "skills.probe": False,
             "checkpoint.every": max(2 * epoch - 9, 1),
         }
         settings["checkpoint.keep"] = 0 if args.model else 2
-        print(f"{len(clips):,} clips, {disk_bytes(folder / 'loose') / 2**30:.2f} GiB")
+        print(f"{len(clips):,} clips, {disk_bytes(folder / 'loose') / 2**30:.2f} GiB\n")
         print_table(
             [
                 "corpus",
