@@ -163,8 +163,8 @@ def layouts(settings: Settings, scratch: Path) -> Rows:
 
 def kills(settings: Settings, scratch: Path) -> Rows:
     chance, kind = random.Random(0), "everything"
-    run = Command(
-        settings | {"output": scratch / "kills", "train.epochs": 20, "train.max_restarts": 20}
+    run = Command(  # so long that data tasks, which work far ahead, are still there to be killed
+        settings | {"output": scratch / "kills", "train.epochs": 50, "train.max_restarts": 20}
     )
     for _ in range(20):
         is_starting = kind != "data task"

@@ -39,6 +39,7 @@ def grouped_updates(index: Index, batch_size: int, count: int) -> list[np.ndarra
 def compare(args: argparse.Namespace, scratch: Path) -> None:
     settings = {
         "model": args.model,
+        "task": "text",  # retrieval would train on queries of its own
         "data.train": args.train,
         "train.batch_size": args.batch_size,
         "train.max_steps": args.steps + 1,

@@ -16,7 +16,7 @@ from whisper_ray.planner.workload import Workload
 from whisper_ray.tasks.base import Shape
 from whisper_ray.tasks.loss import CHUNK_LOGITS
 
-# Measured by benchmarks/memory/host.py: what the processes hold before any tensor.
+# At most what the processes hold before any tensor. benchmarks/memory/host.py checks them.
 _RAY_AND_DRIVER = 1.2 * GIB
 _CONTROLLER = 0.5 * GIB
 _WORKER = 0.6 * GIB
