@@ -14,6 +14,10 @@ def worker_environment() -> dict[str, str]:
         "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1",
         # A thread that spins as it waits takes the core that the one it waits for needs.
         "GOMP_SPINCOUNT": "500",
+        # oneDNN compiles a kernel for each shape, and hardly two passes have the same. With 1,024
+        # in each of its two caches, memory in bf16 grows by 1 GiB over some hundreds of updates.
+        "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "128",
+        "LRU_CACHE_CAPACITY": "1",
         "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",  # passes differ in size
         "TORCH_DISABLE_NATIVE_JIT": "1",  # or a 1 x 1 product on a card would need gcc
     }

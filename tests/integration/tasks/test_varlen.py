@@ -13,6 +13,7 @@ from whisper_ray.data.types import Row
 from whisper_ray.tasks.batching import standard_size
 from whisper_ray.tasks.speech.labels import Labels
 from whisper_ray.tasks.speech.varlen import inputs as varlen
+from whisper_ray.tasks.speech.varlen.products import attend_by_products
 
 
 @pytest.mark.parametrize("is_frozen", [True, False])
@@ -26,6 +27,34 @@ def test_a_pass_has_the_stock_models_loss_and_gradient(whisper, tmp_path, is_fro
         found = our_gradient(model, each)
         assert found[0] == pytest.approx(loss, rel=1e-5)
         assert relative_gap(found[1], gradient) < 1e-4
+
+
+def test_a_pass_in_bf16_is_near_the_stock_models_in_fp32(whisper, tmp_path):
+    task, windows = real_windows(parity_settings(whisper, tmp_path), tmp_path)
+    model = sharpened(task.network().load(whisper))
+    loss, gradient = stock_gradient(model, task, windows)
+    found = our_gradient(model, task.encode(windows), dtype=torch.bfloat16)
+    assert found[0] == pytest.approx(loss, rel=1e-2)
+    assert relative_gap(found[1], gradient) < 6e-2
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "is_causal"),
+    [(1, 1, True), (37, 37, True), (9, 400, False), (1000, 1000, False), (1500, 1500, False)],
+)
+def test_attention_by_products_is_torchs_and_keeps_no_probabilities(queries, keys, is_causal):
+    torch.manual_seed(0)
+    given = [
+        torch.randn(1, count, 3, 8).double().transpose(1, 2) for count in (queries, keys, keys)
+    ]
+    given, saved = [part.requires_grad_() for part in given], []
+    expected = torch.nn.functional.scaled_dot_product_attention(*given, is_causal=is_causal)
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        found = attend_by_products(*given, is_causal)
+    torch.testing.assert_close(found, expected)
+    pull = torch.randn_like(expected)
+    torch.testing.assert_close(*(torch.autograd.grad(x, given, pull) for x in (found, expected)))
+    assert sum(map(torch.numel, saved)) == sum(map(torch.numel, given))
 
 
 def test_standard_sizes_leave_a_text_pass_its_loss(mt5):

@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.attention.varlen import varlen_attn
+from torch.overrides import has_torch_function
 from transformers.models.whisper.modeling_whisper import WhisperAttention
 
 from whisper_ray import private
+from whisper_ray.tasks.speech.varlen.products import attend_by_products
 
 
 @dataclass(frozen=True)
@@ -74,10 +76,8 @@ def attend(
     """Each is (positions, heads, width)."""
     queries, keys = within.queries, within.keys
     if dropout or not query.is_cuda:  # a card's kernel would drop other entries going backwards
-        mixed = [
-            nn.functional.scaled_dot_product_attention(*window, None, dropout, is_causal)
-            for window in zip(queries.split(query), keys.split(key), keys.split(value), strict=True)
-        ]
+        windows = zip(queries.split(query), keys.split(key), keys.split(value), strict=True)
+        mixed = [_attend_in_one(*window, is_causal, dropout) for window in windows]
         return torch.cat([window.transpose(1, 2) for window in mixed], dim=1).squeeze(0)
     longest = (min(queries.longest, len(query)), min(keys.longest, len(key)))
     where = (queries.bounds, keys.bounds, *longest)
@@ -85,3 +85,12 @@ def attend(
         return private.efficient_varlen_attention(query, key, value, *where, is_causal)
     flash: Any = varlen_attn(query, key, value, *where, window_size=(-1, 0 if is_causal else -1))
     return flash
+
+
+def _attend_in_one(
+    query: Tensor, key: Tensor, value: Tensor, is_causal: bool, dropout: float
+) -> Tensor:
+    # The planner stands in for a card's kernel by overriding torch's function.
+    if query.dtype == torch.bfloat16 and not (dropout or has_torch_function([query])):
+        return attend_by_products(query, key, value, is_causal)
+    return nn.functional.scaled_dot_product_attention(query, key, value, None, dropout, is_causal)
