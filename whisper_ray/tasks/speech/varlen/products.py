@@ -38,9 +38,8 @@ class _Attention(torch.autograd.Function):
                 weights = scores.requires_grad_().softmax(2)
             (of_scores,) = torch.autograd.grad(weights, scores, of_mixed[heads] @ value[heads].mT)
             torch.bmm(of_scores, key[heads], out=of_query[heads])
-            # oneDNN would copy a large matrix that is transposed on the left.
-            of_key[heads] = (query[heads].mT @ of_scores).mT
-            of_value[heads] = (of_mixed[heads].mT @ weights).mT
+            torch.bmm(of_scores.mT, query[heads], out=of_key[heads])
+            torch.bmm(weights.mT, of_mixed[heads], out=of_value[heads])
         return of_query, of_key, of_value, None
 
 
